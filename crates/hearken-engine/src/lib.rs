@@ -1,0 +1,1 @@
+//! Runs Hearken handlers against a cluster: caches, queue, writes, timers and daemons.

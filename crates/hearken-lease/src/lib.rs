@@ -1,0 +1,1 @@
+//! Leader election and shards on Kubernetes Leases.

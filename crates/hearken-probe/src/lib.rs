@@ -1,0 +1,1 @@
+//! Serves liveness, readiness and metrics over HTTP in the API server's style.

@@ -1,0 +1,1 @@
+//! Kubernetes handlers, filters and diffs, and the pure decision of what runs next.

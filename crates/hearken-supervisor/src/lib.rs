@@ -1,0 +1,1 @@
+//! A tree of named tokio tasks with restart policies, health and bounded shutdown.

@@ -1,0 +1,1 @@
+//! Kubernetes credentials and connections that renew themselves, under a kube::Client.

@@ -1,0 +1,1 @@
+//! A Kubernetes list-and-watch stream that proves it is alive.

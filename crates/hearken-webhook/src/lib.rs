@@ -1,0 +1,1 @@
+//! A Kubernetes admission webhook server that looks after its certificates.

@@ -1,0 +1,1 @@
+//! A framework for Kubernetes operators that never go silently deaf.
