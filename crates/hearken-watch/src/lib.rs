@@ -1,1 +1,54 @@
-//! A Kubernetes list-and-watch stream that proves it is alive.
+//! One Kubernetes list-and-watch stream that proves it is alive.
+//!
+//! Every watch request is short, and the server ending it on time is the heartbeat that the
+//! protocol lacks. A stream that misses its beat resumes on a new connection, without a relist.
+//! The stream never ends and has no error items: what goes wrong is told by its [`Monitor`].
+//!
+//! This crate works over any [`kube_client::Client`]. It knows nothing of credentials or
+//! handlers, and spawns no task: it makes progress only while [`Events`] is polled.
+//!
+//! ```no_run
+//! use futures::StreamExt;
+//! use hearken_watch::{Event, Watch};
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//!
+//! # async fn run(client: kube::Client) {
+//! let (mut events, monitor) =
+//!     Watch::of::<ConfigMap>(client).namespace("shop").labels("tier=web").start();
+//! while let Some(event) = events.next().await {
+//!     match event {
+//!         Event::Applied { object, .. } => match object.decode::<ConfigMap>() {
+//!             Ok(map) => println!("{} holds {:?}", object.name(), map.data),
+//!             Err(error) => eprintln!("{error}"),
+//!         },
+//!         Event::Synced => println!("current as of {:?}", monitor.status().proven_at),
+//!         other => println!("{other:?}"),
+//!     }
+//! }
+//! # }
+//! ```
+
+mod budget;
+mod compact;
+mod decode;
+mod echo;
+mod event;
+mod failure;
+mod health;
+mod monitor;
+mod object;
+mod stock;
+mod table;
+mod trouble;
+mod version;
+mod watch;
+
+pub use budget::Budget;
+pub use decode::DecodeError;
+pub use event::{Event, Events};
+pub use monitor::{Counters, Monitor, Status};
+pub use object::RawObject;
+pub use stock::{from_watcher, into_watcher};
+pub use trouble::{Trouble, TroubleKind, Verb};
+pub use version::compare_versions;
+pub use watch::{ListStrategy, Watch};

@@ -1,0 +1,169 @@
+//! What an operator's streams share: the rate of renewals, retries in an outage, and news of stalls.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+/// From the end of a window until a stalled stream has been noticed and reopened.
+const ALLOWANCE: Duration = Duration::from_secs(2);
+
+/// Spaces the shared retries of an outage. With the jitter they stay under 2 s apart.
+const SHARED_RETRY: Duration = Duration::from_millis(1500);
+
+/// The rate of watch renewals that a set of streams may use together. Clones share it.
+///
+/// Each watch request lasts one *window*: the number of streams divided by the rate, rounded up to
+/// whole seconds and kept between a minimum and a maximum. The default is 1 request/s, and windows
+/// of 5 to 60 s.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    rate: f64,
+    min_window: u64,
+    max_window: u64,
+    common: Arc<Common>,
+}
+
+#[derive(Debug, Default)]
+struct Common {
+    ledger: Mutex<Ledger>,
+    stalled: watch::Sender<()>,
+    reachable: watch::Sender<()>,
+}
+
+#[derive(Debug, Default)]
+struct Ledger {
+    streams: usize,
+    joined: u32,
+    next_retry: Option<Instant>,
+    next_sweep: Option<Instant>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(1.0)
+    }
+}
+
+impl Budget {
+    /// A budget of this many renewals per second. A rate that is not positive gives the longest
+    /// window.
+    pub fn new(requests_per_second: f64) -> Self {
+        let rate = requests_per_second.max(f64::MIN_POSITIVE);
+        Self { rate, min_window: 5, max_window: 60, common: Arc::default() }
+    }
+
+    /// Sets the shortest and longest window, for streams that start from now on.
+    ///
+    /// Both are rounded down to whole seconds and kept between 1 s and 1 h, and the longest is at
+    /// least the shortest. The server sends no bookmarks in a window of 2 s or less.
+    #[must_use]
+    pub fn windows(self, min: Duration, max: Duration) -> Self {
+        let min_window = min.as_secs().clamp(1, 3600);
+        Self { min_window, max_window: max.as_secs().clamp(min_window, 3600), ..self }
+    }
+
+    /// How many streams share the budget now.
+    pub fn streams(&self) -> usize {
+        self.common.ledger.lock().streams
+    }
+
+    /// The current window.
+    pub fn window(&self) -> Duration {
+        let seconds = (self.streams() as f64 / self.rate).ceil() as u64;
+        Duration::from_secs(seconds.clamp(self.min_window, self.max_window))
+    }
+
+    /// The longest that a stall of one stream alone can go unnoticed: the window plus 2 s.
+    pub fn bound(&self) -> Duration {
+        self.window() + ALLOWANCE
+    }
+
+    pub(crate) fn join(&self) -> Share {
+        // Multiples of the golden ratio are spread evenly however many of them there are.
+        const GOLDEN: f64 = 0.618_033_988_749_895;
+        let mut ledger = self.common.ledger.lock();
+        let phase = 1.0 - (f64::from(ledger.joined) * GOLDEN).fract();
+        ledger.streams += 1;
+        ledger.joined = ledger.joined.wrapping_add(1);
+        Share { budget: self.clone(), phase }
+    }
+}
+
+/// One stream's place in a [`Budget`], given up on drop.
+#[derive(Debug)]
+pub(crate) struct Share {
+    budget: Budget,
+    /// In (0, 1]: where in the window this stream renews.
+    pub(crate) phase: f64,
+}
+
+impl Share {
+    /// Streams that open together would renew together for ever, so a stream that is not simply
+    /// continuing takes only a part of its first window.
+    pub(crate) fn window(&self, stagger: bool) -> Duration {
+        let full = self.budget.window();
+        if stagger && self.budget.streams() > 1 {
+            Duration::from_secs(((full.as_secs_f64() * self.phase).ceil() as u64).max(1))
+        } else {
+            full
+        }
+    }
+
+    /// Changes whenever all streams should leave their connections.
+    pub(crate) fn stalls(&self) -> watch::Receiver<()> {
+        self.budget.common.stalled.subscribe()
+    }
+
+    /// Renews the siblings, which may share the dead path. One stream that keeps stalling must not
+    /// keep them all busy, so this acts at most once in a quarter window, or 5 s.
+    pub(crate) fn stalled(&self, now: Instant) {
+        let pause = (self.budget.window() / 4).max(Duration::from_secs(5));
+        if claim(&mut self.budget.common.ledger.lock().next_sweep, now, pause).is_ok() {
+            self.budget.common.stalled.send_replace(());
+        }
+    }
+
+    /// Releases every stream that waits for its [`turn`](Self::turn).
+    pub(crate) fn reachable(&self) {
+        self.budget.common.reachable.send_replace(());
+    }
+
+    /// Takes the next shared retry if it is due, or else says when it will be.
+    pub(crate) fn try_turn(&self, now: Instant) -> Result<(), Instant> {
+        claim(&mut self.budget.common.ledger.lock().next_retry, now, SHARED_RETRY)
+    }
+
+    /// Waits until this stream may retry for them all, or a sibling has got through.
+    pub(crate) async fn turn(&self, earliest: Instant) {
+        let mut reachable = self.budget.common.reachable.subscribe();
+        sleep_until(earliest).await;
+        while let Err(next) = self.try_turn(Instant::now()) {
+            // The jitter passes the turn around, in case the fault is one stream's alone.
+            let next = next + Duration::from_millis(fastrand::u64(..250));
+            tokio::select! {
+                _ = reachable.changed() => return,
+                () = sleep_until(next) => {}
+            }
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.budget.common.ledger.lock().streams -= 1;
+    }
+}
+
+fn claim(next: &mut Option<Instant>, now: Instant, pause: Duration) -> Result<(), Instant> {
+    match *next {
+        Some(next) if now < next => Err(next),
+        _ => {
+            *next = Some(now + pause);
+            Ok(())
+        }
+    }
+}

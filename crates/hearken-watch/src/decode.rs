@@ -1,0 +1,97 @@
+//! Typed decoding, with errors that are safe to log.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::error::Category;
+
+use crate::{RawObject, trouble::printable};
+
+/// An object does not fit a type. This names the field and never quotes a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DecodeError {
+    object: Option<String>,
+    path: String,
+    reason: String,
+}
+
+impl DecodeError {
+    pub(crate) fn new(path: &str, reason: &str) -> Self {
+        Self { object: None, path: printable(path), reason: printable(reason) }
+    }
+
+    pub(crate) fn from_serde(path: &str, error: &serde_json::Error) -> Self {
+        Self::new(path, &without_values(error))
+    }
+
+    pub(crate) fn of(self, object: &RawObject) -> Self {
+        Self { object: Some(object.identity().key().trim_start_matches('/').to_owned()), ..self }
+    }
+
+    /// The field that does not fit, such as `spec.ports[0].port`, or `.` for the whole object.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// What is wrong with that field.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl fmt::Display for DecodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.object {
+            Some(object) => write!(f, "cannot decode {object:?}")?,
+            None => f.write_str("cannot decode the object")?,
+        }
+        if self.path != "." {
+            write!(f, " at {}", self.path)?;
+        }
+        write!(f, ": {}", self.reason)
+    }
+}
+
+impl std::error::Error for DecodeError {}
+
+pub(crate) fn typed<K: DeserializeOwned>(json: &str) -> Result<K, DecodeError> {
+    // Tracking the path allocates for every key, so only a failure pays for it.
+    serde_json::from_str(json).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+            .map_err(|error| DecodeError::from_serde(&error.path().to_string(), error.inner()))
+    })
+}
+
+/// Keeps the parts of serde's message that come from the type, and none that come from the data.
+fn without_values(error: &serde_json::Error) -> String {
+    const SHAPES: [&str; 7] =
+        ["string", "integer", "floating point", "boolean", "null", "map", "sequence"];
+
+    let full = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let message = full.strip_suffix(&position).unwrap_or(&full);
+    // Syntax errors have fixed texts, and these two name only a field of the type.
+    if error.classify() != Category::Data
+        || message.starts_with("missing field `")
+        || message.starts_with("duplicate field `")
+    {
+        return message.to_owned();
+    }
+    let found = if let Some(rest) = message.strip_prefix("invalid type: ") {
+        let shape = SHAPES.iter().find(|shape| rest.starts_with(**shape));
+        format!("unexpected {}", shape.unwrap_or(&"type"))
+    } else {
+        let known = ["invalid value", "invalid length", "unknown variant", "unknown field"];
+        match known.iter().find(|start| message.starts_with(**start)) {
+            Some(start) => (*start).to_owned(),
+            None => return "its type does not accept this value".to_owned(),
+        }
+    };
+    // The value comes first and may hold these words too, so take their last occurrence.
+    match message.rsplit_once(", expected ") {
+        Some((_, expected)) if !expected.contains(", there are no ") => {
+            format!("{found}, expected {expected}")
+        }
+        _ => found,
+    }
+}

@@ -1,0 +1,62 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures::{Stream, StreamExt, stream::BoxStream};
+
+use crate::RawObject;
+
+/// One step from what the stream has told so far to what the cluster holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// An object is new or has changed.
+    Applied {
+        /// Its new state.
+        object: RawObject,
+        /// Whether a list found it, so that the change may be old.
+        listed: bool,
+    },
+    /// The server said `DELETED`. Under a selector the object may merely have ceased to match.
+    Deleted {
+        /// Its last state.
+        object: RawObject,
+    },
+    /// An object was found missing, and its last state is unknown. If another has taken its name,
+    /// that one is applied next.
+    Vanished {
+        /// Its namespace, unless the kind is cluster-scoped.
+        namespace: Option<String>,
+        /// Its name.
+        name: String,
+        /// Its uid.
+        uid: String,
+    },
+    /// A list or relist is complete.
+    Synced,
+    /// Storage was restored to an earlier state, so versions seen until now mean nothing. A relist
+    /// follows, which applies every object again.
+    RolledBack,
+}
+
+/// The events of one watch. The stream never ends, and works only while it is polled.
+///
+/// Waiting for the next event is cancel-safe. Dropping the stream closes its requests.
+#[must_use = "streams do nothing unless polled"]
+pub struct Events(pub(crate) BoxStream<'static, Event>);
+
+impl Stream for Events {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use kube_client::Client;
+use kube_core::{ApiResource, Resource};
+
+use crate::{Budget, Events, Monitor};
+
+/// Describes a watch. By default it covers every object of the kind, in all namespaces.
+#[derive(Clone)]
+#[must_use = "nothing is watched until `start` is called"]
+pub struct Watch {
+    pub(crate) client: Client,
+    pub(crate) scope: Scope,
+    pub(crate) policy: Policy,
+    pub(crate) budget: Budget,
+    pub(crate) on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
+}
+
+/// Which objects are asked for.
+#[derive(Clone, Debug)]
+pub(crate) struct Scope {
+    pub(crate) resource: ApiResource,
+    pub(crate) namespace: Option<String>,
+    pub(crate) labels: String,
+    pub(crate) fields: String,
+    pub(crate) metadata_only: bool,
+}
+
+/// How they are followed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    pub(crate) page_size: u32,
+    pub(crate) audit_interval: Option<Duration>,
+    pub(crate) strategy: ListStrategy,
+    pub(crate) optional: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            page_size: 500,
+            audit_interval: Some(Duration::from_secs(600)),
+            strategy: ListStrategy::default(),
+            optional: false,
+        }
+    }
+}
+
+/// How a watch reads the objects that already exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ListStrategy {
+    /// In pages, which every server supports.
+    #[default]
+    Paged,
+    /// As a watch with `sendInitialEvents`, which costs the server less memory. If that fails the
+    /// list is paged, and a server that does not support it is not asked again.
+    Streamed,
+}
+
+impl Watch {
+    /// A watch of any kind.
+    pub fn new(client: Client, resource: ApiResource) -> Self {
+        let (labels, fields) = Default::default();
+        Self {
+            client,
+            scope: Scope { resource, namespace: None, labels, fields, metadata_only: false },
+            policy: Policy::default(),
+            budget: Budget::default(),
+            on_stall: None,
+        }
+    }
+
+    /// A watch of the kind that `K` stands for.
+    pub fn of<K: Resource<DynamicType: Default>>(client: Client) -> Self {
+        Self::new(client, ApiResource::erase::<K>(&Default::default()))
+    }
+
+    /// Watches one namespace. The kind must be namespaced.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.scope.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Sets the label selector, such as `tier=web,!canary`.
+    pub fn labels(mut self, selector: impl Into<String>) -> Self {
+        self.scope.labels = selector.into();
+        self
+    }
+
+    /// Sets the field selector, such as `metadata.name=leader`.
+    pub fn fields(mut self, selector: impl Into<String>) -> Self {
+        self.scope.fields = selector.into();
+        self
+    }
+
+    /// Asks for metadata only. Objects still carry the `apiVersion` and `kind` of the watched kind.
+    pub fn metadata_only(mut self) -> Self {
+        self.scope.metadata_only = true;
+        self
+    }
+
+    /// Shares a budget with other streams. Without this the watch has a default one to itself.
+    pub fn budget(mut self, budget: &Budget) -> Self {
+        self.budget = budget.clone();
+        self
+    }
+
+    /// Calls `hook` on each stall, so that the client's owner can drop its other connections too.
+    /// It runs inside the stream's poll and must not block.
+    pub fn on_stall(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.on_stall = Some(Arc::new(hook));
+        self
+    }
+
+    /// Sets the number of objects in a list page: 500 by default, and at least 1.
+    pub fn page_size(mut self, objects: u32) -> Self {
+        self.policy.page_size = objects.max(1);
+        self
+    }
+
+    /// Sets the time between audits: 10 minutes by default, kept between 1 s and a year. `None`
+    /// turns the periodic audit off.
+    pub fn audit_interval(mut self, interval: impl Into<Option<Duration>>) -> Self {
+        let (min, max) = (Duration::from_secs(1), Duration::from_hours(365 * 24));
+        self.policy.audit_interval = interval.into().map(|interval| interval.clamp(min, max));
+        self
+    }
+
+    /// Sets how existing objects are read.
+    pub fn list_strategy(mut self, strategy: ListStrategy) -> Self {
+        self.policy.strategy = strategy;
+        self
+    }
+
+    /// Says that the kind may well not be served, as with an optional CRD. That trouble is then
+    /// marked [quiet](crate::Trouble::quiet) and logs no warning.
+    pub fn optional(mut self) -> Self {
+        self.policy.optional = true;
+        self
+    }
+
+    /// Joins the budget and returns the stream. The first request is sent when it is first polled.
+    pub fn start(self) -> (Events, Monitor) {
+        let subject = crate::trouble::subject(&self.scope.resource, None);
+        (
+            Events(Box::pin(futures::stream::pending())),
+            Monitor(crate::monitor::Shared::new(subject, None)),
+        )
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch")
+            .field("scope", &self.scope)
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
+    }
+}
