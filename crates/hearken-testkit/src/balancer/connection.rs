@@ -1,0 +1,171 @@
+//! Serves one client connection, over an upstream connection of its own.
+
+use std::{future::pending, net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use http::{
+    Response, Uri, Version,
+    header::{self, HeaderName},
+    request::Parts,
+};
+use http_body_util::{BodyExt as _, Full, Limited};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_rustls::HttpsConnector;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Request,
+    body::{self, Body, BoxError},
+    fault::{Action, Head},
+    state::{Shared, Ticket},
+};
+
+/// What kube-apiserver allows on one connection.
+const MAX_STREAMS: u32 = 100;
+/// Well above the API server's own 3 MiB, so that the refusal of a large write comes from there.
+const MAX_REQUEST_BODY: usize = 64 << 20;
+
+const HOP_BY_HOP: [HeaderName; 5] =
+    [header::HOST, header::CONNECTION, header::TRANSFER_ENCODING, header::UPGRADE, header::TE];
+
+pub(super) type Connector = HttpsConnector<HttpConnector>;
+
+pub(super) struct Connection {
+    id: usize,
+    upstream: SocketAddr,
+    client: Client<Connector, Full<Bytes>>,
+    frozen: CancellationToken,
+    state: Shared,
+}
+
+impl Connection {
+    pub(super) fn new(
+        id: usize,
+        upstream: SocketAddr,
+        connector: Connector,
+        frozen: CancellationToken,
+        state: Shared,
+    ) -> Self {
+        let client = Client::builder(TokioExecutor::new())
+            .http2_only(true)
+            // Room for every stream's window, so that one unread response cannot block the others.
+            .http2_initial_stream_window_size(1 << 20)
+            .http2_initial_connection_window_size(2 * MAX_STREAMS * (1 << 20))
+            .build(connector);
+        Self { id, upstream, client, frozen, state }
+    }
+
+    pub(super) async fn serve(self, stream: TcpStream, tls: TlsAcceptor) {
+        let Ok(stream) = tls.accept(stream).await else { return };
+        let connection = Arc::new(self);
+        let service = service_fn(move |request| Arc::clone(&connection).answer(request));
+        let mut server = auto::Builder::new(TokioExecutor::new());
+        server.http2().max_concurrent_streams(MAX_STREAMS).max_pending_accept_reset_streams(10_000);
+        // How the connection ends is the client's business, and often the point of the test.
+        let _ = server.serve_connection(TokioIo::new(stream), service).await;
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        request: http::Request<Incoming>,
+    ) -> Result<Response<Body>, BoxError> {
+        let (parts, body) = request.into_parts();
+        let record = Request::new(&parts, self.id);
+        let ticket = Ticket::issue(&self.state, record, self.frozen.is_cancelled());
+        let body = Limited::new(body, MAX_REQUEST_BODY).collect().await?.to_bytes();
+        let response = tokio::select! {
+            biased;
+            () = self.frozen.cancelled() => pending().await,
+            response = self.respond(parts, body, &ticket) => response?,
+        };
+        ticket.answered(response.status().as_u16());
+
+        let (mut parts, body) = response.into_parts();
+        // A fault may change the length, and hyper would end a body at the length it announced.
+        parts.headers.remove(header::CONTENT_LENGTH);
+        let content_type = parts.headers.get(header::CONTENT_TYPE);
+        let events = ticket.is_watch
+            && parts.status.is_success()
+            && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/json"))
+            && !parts.headers.contains_key(header::CONTENT_ENCODING);
+        Ok(Response::from_parts(parts, body::relay(body, events, ticket, self.frozen.clone())))
+    }
+
+    async fn respond(
+        &self,
+        parts: Parts,
+        body: Bytes,
+        ticket: &Ticket,
+    ) -> Result<Response<Body>, BoxError> {
+        let forward = async {
+            self.forward(parts, body).await.unwrap_or_else(|error| {
+                plain(http::StatusCode::BAD_GATEWAY, format!("no healthy upstream: {error}\n"))
+            })
+        };
+        let Some(rule) = &ticket.head_rule else { return Ok(forward.await) };
+        match rule.action() {
+            Action::Head(Head::Reply { status, headers, body }) => {
+                Ok(reply(*status, headers, body))
+            }
+            Action::Head(Head::Delay(delay)) => {
+                let _ = tokio::time::timeout(*delay, rule.lifted()).await;
+                Ok(forward.await)
+            }
+            Action::Head(Head::HangBeforeForwarding) => pending().await,
+            Action::Head(Head::HangAfterForwarding) => {
+                drop(forward.await);
+                pending().await
+            }
+            Action::Head(Head::ResetAfterForwarding) => {
+                drop(forward.await);
+                Err("reset by a rule".into())
+            }
+            Action::Body(_) => Ok(forward.await),
+        }
+    }
+
+    async fn forward(&self, mut parts: Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
+        let path = parts.uri.path_and_query().map_or("/", |both| both.as_str());
+        let authority = self.upstream.to_string();
+        parts.uri =
+            Uri::builder().scheme("https").authority(authority).path_and_query(path).build()?;
+        parts.version = Version::HTTP_2;
+        parts.extensions.clear();
+        for name in HOP_BY_HOP {
+            parts.headers.remove(name);
+        }
+        let mut response =
+            self.client.request(http::Request::from_parts(parts, body.into())).await?;
+        *response.version_mut() = Version::default();
+        Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
+    }
+}
+
+fn reply(status: u16, headers: &[(String, String)], body: &Bytes) -> Response<Body> {
+    let response = Response::builder().status(status);
+    let response =
+        headers.iter().fold(response, |response, (name, value)| response.header(name, value));
+    response.body(full(body.clone())).unwrap_or_else(|error| {
+        plain(
+            http::StatusCode::INTERNAL_SERVER_ERROR,
+            format!("cannot inject this reply: {error}\n"),
+        )
+    })
+}
+
+fn plain(status: http::StatusCode, text: String) -> Response<Body> {
+    let mut response = Response::new(full(text.into()));
+    *response.status_mut() = status;
+    response
+}
+
+fn full(body: Bytes) -> Body {
+    Full::new(body).map_err(BoxError::from).boxed_unsync()
+}

@@ -1,0 +1,226 @@
+//! Finds the control plane's binaries, and fetches them if need be.
+
+mod cache;
+mod conda;
+mod envtest;
+
+use std::{
+    env,
+    ffi::OsString,
+    fmt,
+    io::Write as _,
+    path::{Path, PathBuf},
+};
+
+use self::cache::Entry;
+use crate::error::{Error, Result};
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const ETCD_VERSION: &str = "3.4.16";
+/// Upstream publishes archives for only some patch releases, so this route has its own pin.
+const ENVTEST_VERSION: &str = "1.34.1";
+const ENVTEST_INDEX: &str =
+    "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";
+
+/// Finds etcd, kube-apiserver and their companions.
+///
+/// It tries, in order: the [assets](Self::assets) directory; its cache; conda-forge, through
+/// `micromamba`, `mamba` or `conda`; and the upstream envtest archive, whose checksum it verifies.
+/// Any number of processes may install at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Installer {
+    assets: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    kubernetes_version: Option<String>,
+    etcd_version: Option<String>,
+    etcd: Option<PathBuf>,
+    search_path: Option<OsString>,
+    envtest_index: Option<String>,
+}
+
+impl Installer {
+    /// An installer that takes its settings from the environment. Each method names its variable.
+    ///
+    /// [`Installer::default`] ignores the environment.
+    pub fn from_env() -> Self {
+        let var = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let path = |name| var(name).map(PathBuf::from);
+        let text = |name| var(name).map(|value| value.to_string_lossy().into_owned());
+        let user_cache = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        Self {
+            assets: path("KUBEBUILDER_ASSETS"),
+            cache_dir: path("HEARKEN_CACHE_DIR").or_else(|| Some(user_cache?.join("hearken"))),
+            kubernetes_version: text("HEARKEN_KUBERNETES_VERSION"),
+            etcd_version: text("HEARKEN_ETCD_VERSION"),
+            etcd: path("HEARKEN_ETCD"),
+            search_path: var("PATH"),
+            envtest_index: text("HEARKEN_ENVTEST_INDEX"),
+        }
+    }
+
+    /// A directory that already holds the binaries, whatever their versions (`KUBEBUILDER_ASSETS`).
+    pub fn assets(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.assets = Some(dir.into());
+        self
+    }
+
+    /// Where installed binaries are kept (`HEARKEN_CACHE_DIR`, else `hearken` in the user's cache).
+    pub fn cache_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(dir.into());
+        self
+    }
+
+    /// The version of Kubernetes, such as `1.29.4` (`HEARKEN_KUBERNETES_VERSION`).
+    pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {
+        self.kubernetes_version = Some(version.into());
+        self
+    }
+
+    /// The version of etcd (`HEARKEN_ETCD_VERSION`). Only conda-forge offers a choice.
+    pub fn etcd_version(mut self, version: impl Into<String>) -> Self {
+        self.etcd_version = Some(version.into());
+        self
+    }
+
+    /// An etcd binary to use in place of the one that was found (`HEARKEN_ETCD`).
+    pub fn etcd(mut self, path: impl Into<PathBuf>) -> Self {
+        self.etcd = Some(path.into());
+        self
+    }
+
+    /// Where to look for `micromamba`, `mamba` and `conda` (`PATH`).
+    pub fn search_path(mut self, path: impl Into<OsString>) -> Self {
+        self.search_path = Some(path.into());
+        self
+    }
+
+    /// The URL of a mirror's `envtest-releases.yaml` (`HEARKEN_ENVTEST_INDEX`).
+    pub fn envtest_index(mut self, url: impl Into<String>) -> Self {
+        self.envtest_index = Some(url.into());
+        self
+    }
+
+    /// Returns the binaries. It blocks while it fetches them, and shows progress on stderr.
+    pub fn install(&self) -> Result<Binaries> {
+        let etcd = self.etcd.as_deref().map(absolute).transpose()?;
+        if let Some(etcd) = etcd.as_ref().filter(|etcd| !etcd.is_file()) {
+            let etcd = etcd.display();
+            return Err(Error::new(format!(
+                "the chosen etcd (HEARKEN_ETCD), {etcd}, is not a file"
+            )));
+        }
+        match &self.assets {
+            Some(dir) => Binaries::in_dir(&absolute(dir)?, etcd).map_err(|error| {
+                Error::new(format!("{error}; correct KUBEBUILDER_ASSETS, or unset it"))
+            }),
+            None => Binaries::in_dir(&self.cached_or_fetched()?, etcd),
+        }
+    }
+
+    fn cached_or_fetched(&self) -> Result<PathBuf> {
+        let chosen = self.kubernetes_version.as_deref();
+        let kubernetes = version(chosen.unwrap_or(KUBERNETES_VERSION))?;
+        let archived = version(chosen.unwrap_or(ENVTEST_VERSION))?;
+        let etcd = version(self.etcd_version.as_deref().unwrap_or(ETCD_VERSION))?;
+        let cache = absolute(self.cache_dir.as_deref().ok_or_else(|| {
+            Error::new("there is no directory to keep the binaries in; set HEARKEN_CACHE_DIR")
+        })?)?;
+
+        let from_conda = Entry::new(&cache, &format!("conda-{kubernetes}-etcd-{etcd}"));
+        let from_archive = Entry::new(&cache, &format!("envtest-{archived}"));
+        // An archive comes with its own etcd, which would silently override the chosen version.
+        let archive_fits = self.etcd_version.is_none() || self.etcd.is_some();
+        if let Some(dir) = from_conda.get().or(from_archive.get().filter(|_| archive_fits)) {
+            return Ok(dir);
+        }
+
+        let conda = conda::find(self.search_path.as_deref()).and_then(|tool| {
+            from_conda.fill(|prefix, lock| conda::install(&tool, prefix, lock, kubernetes, etcd))
+        });
+        let conda_error = match conda {
+            Ok(dir) => return Ok(dir),
+            Err(error) => error,
+        };
+        progress(format_args!("conda-forge: {conda_error}"));
+        let archive = if archive_fits {
+            let index = self.envtest_index.as_deref().unwrap_or(ENVTEST_INDEX);
+            from_archive.fill(|dir, _| envtest::install(index, archived, dir))
+        } else {
+            Err(Error::new("it offers no choice of etcd version"))
+        };
+        archive.map_err(|archive_error| {
+            Error::new(format!(
+                "cannot install etcd and kube-apiserver\n  \
+                 from conda-forge: {conda_error}\n  \
+                 from the envtest archive: {archive_error}\n\
+                 Install micromamba, mamba or conda, or set KUBEBUILDER_ASSETS to a directory \
+                 that holds etcd, kube-apiserver and kubectl."
+            ))
+        })
+    }
+}
+
+/// The paths of a control plane's programs.
+#[derive(Clone, Debug)]
+pub struct Binaries {
+    etcd: PathBuf,
+    apiserver: PathBuf,
+    controller_manager: Option<PathBuf>,
+    kubectl: Option<PathBuf>,
+}
+
+impl Binaries {
+    fn in_dir(dir: &Path, etcd: Option<PathBuf>) -> Result<Self> {
+        let find = |name| Some(dir.join(name)).filter(|path| path.is_file());
+        let require =
+            |name| find(name).ok_or_else(|| Error::new(format!("{} has no {name}", dir.display())));
+        Ok(Self {
+            apiserver: require("kube-apiserver")?,
+            etcd: etcd.map_or_else(|| require("etcd"), Ok)?,
+            controller_manager: find("kube-controller-manager"),
+            kubectl: find("kubectl"),
+        })
+    }
+
+    /// The path of etcd.
+    pub fn etcd(&self) -> &Path {
+        &self.etcd
+    }
+
+    /// The path of kube-apiserver.
+    pub fn apiserver(&self) -> &Path {
+        &self.apiserver
+    }
+
+    /// The path of kube-controller-manager, which envtest archives lack.
+    pub fn controller_manager(&self) -> Option<&Path> {
+        self.controller_manager.as_deref()
+    }
+
+    /// The path of kubectl, which only an assets directory can lack.
+    pub fn kubectl(&self) -> Option<&Path> {
+        self.kubectl.as_deref()
+    }
+}
+
+/// A version becomes part of a path and of a package spec, so it is held to a strict form.
+fn version(text: &str) -> Result<&str> {
+    let bare = text.strip_prefix('v').unwrap_or(text);
+    let number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    if bare.split('.').count() == 3 && bare.split('.').all(number) {
+        Ok(bare)
+    } else {
+        Err(Error::new(format!("{text:?} is not a version; give three numbers, as in 1.34.3")))
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    use crate::error::Context as _;
+    std::path::absolute(path).cannot(format_args!("resolve the path {path:?}"))
+}
+
+/// Bypasses the test harness's capture, which would hide why the first test takes so long.
+fn progress(message: impl fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "hearken-testkit: {message}");
+}
