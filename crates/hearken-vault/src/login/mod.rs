@@ -1,0 +1,170 @@
+//! One login: from a [`Source`] to the headers and the route that requests need.
+//!
+//! Every source is first read into a `kube::Config`, which `resolve` then carries out. No error
+//! from here quotes a file's content or a plugin's output.
+
+mod document;
+mod environment;
+mod exec;
+mod expiry;
+mod files;
+mod in_cluster;
+mod kubeconfig;
+mod oidc;
+mod pem;
+mod resolve;
+
+use std::{panic::AssertUnwindSafe, path::PathBuf, time::Duration};
+
+use futures::FutureExt;
+use http::HeaderMap;
+use jiff::Timestamp;
+use kube_client::Config;
+
+pub(crate) use self::environment::Environment;
+use self::files::Files;
+use crate::{
+    Credentials, Error, ErrorKind, Source,
+    error::chain,
+    limits::Timeouts,
+    source::Kind,
+    transport::{Dialer, Proxy, Route},
+};
+
+/// What tells one generation from the next.
+#[derive(PartialEq)]
+pub(crate) struct Access {
+    pub route: Route,
+    /// Authorization, impersonation and the user's own.
+    pub headers: HeaderMap,
+}
+
+pub(crate) struct Login {
+    pub access: Access,
+    pub dialer: Dialer,
+    pub namespace: String,
+    pub expires_at: Option<Timestamp>,
+    /// Why the last good roots stand in for the CA file.
+    pub stale_roots: Option<Error>,
+}
+
+/// A configuration, and where it came from.
+struct Recipe {
+    config: Config,
+    expires_at: Option<Timestamp>,
+    /// Used in place of `config.proxy_url`.
+    proxy: Option<Proxy>,
+    /// What an error puts before the name of a cluster's field, and of a user's.
+    cluster_at: String,
+    user_at: String,
+}
+
+impl From<Credentials> for Recipe {
+    fn from(Credentials { config, expires_at }: Credentials) -> Self {
+        Self { config, expires_at, proxy: None, cluster_at: String::new(), user_at: String::new() }
+    }
+}
+
+/// A source, and what it remembers from one login to the next.
+pub(crate) struct Reader {
+    source: Source,
+    env: Environment,
+    timeouts: Timeouts,
+    files: Files,
+    costly: bool,
+    /// What the login is waiting for, should it time out.
+    waiting_for: String,
+    last_good_roots: Option<(PathBuf, Vec<Vec<u8>>)>,
+    plugin: exec::Memory,
+    oidc: oidc::Memory,
+}
+
+impl Reader {
+    pub(crate) fn new(source: Source, env: Environment, timeouts: Timeouts) -> Self {
+        Self {
+            source,
+            env,
+            timeouts,
+            files: Files::default(),
+            costly: false,
+            waiting_for: String::new(),
+            last_good_roots: None,
+            plugin: exec::Memory::default(),
+            oidc: oidc::Memory::default(),
+        }
+    }
+
+    /// Whether the last login went beyond reading files.
+    pub(crate) fn is_costly(&self) -> bool {
+        self.costly
+    }
+
+    /// Whether a file that the last login read, or looked for, has changed since.
+    pub(crate) async fn files_changed(&self) -> bool {
+        self.files.changed().await
+    }
+
+    pub(crate) async fn log_in(&mut self, reuse: bool, limit: Duration) -> Result<Login, Error> {
+        (self.files, self.costly) = (Files::default(), false);
+        self.waiting_for = "reading the credential files".to_owned();
+        let login = AssertUnwindSafe(async {
+            let recipe = self.recipe().await?;
+            self.resolve(recipe, reuse).await
+        });
+        let result = tokio::time::timeout(limit, login.catch_unwind()).await;
+        match result {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::login(format!("{} panicked", self.waiting_for))),
+            Err(_) => {
+                let message = format!("{} timed out after {limit:.1?}", self.waiting_for);
+                Err(Error::new(ErrorKind::Timeout, message))
+            }
+        }
+    }
+
+    fn ask(&mut self, whom: String) {
+        (self.costly, self.waiting_for) = (true, whom);
+    }
+
+    async fn recipe(&mut self) -> Result<Recipe, Error> {
+        match self.source.kind.clone() {
+            Kind::Infer => self.infer().await,
+            Kind::Kubeconfig(path) => self.kubeconfig(&[path]).await,
+            Kind::InCluster => self.in_cluster().await,
+            Kind::Config(config) => Ok(Credentials::new((*config).clone()).into()),
+            Kind::Login(login) => {
+                self.ask("the login function".to_owned());
+                let failed = |cause| Error::login(format!("the login function failed: {cause}"));
+                login().await.map(Recipe::from).map_err(|error| failed(chain(&*error)))
+            }
+        }
+    }
+
+    async fn infer(&mut self) -> Result<Recipe, Error> {
+        let named = self.env.get("KUBECONFIG").unwrap_or_default();
+        let named: Vec<_> =
+            std::env::split_paths(&named).filter(|path| !path.as_os_str().is_empty()).collect();
+        if !named.is_empty() {
+            return self.kubeconfig(&named).await;
+        }
+        let home = self.env.get("HOME").or_else(|| self.env.get("USERPROFILE"));
+        let default = home.map(|home| PathBuf::from(home).join(".kube").join("config"));
+        let in_pod = self.env.get(in_cluster::HOST).is_some();
+        if let Some(path) = default {
+            // A pod's user often may not even look into the image's home directory.
+            let exists = tokio::fs::try_exists(&path).await.unwrap_or(!in_pod);
+            if exists || self.source.context.is_some() {
+                return self.kubeconfig(&[path]).await;
+            }
+        }
+        if !in_pod || self.source.context.is_some() {
+            return Err(Error::config(
+                "no kubeconfig found: KUBECONFIG is not set, ~/.kube/config does not exist, and \
+                 this is not a pod; set KUBECONFIG to a kubeconfig file",
+            ));
+        }
+        // A kubeconfig that appears later must not move a running program to another cluster.
+        self.source.kind = Kind::InCluster;
+        self.in_cluster().await
+    }
+}

@@ -1,0 +1,174 @@
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use kube_client::Config;
+
+use crate::BoxError;
+
+const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+type LoginFn = dyn Fn() -> BoxFuture<'static, Result<Credentials, BoxError>> + Send + Sync;
+
+/// Where credentials come from. The vault reads its source again at every login.
+///
+/// ```
+/// use hearken_vault::{BoxError, Credentials, Source};
+///
+/// # async fn ask_the_broker() -> Result<String, BoxError> { Ok(String::new()) }
+/// let broker = Source::login(|| async {
+///     let config = kube::Config::new("https://cluster.example.com".parse()?);
+///     Ok(Credentials::new(config).token(ask_the_broker().await?))
+/// });
+/// let sources = [broker.priority(10), Source::kubeconfig("spare.yaml").context("staging")];
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Source {
+    pub(crate) kind: Kind,
+    pub(crate) name: String,
+    pub(crate) priority: i32,
+    pub(crate) context: Option<String>,
+    pub(crate) service_account_dir: PathBuf,
+}
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    Infer,
+    Kubeconfig(PathBuf),
+    InCluster,
+    Config(Arc<Config>),
+    Login(Arc<LoginFn>),
+}
+
+impl Source {
+    fn new(name: &str, kind: Kind) -> Self {
+        let service_account_dir = SERVICE_ACCOUNT_DIR.into();
+        Self { kind, name: name.to_owned(), priority: 0, context: None, service_account_dir }
+    }
+
+    /// The files in `KUBECONFIG`, merged as kubectl merges them; else `~/.kube/config`; else the
+    /// pod's service account. A broken kubeconfig is an error, and never a reason to try the next.
+    pub fn infer() -> Self {
+        Self::new("inferred", Kind::Infer)
+    }
+
+    /// One kubeconfig file.
+    pub fn kubeconfig(path: impl Into<PathBuf>) -> Self {
+        Self::new("kubeconfig", Kind::Kubeconfig(path.into()))
+    }
+
+    /// The pod's service account.
+    pub fn in_cluster() -> Self {
+        Self::new("in-cluster", Kind::InCluster)
+    }
+
+    /// A configuration built elsewhere. The token, certificate and CA files that it names are
+    /// followed, and its plugin is run. Its timeouts and `default_retry` give way to the vault's.
+    pub fn config(config: Config) -> Self {
+        Self::new("config", Kind::Config(Arc::new(config)))
+    }
+
+    /// Your own function, which returns a `kube::Config` or [`Credentials`].
+    ///
+    /// Calls never overlap. One that passes the login timeout is dropped, and a panic counts as a
+    /// failure. The error's text is logged, so keep secrets out of it.
+    pub fn login<F, Fut, C>(login: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<C, BoxError>> + Send + 'static,
+        C: Into<Credentials>,
+    {
+        let erased = move || -> BoxFuture<'static, _> {
+            let call = login();
+            Box::pin(async move { call.await.map(Into::into) })
+        };
+        Self::new("login", Kind::Login(Arc::new(erased)))
+    }
+
+    /// The kubeconfig context to use. The default is the one that is current at the first login:
+    /// a later `kubectl config use-context` does not move a running program to another cluster.
+    pub fn context(mut self, name: impl Into<String>) -> Self {
+        self.context = Some(name.into());
+        self
+    }
+
+    /// Where the service account's `token`, `ca.crt` and `namespace` are mounted, if not in the
+    /// usual place.
+    pub fn service_account_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.service_account_dir = dir.into();
+        self
+    }
+
+    /// Higher goes first; the default is 0. Among equals, the source added first goes first.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// What logs and [`Status`](crate::Status) call this source.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::infer()
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source")
+            .field("name", &self.name)
+            .field("priority", &self.priority)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a login function returns: a server, a way to authenticate, and perhaps an expiry.
+#[derive(Clone)]
+#[must_use]
+pub struct Credentials {
+    pub(crate) config: Config,
+    pub(crate) expires_at: Option<Timestamp>,
+}
+
+impl Credentials {
+    /// Credentials that last until their certificate or JWT expires, or the server rejects them.
+    pub fn new(config: Config) -> Self {
+        Self { config, expires_at: None }
+    }
+
+    /// Authenticates with this bearer token, in place of any token in the configuration.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.config.auth_info.token = Some(token.into().into());
+        self.config.auth_info.token_file = None;
+        self
+    }
+
+    /// The vault logs in again halfway to this time.
+    pub fn expires_at(mut self, time: Timestamp) -> Self {
+        self.expires_at = Some(time);
+        self
+    }
+
+    /// As [`expires_at`](Self::expires_at), counted from now.
+    pub fn expires_in(self, lifetime: Duration) -> Self {
+        self.expires_at(Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX))
+    }
+}
+
+impl From<Config> for Credentials {
+    fn from(config: Config) -> Self {
+        Self::new(config)
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("expires_at", &self.expires_at).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,198 @@
+//! Opens one connection: TCP, then a proxy if there is one, then TLS.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderValue, Uri};
+use hyper::rt::{Read, Write};
+use hyper_rustls::{
+    DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName,
+};
+use hyper_util::client::legacy::connect::{
+    Connected, Connection, HttpConnector,
+    proxy::{SocksV5, Tunnel},
+};
+use kube_client::{Config, client::ConfigExt};
+use rustls::{ClientConfig, crypto::CryptoProvider, pki_types::ServerName};
+use secrecy::{ExposeSecret, SecretString};
+use tower::{Service, ServiceExt};
+
+use super::Proxy;
+use crate::{BoxError, Error, ErrorKind, error::chain, limits::PING_INTERVAL};
+
+/// A client certificate chain and its key, in PEM.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub certificate: String,
+    pub key: SecretString,
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.certificate == other.certificate
+            && self.key.expose_secret() == other.key.expose_secret()
+    }
+}
+
+/// All that a connection depends on.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Route {
+    pub server: Uri,
+    pub server_name: Option<ServerName<'static>>,
+    pub proxy: Option<Proxy>,
+    /// In DER. `None` stands for the system's.
+    pub roots: Option<Vec<Vec<u8>>>,
+    pub insecure: bool,
+    pub identity: Option<Identity>,
+}
+
+pub(crate) trait Io: Read + Write + Connection + Send + Unpin {}
+
+impl<T: Read + Write + Connection + Send + Unpin> Io for T {}
+
+impl Connection for Box<dyn Io> {
+    fn connected(&self) -> Connected {
+        (**self).connected()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    route: Arc<Route>,
+    /// The server's URL with an explicit port, since proxies assume 443.
+    address: Uri,
+    any_version: Arc<ClientConfig>,
+    http1: Arc<ClientConfig>,
+    timeout: Duration,
+}
+
+impl Dialer {
+    /// Fails if the key is unusable or does not belong to the certificate.
+    pub(crate) fn new(route: Route, timeout: Duration) -> Result<Self, Error> {
+        let tls = tls_config(&route)?;
+        let offering = |protocols: &[&[u8]]| {
+            let mut tls = tls.clone();
+            tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+            Arc::new(tls)
+        };
+        let server = &route.server;
+        let (scheme, host) = (server.scheme_str().unwrap_or("https"), server.host().unwrap_or(""));
+        Ok(Self {
+            address: server_url(&format!("{scheme}://{host}:{}", port(server)))?,
+            any_version: offering(&[b"h2", b"http/1.1"]),
+            http1: offering(&[b"http/1.1"]),
+            route: Arc::new(route),
+            timeout,
+        })
+    }
+
+    pub(super) fn http1_only(&self) -> Self {
+        Self { any_version: Arc::clone(&self.http1), ..self.clone() }
+    }
+
+    pub(super) async fn dial(&self) -> Result<Box<dyn Io>, Error> {
+        self.in_time(async { self.open().await.map_err(|error| self.failure(&chain(&*error))) })
+            .await
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        step: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let late = || Err(self.failure(&format!("timed out after {:?}", self.timeout)));
+        tokio::time::timeout(self.timeout, step).await.unwrap_or_else(|_| late())
+    }
+
+    fn failure(&self, cause: &str) -> Error {
+        let proxy = self.route.proxy.as_ref().map(|proxy| format!(" through proxy {}", proxy.url));
+        let message =
+            format!("cannot connect to {}{}: {cause}", self.address, proxy.unwrap_or_default());
+        Error::new(ErrorKind::Connect, message)
+    }
+
+    async fn open(&self) -> Result<Box<dyn Io>, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        // HTTP/1.1 and upgraded connections have no pings.
+        tcp.set_keepalive(Some(PING_INTERVAL));
+        tcp.set_keepalive_interval(Some(PING_INTERVAL));
+        tcp.set_keepalive_retries(Some(3));
+        let Some(proxy) = &self.route.proxy else { return self.secure(tcp).await };
+        if proxy.url.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
+            let mut socks = SocksV5::new(proxy.url.clone(), tcp);
+            if let Some((user, password)) = proxy.user_and_password.clone() {
+                socks = socks.with_auth(user, password);
+            }
+            return self.secure(socks).await;
+        }
+        // As in kubectl, an https proxy is verified against the cluster's roots.
+        let to_proxy = HttpsConnector::from((tcp, Arc::clone(&self.http1)));
+        let mut tunnel = Tunnel::new(proxy.url.clone(), to_proxy);
+        if let Some((user, password)) = &proxy.user_and_password {
+            let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+            tunnel = tunnel.with_auth(HeaderValue::try_from(basic)?);
+        }
+        self.secure(tunnel).await
+    }
+
+    async fn secure<C>(&self, connector: C) -> Result<Box<dyn Io>, BoxError>
+    where
+        C: Service<Uri, Response: Io + 'static, Future: Send + 'static, Error: Into<BoxError>>,
+    {
+        let name: Arc<dyn ResolveServerName + Send + Sync> = match &self.route.server_name {
+            Some(name) => Arc::new(FixedServerNameResolver::new(name.clone())),
+            None => Arc::new(DefaultServerNameResolver::default()),
+        };
+        let tls = HttpsConnector::new(connector, Arc::clone(&self.any_version), false, name);
+        Ok(Box::new(tls.oneshot(self.address.clone()).await?))
+    }
+}
+
+/// kube builds it, from a configuration with nothing left in it to read or run.
+fn tls_config(route: &Route) -> Result<ClientConfig, Error> {
+    // rustls does the same, but panics if some other dependency has enabled a second provider.
+    if CryptoProvider::get_default().is_none() {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+    }
+    let mut urls = std::iter::once(&route.server).chain(route.proxy.iter().map(|proxy| &proxy.url));
+    let verifies = !route.insecure && urls.any(|url| url.scheme_str() == Some("https"));
+    let mut config = Config::new(route.server.clone());
+    config.accept_invalid_certs = route.insecure;
+    // An image without system roots must not fail where none are needed.
+    config.root_cert = if verifies { route.roots.clone() } else { Some(Vec::new()) };
+    if let Some(Identity { certificate, key }) = &route.identity {
+        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key.expose_secret()).into());
+    }
+    config
+        .rustls_client_config()
+        .map_err(|error| Error::config(format!("cannot set up TLS: {}", chain(&error))))
+}
+
+/// Errors do not quote the text, which may hold a password.
+pub(crate) fn server_url(text: &str) -> Result<Uri, Error> {
+    let usable = |url: &Uri| {
+        let (authority, host) = (url.authority().map(|a| a.as_str()), url.host().unwrap_or(""));
+        // `Uri` lets a port through that is no number, and then reports none.
+        let port = authority.and_then(|authority| authority.strip_prefix(host));
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && !host.is_empty()
+            && port.is_some_and(|port| port.is_empty() || url.port_u16().is_some())
+    };
+    let expected = "must be a URL such as https://host:6443, with no user or password";
+    text.parse().ok().filter(usable).ok_or_else(|| Error::config(expected))
+}
+
+pub(super) fn bare_host(url: &Uri) -> &str {
+    url.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+pub(super) fn port(url: &Uri) -> u16 {
+    url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 })
+}
+
+pub(crate) fn is_loopback(url: &Uri) -> bool {
+    let host = bare_host(url);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
