@@ -132,6 +132,11 @@ impl Share {
         self.budget.common.reachable.send_replace(());
     }
 
+    /// Changes whenever any stream gets an answer.
+    pub(crate) fn answers(&self) -> watch::Receiver<()> {
+        self.budget.common.reachable.subscribe()
+    }
+
     /// Takes the next shared retry if it is due, or else says when it will be.
     pub(crate) fn try_turn(&self, now: Instant) -> Result<(), Instant> {
         claim(&mut self.budget.common.ledger.lock().next_retry, now, SHARED_RETRY)
@@ -139,7 +144,7 @@ impl Share {
 
     /// Waits until this stream may retry for them all, or a sibling has got through.
     pub(crate) async fn turn(&self, earliest: Instant) {
-        let mut reachable = self.budget.common.reachable.subscribe();
+        let mut reachable = self.answers();
         sleep_until(earliest).await;
         while let Err(next) = self.try_turn(Instant::now()) {
             // The jitter passes the turn around, in case the fault is one stream's alone.
@@ -165,5 +170,49 @@ fn claim(next: &mut Option<Instant>, now: Instant, pause: Duration) -> Result<()
             *next = Some(now + pause);
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn streams(budget: &Budget, count: usize) -> Vec<Share> {
+        (0..count).map(|_| budget.join()).collect()
+    }
+
+    #[test]
+    fn the_window_is_streams_over_rate_within_its_limits() {
+        let cases = [(1.0, 1, 5), (1.0, 5, 5), (1.0, 20, 20), (1.0, 500, 60), (3.0, 20, 7)];
+        let absurd = [(0.0, 1, 60), (-1.0, 1, 60), (f64::NAN, 1, 60), (f64::INFINITY, 500, 5)];
+        for (rate, count, window) in cases.into_iter().chain(absurd) {
+            let budget = Budget::new(rate);
+            let shares = streams(&budget, count);
+            assert_eq!(budget.window().as_secs(), window, "{count} streams at {rate}/s");
+            assert_eq!(budget.bound().as_secs(), window + 2);
+            drop(shares);
+            assert_eq!(budget.streams(), 0);
+        }
+        assert_eq!(Budget::default().windows(Duration::ZERO, Duration::ZERO).window().as_secs(), 1);
+    }
+
+    #[test]
+    fn first_windows_are_spread_over_the_whole_window() {
+        let mut per_second = [0; 60];
+        for share in &streams(&Budget::default(), 500) {
+            per_second[share.window(true).as_secs() as usize - 1] += 1;
+        }
+        assert!(per_second.iter().all(|count| (7..=10).contains(count)), "{per_second:?}");
+    }
+
+    #[test]
+    fn siblings_are_renewed_once_for_a_burst_of_stalls() {
+        let (share, now) = (Budget::default().join(), Instant::now());
+        let mut stalls = share.stalls();
+        let renewed = [0, 1, 4, 5].map(|second| {
+            share.stalled(now + Duration::from_secs(second));
+            stalls.borrow_and_update().has_changed()
+        });
+        assert_eq!(renewed, [true, false, false, true]);
     }
 }

@@ -53,6 +53,11 @@ impl Compactor {
         self.object(&json)
     }
 
+    /// Whether the object that was scanned last is the bookmark that ends a streamed list.
+    pub(crate) fn ends_list(&self) -> bool {
+        self.scratch.contains(r#""k8s.io/initial-events-end""#)
+    }
+
     /// Completes the object that was scanned last.
     pub(crate) fn finish(&mut self, scanned: &Scanned<'_>) -> Result<RawObject, DecodeError> {
         if scanned.name.is_empty() {

@@ -21,6 +21,10 @@ impl Failure {
         Self { kind, detail: printable(detail), retry_after: Duration::ZERO }
     }
 
+    pub(crate) fn endless_list() -> Self {
+        Self::new(TroubleKind::Malformed, "a list page continues with itself")
+    }
+
     pub(crate) fn from_code(code: u16, detail: &str) -> Self {
         let kind = match code {
             401 => TroubleKind::Unauthorized,

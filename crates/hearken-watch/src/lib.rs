@@ -30,7 +30,10 @@
 
 mod budget;
 mod compact;
+mod countdown;
+mod cursor;
 mod decode;
+mod driver;
 mod echo;
 mod event;
 mod failure;
@@ -42,6 +45,7 @@ mod table;
 mod trouble;
 mod version;
 mod watch;
+mod wire;
 
 pub use budget::Budget;
 pub use decode::DecodeError;

@@ -56,7 +56,7 @@ pub(crate) struct Shared {
     /// Tells the stream to look at [`State`] again.
     pub(crate) wake: Notify,
     /// The highest catch-up ticket that has been honoured.
-    pub(crate) caught_up: watch::Sender<u64>,
+    caught_up: watch::Sender<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -120,6 +120,11 @@ impl Shared {
 
     pub(crate) fn subject(&self) -> &Arc<str> {
         &self.subject
+    }
+
+    /// Resolves every catch-up up to this ticket.
+    pub(crate) fn grant(&self, ticket: u64) {
+        self.caught_up.send_if_modified(|done| std::mem::replace(done, ticket.max(*done)) < ticket);
     }
 
     /// Accounts for an event that is being yielded.

@@ -32,6 +32,10 @@ impl Table {
         self.round = self.round.wrapping_add(1);
     }
 
+    pub(crate) fn get(&self, key: &str) -> Option<Identity<'_>> {
+        self.entries.get(key).map(Entry::identity)
+    }
+
     /// Marks the object that is held under this key, and returns it.
     pub(crate) fn mark(&self, key: &str) -> Option<Identity<'_>> {
         let entry = self.entries.get(key)?;
@@ -43,10 +47,16 @@ impl Table {
         self.entries.iter().filter(|entry| entry.round.get() != self.round).map(Entry::identity)
     }
 
-    /// Records and marks an object, and emits whatever is news.
+    /// Records an object, marks it if it is listed, and emits whatever is news.
     pub(crate) fn apply(&mut self, object: RawObject, listed: bool, mut emit: impl FnMut(Event)) {
         let Identity { text, layout } = object.identity();
-        let entry = Entry { text: text.into(), layout, round: Cell::new(self.round) };
+        let round = if listed {
+            self.round
+        } else {
+            let held = self.entries.get(object.identity().key());
+            held.map_or(self.round.wrapping_sub(1), |held| held.round.get())
+        };
+        let entry = Entry { text: text.into(), layout, round: Cell::new(round) };
         match self.entries.replace(entry) {
             Some(held) if held.identity().uid() != object.uid() => emit(held.vanished()),
             // Without a version there is no telling that it is unchanged.

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use kube_client::Client;
 use kube_core::{ApiResource, Resource};
 
-use crate::{Budget, Events, Monitor};
+use crate::{Budget, Events, Monitor, driver};
 
 /// Describes a watch. By default it covers every object of the kind, in all namespaces.
 #[derive(Clone)]
@@ -76,9 +76,9 @@ impl Watch {
         Self::new(client, ApiResource::erase::<K>(&Default::default()))
     }
 
-    /// Watches one namespace. The kind must be namespaced.
+    /// Watches one namespace. The kind must be namespaced. As in the API, `""` means all of them.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.scope.namespace = Some(namespace.into());
+        self.scope.namespace = Some(namespace.into()).filter(|name| !name.is_empty());
         self
     }
 
@@ -142,11 +142,7 @@ impl Watch {
 
     /// Joins the budget and returns the stream. The first request is sent when it is first polled.
     pub fn start(self) -> (Events, Monitor) {
-        let subject = crate::trouble::subject(&self.scope.resource, None);
-        (
-            Events(Box::pin(futures::stream::pending())),
-            Monitor(crate::monitor::Shared::new(subject, None)),
-        )
+        driver::start(self)
     }
 }
 

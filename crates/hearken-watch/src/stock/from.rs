@@ -88,7 +88,7 @@ impl Adapter {
                 return event;
             }
             if std::mem::take(&mut self.synced) {
-                self.shared.caught_up.send_replace(u64::MAX);
+                self.shared.grant(u64::MAX);
             }
             let item = if self.health.is_failing() {
                 timeout(CALM, self.stream.next()).await

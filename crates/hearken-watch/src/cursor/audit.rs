@@ -1,0 +1,99 @@
+//! Compares a consistent list with the table while the watch goes on changing the table.
+//!
+//! A difference is not yet a fault, since the change may be on its way. It is a debt, which the
+//! watch pays by delivering that change.
+
+use std::collections::HashMap;
+
+use super::{Mark, Page, listing::Paging};
+use crate::{object::Identity, table::Table, version::precedes};
+
+pub(super) struct Audit {
+    pub(super) began: Mark,
+    pub(super) paging: Paging,
+    /// Whether an overdue echo caused it.
+    pub(super) suspicious: bool,
+    /// The cursor before the first request, below which the server cannot honestly be.
+    floor: String,
+    /// The version of the list.
+    snapshot: String,
+    debts: HashMap<Box<str>, Debt>,
+    /// Deletions since the audit began, with their versions: later pages still show those objects.
+    deleted: HashMap<Box<str>, Box<str>>,
+}
+
+enum Debt {
+    Reach(Box<str>),
+    Delete,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Finding {
+    MorePages,
+    Complete,
+    RolledBack,
+}
+
+impl Audit {
+    pub(super) fn new(began: Mark, paging: Paging, suspicious: bool, floor: &str) -> Self {
+        let (snapshot, debts, deleted) = Default::default();
+        Self { began, paging, suspicious, floor: floor.to_owned(), snapshot, debts, deleted }
+    }
+
+    pub(super) fn on_page(&mut self, page: Page, table: &Table) -> Finding {
+        if precedes(&page.version, &self.floor) {
+            return Finding::RolledBack;
+        }
+        self.snapshot = page.version;
+        for object in &page.objects {
+            let listed = object.identity();
+            let owed = match table.mark(listed.key()) {
+                Some(held) if held.text == listed.text => false,
+                Some(held) if precedes(&self.snapshot, held.version()) => false,
+                Some(held) if precedes(listed.version(), held.version()) => {
+                    return Finding::RolledBack;
+                }
+                Some(_) => true,
+                None => {
+                    self.deleted.get(listed.key()).is_none_or(|at| precedes(at, listed.version()))
+                }
+            };
+            if owed {
+                self.debts.insert(listed.key().into(), Debt::Reach(listed.version().into()));
+            }
+        }
+        self.paging.token = page.token;
+        if !self.paging.token.is_empty() {
+            return Finding::MorePages;
+        }
+        for held in table.unmarked().filter(|held| !precedes(&self.snapshot, held.version())) {
+            self.debts.entry(held.key().into()).or_insert(Debt::Delete);
+        }
+        Finding::Complete
+    }
+
+    /// The watch has delivered a change, and the table shows it already.
+    pub(super) fn on_change(&mut self, object: Identity<'_>, deleted: bool, table: &Table) {
+        if deleted {
+            self.deleted.insert(object.key().into(), object.version().into());
+        }
+        let paid = match self.debts.get(object.key()) {
+            Some(Debt::Reach(version)) => !precedes(object.version(), version),
+            Some(Debt::Delete) => deleted,
+            None => false,
+        };
+        if paid {
+            self.debts.remove(object.key());
+            table.mark(object.key());
+        }
+    }
+
+    pub(super) fn is_paid(&self) -> bool {
+        self.debts.is_empty()
+    }
+
+    /// Whether a watch at `cursor` has passed all that the list showed, so no payment can come.
+    pub(super) fn is_passed_by(&self, cursor: &str) -> bool {
+        precedes(&self.snapshot, cursor)
+    }
+}

@@ -1,0 +1,132 @@
+//! Performs the cursor's decisions, inside the poll of the stream.
+
+use std::{future, sync::Arc};
+
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    Event, Events, Monitor, Watch,
+    cursor::{Cursor, Lane, Output, Reply},
+    monitor::Shared,
+    trouble,
+    wire::{Exchange, Wire},
+};
+
+struct Driver {
+    cursor: Cursor,
+    wire: Arc<Wire>,
+    /// Indexed by [`Lane`].
+    lanes: [Option<Exchange>; 2],
+    stalls: watch::Receiver<()>,
+    on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
+}
+
+pub(crate) fn start(watch: Watch) -> (Events, Monitor) {
+    let Watch { client, scope, policy, budget, on_stall } = watch;
+    let subject = trouble::subject(&scope.resource, scope.namespace.as_deref());
+    let share = budget.join();
+    let cursor = Cursor::new(policy, &subject, share.phase, fastrand::u64(..));
+    let shared = Shared::new(subject, Some(budget));
+    let monitor = Monitor(Arc::clone(&shared));
+    let stalls = share.stalls();
+    let wire = Arc::new(Wire { client, scope, share, shared });
+    let driver = Box::new(Driver { cursor, wire, lanes: [None, None], stalls, on_stall });
+    let events = stream::unfold(driver, |mut driver| async { Some((driver.next().await, driver)) });
+    (Events(events.boxed()), monitor)
+}
+
+impl Driver {
+    async fn next(&mut self) -> Event {
+        loop {
+            while let Some(output) = self.cursor.output() {
+                if let Some(event) = self.perform(output) {
+                    return event;
+                }
+            }
+            let (ticket, echo_owed) = {
+                let mut state = self.wire.shared.state.lock();
+                state.echoes.reached(self.cursor.version());
+                (state.ticket, state.echoes.is_owed())
+            };
+            if !self.cursor.advance(ticket, echo_owed, Instant::now()) {
+                self.wait().await;
+                self.wire.shared.report(self.cursor.trouble());
+            }
+        }
+    }
+
+    async fn wait(&mut self) {
+        // A body that is always ready must not keep the runtime's other tasks from running.
+        tokio::task::consume_budget().await;
+        let [main, side] = &mut self.lanes;
+        let deadline = self.cursor.deadline();
+        let silence = async {
+            match deadline {
+                Some(deadline) => sleep_until(deadline).await,
+                None => future::pending().await,
+            }
+        };
+        // Silence comes last, so that it is never taken for a fact while there is something to read.
+        tokio::select! {
+            biased;
+            Ok(()) = self.stalls.changed() => self.cursor.renew(),
+            reply = reply(side) => self.cursor.on_reply(Lane::Side, reply, Instant::now()),
+            reply = reply(main) => self.cursor.on_reply(Lane::Main, reply, Instant::now()),
+            () = silence => self.cursor.on_silence(Instant::now()),
+            () = self.wire.shared.wake.notified() => {}
+        }
+    }
+
+    fn perform(&mut self, output: Output) -> Option<Event> {
+        let Wire { scope, share, shared, .. } = &*self.wire;
+        match output {
+            Output::Event(event) => {
+                if event == Event::RolledBack {
+                    tracing::warn!(
+                        "the storage of {} was restored; listing again",
+                        shared.subject()
+                    );
+                }
+                shared.record(&event, !(scope.labels.is_empty() && scope.fields.is_empty()));
+                return Some(event);
+            }
+            Output::Send { lane, request, wait } => {
+                self.lanes[lane as usize] = Some(Exchange::new(&self.wire, request, wait));
+            }
+            Output::CancelSide => self.lanes[Lane::Side as usize] = None,
+            Output::Poison(lane) => self.lanes[lane as usize].iter().for_each(Exchange::poison),
+            Output::Stalled => {
+                tracing::debug!("a request for {} stalled", shared.subject());
+                shared.state.lock().status.counters.stalls += 1;
+                self.on_stall.iter().for_each(|hook| hook());
+                share.stalled(Instant::now());
+            }
+            Output::ForgetEchoes => shared.state.lock().echoes.forget(),
+            Output::Proven(mark) => {
+                let status = &mut shared.state.lock().status;
+                status.proven_at = status.proven_at.max(Some(mark.at));
+                shared.grant(mark.ticket);
+            }
+            Output::Repaired => {
+                tracing::warn!("the watch of {} missed changes; listing again", shared.subject());
+                shared.state.lock().status.counters.audit_repairs += 1;
+            }
+            Output::Unserved { ticket } => {
+                shared.state.lock().status.synced = false;
+                shared.grant(ticket);
+            }
+        }
+        None
+    }
+}
+
+async fn reply(lane: &mut Option<Exchange>) -> Reply {
+    match lane {
+        Some(exchange) => exchange.next().await,
+        None => future::pending().await,
+    }
+}

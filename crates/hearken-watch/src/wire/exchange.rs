@@ -1,0 +1,215 @@
+//! One request, from the wait before it to the end of its body.
+
+use std::{future, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use http::{Response, header::RETRY_AFTER};
+use http_body_util::BodyExt;
+use kube_client::client::Body;
+use kube_core::Status;
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Wire,
+    lines::Lines,
+    parse,
+    race::{Answer, Connection, Progress, Race},
+};
+use crate::{
+    TroubleKind,
+    compact::Compactor,
+    countdown::Countdown,
+    cursor::{Frame, Reply, Request},
+    failure::Failure,
+    health::Wait,
+};
+
+const MIB: usize = 1 << 20;
+/// etcd stores about 1.5 MiB an object, and JSON escapes can make that six times as long.
+const MAX_LINE: usize = 16 * MIB;
+const MAX_PAGE: usize = 128 * MIB;
+const MAX_ERROR: usize = 64 << 10;
+/// How long the body of a list may pause, and how long one page may take in all.
+const LIST_SILENCE: Duration = Duration::from_secs(5);
+const PAGE_DEADLINE: Duration = Duration::from_secs(120);
+/// An error's body only adds detail to its status.
+const ERROR_DEADLINE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Exchange {
+    wire: Arc<Wire>,
+    request: Request,
+    state: State,
+    connection: Option<Connection>,
+}
+
+enum State {
+    Waiting(BoxFuture<'static, ()>),
+    Racing(Box<Race>),
+    Answered(Box<Answer>),
+    Streaming { body: Body, lines: Lines, compactor: Compactor, silence: Option<Countdown> },
+    Collecting(BoxFuture<'static, Reply>),
+    Done,
+}
+
+impl Exchange {
+    pub(crate) fn new(wire: &Arc<Wire>, request: Request, wait: Wait) -> Self {
+        let (waiter, earliest) = (Arc::clone(wire), Instant::now() + wait.delay);
+        let wait = async move {
+            if wait.shared {
+                waiter.share.turn(earliest).await;
+            } else if !wait.delay.is_zero() {
+                sleep_until(earliest).await;
+            }
+        };
+        Self {
+            wire: Arc::clone(wire),
+            request,
+            state: State::Waiting(wait.boxed()),
+            connection: None,
+        }
+    }
+
+    pub(crate) fn poison(&self) {
+        self.connection.iter().for_each(Connection::poison);
+    }
+
+    /// Cancel-safe. After the last reply it never resolves.
+    pub(crate) async fn next(&mut self) -> Reply {
+        loop {
+            let last = match &mut self.state {
+                State::Waiting(wait) => {
+                    wait.await;
+                    self.state = State::Racing(Box::new(Race::start(&self.wire, &self.request)));
+                    continue;
+                }
+                State::Racing(race) => match race.next(&self.wire, &self.request).await {
+                    Progress::Late { very } => return Reply::Late { very },
+                    Progress::Failed(failure) => Reply::Failed(failure),
+                    Progress::Answered(answer) => {
+                        let overtook = answer.overtook;
+                        self.state = State::Answered(answer);
+                        if overtook {
+                            return Reply::Overtaken;
+                        }
+                        continue;
+                    }
+                },
+                State::Answered(_) => match self.open() {
+                    Some(opened) => return opened,
+                    None => continue,
+                },
+                State::Streaming { body, lines, compactor, silence } => {
+                    match chunk(body, silence).await {
+                        Ok(Some(chunk)) => return Reply::Frames(frames(&chunk, lines, compactor)),
+                        // An unfinished line is dropped, and comes again after the cursor.
+                        Ok(None) => Reply::Ended,
+                        Err(failure) => Reply::Failed(failure),
+                    }
+                }
+                State::Collecting(reply) => reply.await,
+                State::Done => future::pending().await,
+            };
+            self.state = State::Done;
+            return last;
+        }
+    }
+
+    /// Starts to read the answer's body.
+    fn open(&mut self) -> Option<Reply> {
+        let State::Answered(answer) = std::mem::replace(&mut self.state, State::Done) else {
+            return None;
+        };
+        let Answer { response, connection, sent, window, .. } = *answer;
+        self.connection = Some(connection);
+        if !response.status().is_success() {
+            self.state = State::Collecting(refusal(response).map(Reply::Failed).boxed());
+            return None;
+        }
+        self.wire.share.reachable();
+        let (body, compactor) = (response.into_body(), Compactor::new(&self.wire.scope.resource));
+        if !self.request.is_streamed() {
+            self.state = State::Collecting(page(body, compactor).boxed());
+            return None;
+        }
+        // A watch may be quiet. The cursor judges it by when it ends.
+        let listing = self.request == Request::StreamedList;
+        let silence = listing.then(|| Countdown::new(Instant::now(), LIST_SILENCE));
+        self.state = State::Streaming { body, lines: Lines::new(MAX_LINE), compactor, silence };
+        Some(Reply::Opened { sent, window })
+    }
+}
+
+fn frames(chunk: &[u8], lines: &mut Lines, compactor: &mut Compactor) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    let fed = lines.feed(chunk, |line| {
+        if !line.trim_ascii().is_empty() {
+            frames.push(parse::frame(line, compactor));
+        }
+    });
+    if fed.is_err() {
+        let detail = format!("a watch event exceeds {} MiB", MAX_LINE / MIB);
+        frames.push(Frame::Failed(Failure::new(TroubleKind::TooLarge, &detail)));
+    }
+    frames
+}
+
+/// The next bytes of a body, or `None` at its end. Cancel-safe.
+async fn chunk(
+    body: &mut Body,
+    silence: &mut Option<Countdown>,
+) -> Result<Option<bytes::Bytes>, Failure> {
+    loop {
+        let frame = match silence {
+            None => body.frame().await,
+            Some(countdown) => tokio::select! {
+                biased;
+                frame = body.frame() => frame,
+                () = sleep_until(countdown.next()) => {
+                    if countdown.expired(Instant::now()) {
+                        return Err(Failure::new(TroubleKind::Stalled, "the list stopped halfway"));
+                    }
+                    continue;
+                }
+            },
+        };
+        let Some(frame) = frame else { return Ok(None) };
+        if let Ok(data) = frame.map_err(|error| Failure::from_error(&error))?.into_data() {
+            if let Some(countdown) = silence {
+                *countdown = Countdown::new(Instant::now(), LIST_SILENCE);
+            }
+            return Ok(Some(data));
+        }
+    }
+}
+
+async fn collect(mut body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
+    let began = Instant::now();
+    let (mut bytes, mut silence) = (Vec::new(), Some(Countdown::new(began, LIST_SILENCE)));
+    while let Some(chunk) = chunk(&mut body, &mut silence).await? {
+        if bytes.len() + chunk.len() > limit {
+            let detail = format!("a list page exceeds {} MiB", limit / MIB);
+            return Err(Failure::new(TroubleKind::TooLarge, &detail));
+        }
+        if began.elapsed() > PAGE_DEADLINE {
+            return Err(Failure::new(TroubleKind::Network, "a list page arrives too slowly"));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}
+
+async fn page(body: Body, mut compactor: Compactor) -> Reply {
+    let page = collect(body, MAX_PAGE).await.and_then(|bytes| parse::page(&bytes, &mut compactor));
+    page.map_or_else(Reply::Failed, Reply::Page)
+}
+
+/// The HTTP status decides. The body need not be JSON, nor ever arrive.
+async fn refusal(response: Response<Body>) -> Failure {
+    let (head, body) = response.into_parts();
+    let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    let retry_after = retry_after.and_then(|seconds| seconds.trim().parse().ok()).unwrap_or(0);
+    let body = tokio::time::timeout(ERROR_DEADLINE, collect(body, MAX_ERROR)).await;
+    let body = body.ok().and_then(Result::ok).unwrap_or_default();
+    let status: Status = serde_json::from_slice(&body).unwrap_or_default();
+    Failure::from_status(&status.with_code(head.status.as_u16())).retry_after(retry_after)
+}
