@@ -1,3 +1,65 @@
-//! Project chores.
+//! The workspace's chores: `cargo xtask <command>`.
 
-fn main() {}
+mod cargo;
+mod suite;
+mod tidy;
+mod workspace;
+
+use std::{env, os::unix::process::CommandExt as _, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+use crate::{
+    cargo::{cargo, run},
+    workspace::Workspace,
+};
+
+const USAGE: &str = "\
+Usage: cargo xtask <command>
+
+  demo                      Run the reference operator through the five founding failures
+  test [suite] [-- filter]  Run every test, or one suite
+  drill [name]              Time the recovery from each fault, or from one
+  soak [options]            Strike an operator with random faults, then check its work
+  cluster                   Keep a control plane up, and print its kubeconfig
+  tidy                      Check the dependency directions and the sizes of files
+  ci                        Run rustfmt's check, clippy, cargo check, tidy and the tests";
+
+fn main() -> ExitCode {
+    let args: Vec<_> =
+        env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect();
+    match dispatch(&args.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(args: &[&str]) -> Result<()> {
+    match args {
+        ["help" | "--help" | "-h"] | ["test" | "tidy" | "ci", "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["test"] => suite::run_all(&[]),
+        ["test", "--", filter @ ..] => suite::run_all(filter),
+        ["test", name] => suite::run_one(&Workspace::load()?, name, &[]),
+        ["test", name, "--", filter @ ..] => suite::run_one(&Workspace::load()?, name, filter),
+        ["tidy"] => tidy::run(&Workspace::load()?),
+        ["ci"] => ci(),
+        // The lab takes our place, so that it alone decides what Ctrl-C does.
+        ["demo" | "drill" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
+        [] => bail!("no command was given\n\n{USAGE}"),
+        _ => bail!("cannot understand {:?}\n\n{USAGE}", args.join(" ")),
+    }
+}
+
+fn ci() -> Result<()> {
+    run(cargo("fmt").args(["--all", "--check"]))?;
+    run(cargo::on_workspace("clippy").args(["--all-targets", "--", "-D", "warnings"]))?;
+    run(cargo::on_workspace("check").arg("--all-targets"))?;
+    tidy::run(&Workspace::load()?)?;
+    suite::run_all(&[])
+}

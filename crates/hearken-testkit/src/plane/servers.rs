@@ -133,10 +133,12 @@ impl Servers {
 
     async fn start_controller_manager(&mut self, admin: &Admin) -> Result<()> {
         let program = self.binaries.controller_manager().ok_or_else(|| {
-            Error::new(
-                "there is no kube-controller-manager beside kube-apiserver; envtest archives lack \
-                 it, and conda-forge's kubernetes-server has it",
-            )
+            Error::new(format!(
+                "there is no kube-controller-manager beside {}, as is usual for an envtest \
+                 archive; put one there, or install micromamba, unset KUBEBUILDER_ASSETS and \
+                 delete the kit's cache",
+                self.binaries.apiserver().display()
+            ))
         })?;
         let flags = [
             "--kubeconfig=kubeconfig",

@@ -1,0 +1,55 @@
+//! The commands of `cargo xtask` that need a control plane.
+
+use anyhow::Result;
+use clap::Parser;
+use hearken_testkit::{ControlPlane, Installer};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Install the control plane's binaries, if they are missing
+    Install,
+    /// Keep a control plane up, and print its kubeconfig
+    Cluster,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Install => install(),
+        Command::Cluster => cluster().await,
+    }
+}
+
+fn install() -> Result<()> {
+    let binaries = Installer::from_env().install()?;
+    eprintln!("using {}\n  and {}", binaries.apiserver().display(), binaries.etcd().display());
+    Ok(())
+}
+
+async fn cluster() -> Result<()> {
+    let has_controllers = Installer::from_env().install()?.controller_manager().is_some();
+    if !has_controllers {
+        eprintln!("There is no kube-controller-manager here, so nothing will collect garbage.");
+    }
+    eprintln!("Starting a control plane on loopback.");
+    let plane = ControlPlane::builder().controller_manager(has_controllers).start().await?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+
+    let kubectl = plane.kubectl().unwrap_or("kubectl".as_ref());
+    println!("The API server is at {}. In another terminal:\n", plane.url());
+    println!("    export KUBECONFIG={}", quoted(&plane.kubeconfig_path()));
+    println!("    {} get namespaces\n", quoted(kubectl));
+    println!("Ctrl-C stops it and deletes its data.");
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+/// A path as one word for a shell.
+fn quoted(path: &std::path::Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}

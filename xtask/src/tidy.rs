@@ -1,0 +1,212 @@
+//! `cargo xtask tidy`: what each crate must not know, and how long a file may be.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fs,
+    path::Path,
+};
+
+use anyhow::{Context as _, Result, ensure};
+
+use crate::workspace::{Package, Workspace};
+
+const MAX_LINES: usize = 500;
+const TESTKIT: &str = "hearken-testkit";
+
+/// What a crate may pull in, directly or through others.
+struct Layer {
+    name: &'static str,
+    /// The Hearken crates that it may use. Where there are none, its tests may use only the test kit.
+    may_use: &'static [&'static str],
+    /// Other crates that it must not use. A final `*` stands for any ending.
+    must_not_use: &'static [&'static str],
+}
+
+const LAYERS: &[Layer] = &[
+    Layer { name: "hearken-supervisor", may_use: &[], must_not_use: &["kube*", "k8s*"] },
+    Layer { name: "hearken-vault", may_use: &[], must_not_use: &[] },
+    Layer { name: "hearken-watch", may_use: &[], must_not_use: &[] },
+    Layer { name: "hearken-registry", may_use: &[], must_not_use: &["tokio*", "kube-client"] },
+    Layer { name: "hearken-probe", may_use: &[], must_not_use: &[] },
+    Layer { name: TESTKIT, may_use: &[], must_not_use: &[] },
+    Layer { name: "hearken-lease", may_use: &["hearken-watch"], must_not_use: &[] },
+    Layer {
+        name: "hearken-engine",
+        may_use: &["hearken-registry", "hearken-supervisor", "hearken-watch"],
+        must_not_use: &["clap*"],
+    },
+    Layer {
+        name: "hearken-webhook",
+        may_use: &["hearken-registry", "hearken-supervisor", "hearken-watch"],
+        must_not_use: &[],
+    },
+    Layer { name: "xtask", may_use: &[], must_not_use: &["kube*", "k8s*", "tokio*"] },
+];
+
+pub(crate) fn run(workspace: &Workspace) -> Result<()> {
+    let mut problems: Vec<_> = LAYERS.iter().flat_map(|layer| layer.check(workspace)).collect();
+    problems.extend(long_files(&workspace.root).context("cannot read the source files")?);
+    ensure!(problems.is_empty(), "the workspace is not tidy\n  {}", problems.join("\n  "));
+    eprintln!("tidy: the dependency directions hold, and no source file is over {MAX_LINES} lines");
+    Ok(())
+}
+
+impl Layer {
+    fn check(&self, workspace: &Workspace) -> Vec<String> {
+        let Some(root) = workspace.members().find(|package| package.name == self.name) else {
+            return vec![format!("{} has rules, but is not in the workspace", self.name)];
+        };
+        let mut problems = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut queue = VecDeque::from([(root, root.name.clone())]);
+        while let Some((package, route)) = queue.pop_front() {
+            let unseen = package.dependencies.iter().filter(|id| seen.insert(*id));
+            for dependency in unseen.filter_map(|id| workspace.packages.get(id)) {
+                let route = format!("{route} -> {}", dependency.name);
+                if self.forbids(dependency) {
+                    problems.push(format!("forbidden dependency: {route}"));
+                } else {
+                    queue.push_back((dependency, route));
+                }
+            }
+        }
+        for dependency in root.dev_dependencies.iter().filter_map(|id| workspace.packages.get(id)) {
+            let name = &dependency.name;
+            if self.may_use.is_empty()
+                && dependency.is_member
+                && name != TESTKIT
+                && name != self.name
+            {
+                problems.push(format!("forbidden dev-dependency: {} -> {name}", self.name));
+            }
+        }
+        problems
+    }
+
+    fn forbids(&self, package: &Package) -> bool {
+        let name = package.name.as_str();
+        if package.is_member {
+            return !self.may_use.contains(&name);
+        }
+        self.must_not_use.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix),
+            None => name == *pattern,
+        })
+    }
+}
+
+fn long_files(dir: &Path) -> std::io::Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let (path, name) = (entry.path(), entry.file_name());
+        if entry.file_type()?.is_dir() {
+            let generated = name == "target" || path.join("CACHEDIR.TAG").exists();
+            if !generated && !name.to_string_lossy().starts_with('.') {
+                problems.extend(long_files(&path)?);
+            }
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let lines = fs::read_to_string(&path)?.lines().count();
+            if lines > MAX_LINES {
+                problems.push(format!(
+                    "{} has {lines} lines; the limit is {MAX_LINES}",
+                    path.display()
+                ));
+            }
+        }
+    }
+    Ok(problems)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Checks a workspace with the given edges: `a > b`, or `a dev b`.
+    fn problems(edges: &[&str]) -> Vec<String> {
+        let mut workspace = Workspace::default();
+        let edges: Vec<Vec<_>> = edges.iter().map(|edge| edge.split(' ').collect()).collect();
+        let ends = edges.iter().flat_map(|edge| [edge[0], edge[2]]);
+        for name in LAYERS.iter().map(|layer| layer.name).chain(ends) {
+            let is_member = name.starts_with("hearken") || name == "xtask";
+            let package = Package { name: name.into(), is_member, ..Package::default() };
+            workspace.packages.insert(name.into(), package);
+        }
+        for edge in edges {
+            let from = workspace.packages.get_mut(edge[0]).unwrap();
+            let list =
+                if edge[1] == "dev" { &mut from.dev_dependencies } else { &mut from.dependencies };
+            list.push(edge[2].into());
+        }
+        LAYERS.iter().flat_map(|layer| layer.check(&workspace)).collect()
+    }
+
+    #[test]
+    fn the_intended_directions_pass() {
+        let edges = [
+            "hearken > hearken-engine",
+            "hearken > clap",
+            "hearken-engine > hearken-registry",
+            "hearken-lease > hearken-watch",
+            "hearken-registry > kube-core",
+            "hearken-registry dev tokio",
+            "hearken-watch dev hearken-testkit",
+        ];
+        assert_eq!(problems(&edges), [""; 0]);
+    }
+
+    #[test]
+    fn each_wrong_direction_is_named() {
+        for (from, to) in [
+            ("hearken-supervisor", "k8s-openapi"),
+            ("hearken-vault", "hearken-watch"),
+            ("hearken-vault", "hearken-testkit"),
+            ("hearken-watch", "hearken-vault"),
+            ("hearken-registry", "tokio"),
+            ("hearken-registry", "kube-client"),
+            ("hearken-probe", "hearken-supervisor"),
+            ("hearken-testkit", "hearken"),
+            ("hearken-engine", "hearken-vault"),
+            ("hearken-engine", "hearken-lease"),
+            ("hearken-engine", "clap"),
+            ("hearken-lease", "hearken-registry"),
+            ("hearken-webhook", "hearken-engine"),
+        ] {
+            let expected = format!("forbidden dependency: {from} -> {to}");
+            assert_eq!(problems(&[&format!("{from} > {to}")]), [expected]);
+        }
+    }
+
+    #[test]
+    fn an_indirect_dependency_is_shown_with_its_route() {
+        assert_eq!(
+            problems(&["hearken-supervisor > helper", "helper > kube-core"]),
+            ["forbidden dependency: hearken-supervisor -> helper -> kube-core"]
+        );
+    }
+
+    #[test]
+    fn a_crate_that_stands_alone_is_tested_alone() {
+        assert_eq!(
+            problems(&["hearken-watch dev hearken-vault"]),
+            ["forbidden dev-dependency: hearken-watch -> hearken-vault"]
+        );
+    }
+
+    #[test]
+    fn a_renamed_crate_does_not_escape_its_rules() {
+        assert_eq!(LAYERS[0].check(&Workspace::default()).len(), 1);
+    }
+
+    #[test]
+    fn only_source_files_past_the_limit_are_named() {
+        let dir = tempfile::tempdir().unwrap();
+        for (path, lines) in [("src/full.rs", 500), ("src/long.rs", 501), ("target/made.rs", 900)] {
+            let path = dir.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "\n".repeat(lines)).unwrap();
+        }
+        let problems = long_files(dir.path()).unwrap();
+        assert!(matches!(&problems[..], [one] if one.contains("long.rs has 501")), "{problems:?}");
+    }
+}

@@ -1,0 +1,98 @@
+//! The workspace, as `cargo metadata` describes it.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context as _, Result};
+use serde_json::Value;
+
+use crate::cargo::{cargo, output};
+
+#[derive(Default)]
+pub(crate) struct Workspace {
+    pub(crate) root: PathBuf,
+    /// The members and everything that they depend on, by id.
+    pub(crate) packages: BTreeMap<String, Package>,
+}
+
+#[derive(Default)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    pub(crate) is_member: bool,
+    pub(crate) manifest: PathBuf,
+    /// The ids of its normal and build dependencies.
+    pub(crate) dependencies: Vec<String>,
+    pub(crate) dev_dependencies: Vec<String>,
+    /// The name and the root file of each integration test binary.
+    pub(crate) tests: Vec<(String, PathBuf)>,
+}
+
+impl Workspace {
+    pub(crate) fn load() -> Result<Self> {
+        let args =
+            ["--format-version=1", "--locked", "--all-features", "--filter-platform=host-tuple"];
+        let metadata = output(cargo("metadata").args(args))?;
+        Self::parse(&serde_json::from_str(&metadata)?).context("cannot understand cargo's metadata")
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Package> {
+        self.packages.values().filter(|package| package.is_member)
+    }
+
+    fn parse(metadata: &Value) -> Option<Self> {
+        let members = metadata["workspace_members"].as_array()?;
+        let mut packages = BTreeMap::new();
+        for package in metadata["packages"].as_array()? {
+            let tests = package["targets"].as_array()?.iter().filter(|t| t["kind"][0] == "test");
+            let tests =
+                tests.map(|t| Some((t["name"].as_str()?.into(), t["src_path"].as_str()?.into())));
+            let parsed = Package {
+                name: package["name"].as_str()?.into(),
+                is_member: members.contains(&package["id"]),
+                manifest: package["manifest_path"].as_str()?.into(),
+                tests: tests.collect::<Option<_>>()?,
+                ..Package::default()
+            };
+            packages.insert(package["id"].as_str()?.to_owned(), parsed);
+        }
+        for node in metadata["resolve"]["nodes"].as_array()? {
+            let package = packages.get_mut(node["id"].as_str()?)?;
+            for dependency in node["deps"].as_array()? {
+                let only_dev =
+                    dependency["dep_kinds"].as_array()?.iter().all(|k| k["kind"] == "dev");
+                let list = if only_dev {
+                    &mut package.dev_dependencies
+                } else {
+                    &mut package.dependencies
+                };
+                list.push(dependency["pkg"].as_str()?.into());
+            }
+        }
+        Some(Self { root: metadata["workspace_root"].as_str()?.into(), packages })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_dependency_of_both_kinds_counts_as_a_normal_one() {
+        let package = |id| json!({ "id": id, "name": id, "manifest_path": "", "targets": [] });
+        let workspace = Workspace::parse(&json!({
+            "workspace_root": "/",
+            "workspace_members": ["a"],
+            "packages": [package("a"), package("both"), package("dev")],
+            "resolve": { "nodes": [{ "id": "a", "deps": [
+                { "pkg": "both", "dep_kinds": [{ "kind": "dev" }, { "kind": null }] },
+                { "pkg": "dev", "dep_kinds": [{ "kind": "dev" }] },
+            ]}]},
+        }))
+        .unwrap();
+        let members: Vec<_> = workspace.members().collect();
+        assert_eq!(members.len(), 1);
+        assert_eq!(members[0].dependencies, ["both"]);
+        assert_eq!(members[0].dev_dependencies, ["dev"]);
+    }
+}
