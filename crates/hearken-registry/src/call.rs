@@ -1,0 +1,248 @@
+//! One call of one handler, and how it ended.
+
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    Cause, DecodeError, Difference, FieldPath, Handler, Object, Retry,
+    baseline::{Baseline, digest},
+    diff, essence, object,
+    progress::Progress,
+};
+
+/// What a handler's field or object was before a change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Old<T> {
+    /// It did not exist, or this call is not about a change.
+    Absent,
+    /// This is what it was.
+    Known(T),
+    /// Only a digest was stored, as for Secrets and very large objects, and the process has
+    /// restarted since.
+    Unknown,
+}
+
+impl<T> Old<T> {
+    /// The value, if there was one and it is known.
+    pub fn known(self) -> Option<T> {
+        match self {
+            Self::Known(value) => Some(value),
+            Self::Absent | Self::Unknown => None,
+        }
+    }
+}
+
+/// A handler that is due, with all that it may want to know.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The handler's position in its [`HandlerSet`](crate::HandlerSet).
+    pub handler: usize,
+    /// Why it runs.
+    pub cause: Cause,
+    /// The version that it runs on.
+    pub object: Object,
+    pub(crate) id: String,
+    pub(crate) field: Option<FieldPath>,
+    pub(crate) old: Option<Baseline>,
+    /// Tells this cycle of the handler from its others, for the idempotency key.
+    pub(crate) cycle: Arc<str>,
+    pub(crate) progress: Progress,
+    pub(crate) due: Timestamp,
+    /// The version after the handler's own patch, which is not an edit that deserves a retry.
+    pub(crate) patched: Option<Object>,
+}
+
+impl Call {
+    /// A first attempt, outside any cycle: for event handlers, daemons and tests.
+    pub fn new<A>(position: usize, handler: &Handler<A>, object: &Object, now: Timestamp) -> Self {
+        Self {
+            handler: position,
+            cause: handler.cause,
+            object: object.clone(),
+            id: handler.id.clone(),
+            field: handler.field.clone(),
+            old: None,
+            cycle: object.version().into(),
+            progress: Progress { since: Some(now), ..Progress::default() },
+            due: now,
+            patched: None,
+        }
+    }
+
+    /// Makes this a change from `old`, for tests of handlers.
+    #[must_use]
+    pub fn changed_from(mut self, old: &Object) -> Self {
+        self.old = Some(Baseline::Text(essence::view(old, self.field.as_ref())));
+        self
+    }
+
+    /// The handler's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// How many attempts at this version have failed.
+    pub fn failures(&self) -> u32 {
+        self.progress.failures
+    }
+
+    /// When the first attempt at this version began.
+    pub fn since(&self) -> Timestamp {
+        self.progress.since.unwrap_or(self.due)
+    }
+
+    /// The steps that are finished in this cycle, and what they returned.
+    pub fn steps(&self) -> &BTreeMap<String, Value> {
+        &self.progress.steps
+    }
+
+    /// A key that is the same when this call repeats, and differs for any other work.
+    pub fn idempotency_key(&self) -> String {
+        let change = matches!(self.cause, Cause::Update | Cause::Field).then(|| self.view());
+        let change = change.as_deref().unwrap_or_default();
+        digest(&[self.object.uid(), self.cause.as_str(), &self.id, &self.cycle, change])
+    }
+
+    /// The followed field, or else the object without its status, as the handler last saw it.
+    pub fn old<T: DeserializeOwned>(&self) -> Result<Old<T>, DecodeError> {
+        Ok(match self.old_value() {
+            Old::Known(value) => Old::Known(object::decode(&self.with_identity(value))?),
+            Old::Absent => Old::Absent,
+            Old::Unknown => Old::Unknown,
+        })
+    }
+
+    /// The followed field, or else the object without its status, as it is now.
+    pub fn current<T: DeserializeOwned>(&self) -> Result<Option<T>, DecodeError> {
+        self.new_value().map(|value| object::decode(&self.with_identity(value))).transpose()
+    }
+
+    /// What changed, or `None` if the old value is [`Old::Unknown`].
+    pub fn diff(&self) -> Option<Vec<Difference>> {
+        match self.old_value() {
+            Old::Unknown => None,
+            old => Some(diff(old.known().as_ref(), self.new_value().as_ref())),
+        }
+    }
+
+    /// What would follow from `outcome`. [`Tracker::finish`](crate::Tracker::finish) agrees.
+    pub fn judge(&self, retry: &Retry, outcome: &Outcome, now: Timestamp) -> Verdict {
+        let failures = self.progress.failures;
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let entropy = hasher.hash_one((self.object.uid(), failures));
+        retry.judge(outcome, failures, self.progress.spent(now), entropy)
+    }
+
+    /// Turns a call outside any cycle into its own next attempt.
+    pub fn fail(&mut self, object: &Object) {
+        self.progress.failures = self.progress.failures.saturating_add(1);
+        self.object = object.clone();
+    }
+
+    /// Tells the tracker that the handler's own patch, and nothing else, led to `object`.
+    pub fn patched_into(&mut self, object: &Object) {
+        self.patched = Some(object.clone());
+    }
+
+    pub(crate) fn view(&self) -> Arc<str> {
+        essence::view(&self.object, self.field.as_ref())
+    }
+
+    pub(crate) fn old_value(&self) -> Old<Value> {
+        self.old.as_ref().map_or(Old::Absent, Baseline::value)
+    }
+
+    pub(crate) fn new_value(&self) -> Option<Value> {
+        Baseline::Text(self.view()).value().known()
+    }
+
+    /// An essence lacks what never changes, and typed objects need it.
+    fn with_identity(&self, mut view: Value) -> Value {
+        if let (None, Value::Object(fields)) = (&self.field, &mut view) {
+            for key in ["apiVersion", "kind"] {
+                fields.insert(key.to_owned(), self.object.json()[key].clone());
+            }
+            if let Value::Object(metadata) = fields.entry("metadata").or_insert(json!({})) {
+                let identity = ["name", "namespace", "uid"];
+                metadata.extend(identity.map(|key| (key.into(), self.object.meta(key).clone())));
+            }
+        }
+        view
+    }
+}
+
+/// How a call ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It succeeded.
+    Done {
+        /// When a reconciler wants to run again.
+        requeue: Option<Duration>,
+    },
+    /// It is not finished, and nothing is wrong.
+    Waiting {
+        /// What it waits for.
+        message: String,
+        /// When to look again.
+        delay: Duration,
+    },
+    /// It failed, and may succeed later.
+    Failed {
+        /// The error.
+        message: String,
+        /// When to retry, in place of the backoff.
+        delay: Option<Duration>,
+    },
+    /// It failed, and will until the object changes.
+    Fatal {
+        /// The error.
+        message: String,
+    },
+}
+
+impl Outcome {
+    /// Plain success.
+    pub fn done() -> Self {
+        Self::Done { requeue: None }
+    }
+
+    /// A failure that is retried with backoff.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::Failed { message: message.into(), delay: None }
+    }
+
+    /// Whether it counts as a failed attempt.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed { .. } | Self::Fatal { .. })
+    }
+
+    /// The error, or what the handler waits for.
+    pub fn message(&self) -> Option<&str> {
+        match self {
+            Self::Done { .. } => None,
+            Self::Waiting { message, .. }
+            | Self::Failed { message, .. }
+            | Self::Fatal { message } => Some(message),
+        }
+    }
+}
+
+/// What follows from an [`Outcome`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The handler has finished on this version.
+    Done,
+    /// It runs again after this long, or as soon as the object is edited.
+    RetryIn(Duration),
+    /// It does not run again until the object is edited or a retry is requested.
+    GiveUp,
+}

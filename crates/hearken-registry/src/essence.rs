@@ -1,0 +1,89 @@
+//! What counts as a change.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::{FieldPath, Object};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const KOPF_DOMAIN: &str = "kopf.zalando.org";
+
+/// Everything but the type, the status, and metadata other than labels and users' annotations.
+pub(crate) fn of(json: &Value) -> Arc<str> {
+    let fields = json.as_object().into_iter().flatten();
+    let mut essence: Map<_, _> = fields
+        .filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
+
+    let mut metadata = Map::new();
+    let labels = json["metadata"]["labels"].as_object().filter(|labels| !labels.is_empty());
+    metadata.extend(labels.map(|labels| ("labels".to_owned(), labels.clone().into())));
+    metadata.extend(user_annotations(json).map(|kept| ("annotations".to_owned(), kept)));
+    if !metadata.is_empty() {
+        essence.insert("metadata".to_owned(), metadata.into());
+    }
+    canonical(essence.into())
+}
+
+/// The part of an object that a handler follows: its field, or else the essence. An absent
+/// field is `null`.
+pub(crate) fn view(object: &Object, field: Option<&FieldPath>) -> Arc<str> {
+    let Some(field) = field else { return Arc::clone(object.essence()) };
+    // Following our own state would make every write look like a change.
+    let value = match field.is(&["metadata", "annotations"]) {
+        true => user_annotations(object.json()),
+        false => field.get(object.json()).cloned(),
+    };
+    canonical(value.unwrap_or_default())
+}
+
+/// Equal values get equal text, even if some other crate turned on serde_json's `preserve_order`.
+pub(crate) fn canonical(mut value: Value) -> Arc<str> {
+    value.sort_all_objects();
+    value.to_string().into()
+}
+
+fn user_annotations(json: &Value) -> Option<Value> {
+    let all = json["metadata"]["annotations"].as_object()?;
+    let kept: Map<_, _> = all
+        .iter()
+        .filter(|(key, _)| !is_bookkeeping(key, all))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
+    (!kept.is_empty()).then(|| kept.into())
+}
+
+/// Whether an annotation belongs to kubectl, or to any Hearken or kopf operator.
+fn is_bookkeeping(key: &str, all: &Map<String, Value>) -> bool {
+    let Some((prefix, name)) = key.split_once('/') else { return false };
+    let kopf = prefix.strip_suffix(KOPF_DOMAIN).is_some_and(|s| s.is_empty() || s.ends_with('.'));
+    kopf || key == LAST_APPLIED
+        || name.starts_with("hearken-")
+        || all.contains_key(&format!("{prefix}/kopf-managed"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn status_and_every_operators_state_are_no_change() {
+        let object = Object::new(json!({
+            "apiVersion": "v1", "kind": "X", "status": { "a": 1 }, "data": { "k": null },
+            "metadata": { "name": "a", "finalizers": ["f"], "labels": {}, "annotations": {
+                LAST_APPLIED: "", "other.io/hearken-state": "", "kopf.zalando.org/a": "",
+                "x.kopf.zalando.org/a": "", "py.io/kopf-managed": "yes", "py.io/fn": "",
+                "notkopf.zalando.org/kept": "1",
+            } },
+        }));
+        let kept = r#"{"notkopf.zalando.org/kept":"1"}"#;
+        let expected = format!(r#"{{"data":{{"k":null}},"metadata":{{"annotations":{kept}}}}}"#);
+        assert_eq!(*view(&object, None), expected);
+        assert_eq!(&*view(&object, Some(&"metadata.annotations".parse().unwrap())), kept);
+        assert_eq!(&*view(&object, Some(&"status.a".parse().unwrap())), "1");
+    }
+}

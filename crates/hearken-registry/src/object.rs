@@ -1,0 +1,162 @@
+//! One version of one object.
+
+use std::{
+    any::Any,
+    fmt,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::essence;
+
+/// One version of an object as raw JSON. Clones share it, and whatever was derived from it.
+#[derive(Clone)]
+pub struct Object(Arc<Inner>);
+
+struct Inner {
+    json: Value,
+    essence: OnceLock<Arc<str>>,
+    decoded: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+/// JSON that does not fit a Rust type. It never quotes a value, which may be a Secret's.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot decode {path}: {reason}")]
+pub struct DecodeError {
+    path: String,
+    reason: String,
+}
+
+impl Object {
+    /// Wraps an object as the API server sent it.
+    pub fn new(json: Value) -> Self {
+        Self(Arc::new(Inner { json, essence: OnceLock::new(), decoded: Mutex::default() }))
+    }
+
+    /// The raw JSON.
+    pub fn json(&self) -> &Value {
+        &self.0.json
+    }
+
+    /// The object as a `K`, decoded at most once for each type.
+    pub fn decode<K>(&self) -> Result<Arc<K>, DecodeError>
+    where
+        K: DeserializeOwned + Send + Sync + 'static,
+    {
+        let mut decoded = self.0.decoded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = decoded.iter().find_map(|any| Arc::clone(any).downcast().ok()) {
+            return Ok(known);
+        }
+        let typed = Arc::new(decode::<K>(self.json())?);
+        decoded.push(typed.clone());
+        Ok(typed)
+    }
+
+    /// The kind, such as `Widget`.
+    pub fn kind(&self) -> &str {
+        self.json()["kind"].as_str().unwrap_or_default()
+    }
+
+    /// The namespace, unless the kind is cluster-scoped.
+    pub fn namespace(&self) -> Option<&str> {
+        self.meta("namespace").as_str()
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        self.meta("name").as_str().unwrap_or_default()
+    }
+
+    /// The uid, which tells this object from others that had its name.
+    pub fn uid(&self) -> &str {
+        self.meta("uid").as_str().unwrap_or_default()
+    }
+
+    /// The resource version.
+    pub fn version(&self) -> &str {
+        self.meta("resourceVersion").as_str().unwrap_or_default()
+    }
+
+    /// The value of an annotation.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta("annotations")[key].as_str()
+    }
+
+    /// The finalizers, in order.
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+        self.meta("finalizers").as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// Whether its deletion has been requested.
+    pub fn is_terminating(&self) -> bool {
+        !self.meta("deletionTimestamp").is_null()
+    }
+
+    /// Whether it is a core Secret, whose content must never be written down.
+    pub fn is_secret(&self) -> bool {
+        self.kind() == "Secret" && self.json()["apiVersion"] == "v1"
+    }
+
+    pub(crate) fn meta(&self, key: &str) -> &Value {
+        &self.json()["metadata"][key]
+    }
+
+    /// The canonical text of all that counts as a change.
+    pub(crate) fn essence(&self) -> &Arc<str> {
+        self.0.essence.get_or_init(|| essence::of(self.json()))
+    }
+}
+
+/// Names the object and leaves its content out.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?} at version {:?}", self.kind(), self.name(), self.version())
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, DecodeError> {
+    // Tracking the path allocates for every key, so only a failure pays for it.
+    T::deserialize(json).or_else(|_| serde_path_to_error::deserialize(json)).map_err(|error| {
+        let path = match error.path().to_string() {
+            root if root == "." => "the object".to_owned(),
+            path => path,
+        };
+        DecodeError { path, reason: without_values(&error.inner().to_string()) }
+    })
+}
+
+/// Keeps what serde expected, which comes from the type, and drops what it found.
+fn without_values(message: &str) -> String {
+    let standard = ["invalid type", "invalid value", "invalid length", "unknown variant"];
+    match (standard.iter().find(|s| message.starts_with(**s)), message.rsplit_once(", expected ")) {
+        (Some(fault), Some((_, expected))) => format!("{fault}, expected {expected}"),
+        _ if message.starts_with("missing field") => message.to_owned(),
+        _ => "invalid value".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_decode_error_gives_the_path_and_not_the_value() {
+        let object = Object::new(json!({ "spec": { "size": "hunter2, expected x" } }));
+        let error = object.decode::<BTreeMap<String, BTreeMap<String, i64>>>().unwrap_err();
+        assert_eq!(error.to_string(), "cannot decode spec.size: invalid type, expected i64");
+    }
+
+    #[test]
+    fn json_of_any_shape_reads_as_nameless() {
+        for json in [json!(null), json!([1]), json!({ "metadata": 3 })] {
+            let object = Object::new(json);
+            assert_eq!((object.name(), object.finalizers().count()), ("", 0));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The handling cycle of one object, as a state machine that is told the time.
+
+mod changes;
+mod decision;
+mod finish;
+mod recurring;
+mod turn;
+
+pub use decision::{Decision, Parked, Presence, Situation};
+use serde_json::{Value, json};
+use turn::Turn;
+
+use crate::{HandlerSet, Object, record::Record};
+
+/// All that a process remembers about one object, which is one uid.
+///
+/// Ask it to [`decide`](Self::decide). If the decision has a write, perform that, report it as
+/// [`saved`](Self::saved) and ask again. Otherwise make the first call, report it to
+/// [`finish`](Self::finish) and ask again. Give it versions in order: it never goes back.
+#[derive(Clone, Debug, Default)]
+pub struct Tracker {
+    record: Option<Record>,
+    unsaved: Unsaved,
+    /// Whether any version has been decided on.
+    met: bool,
+    /// Whether the object may have had effects that a deletion should undo.
+    engaged: bool,
+    recurring: recurring::Recurring,
+}
+
+/// How far memory is ahead of the stored record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Unsaved {
+    #[default]
+    Nothing,
+    /// Could be worked out again after a crash, so it can wait for the next write.
+    Bookkeeping,
+    /// A call's result: stored before anything else runs.
+    Results,
+}
+
+impl Tracker {
+    /// Decides what the object needs next.
+    ///
+    /// # Errors
+    /// Nothing may be done for this version, because its state or its content cannot be read.
+    pub fn decide<A>(
+        &mut self,
+        set: &HandlerSet<A>,
+        object: &Object,
+        situation: Situation<'_>,
+    ) -> Result<Decision, Parked> {
+        match self.adopt(set, object, &situation) {
+            Err(parked) if situation.presence != Presence::Gone => return Err(parked),
+            _ => {}
+        }
+        let mut turn = Turn::new(set, object, &situation)?;
+        let finalizer = set.storage().finalizer();
+        let held = object.finalizers().any(|name| Some(name) == finalizer);
+        self.engaged |= held;
+
+        let wanted = match situation.presence {
+            _ if set.is_paused(object) => {
+                turn.decision.paused = true;
+                self.recurring.suspend(set);
+                held
+            }
+            Presence::Gone => self.engaged && self.plan_deletion(&mut turn),
+            // Observers cannot hold an object, so for them it lives until it is gone.
+            _ if object.is_terminating() && set.writes() => {
+                self.recurring.suspend(set);
+                held && (self.recurring.plan_last_resumes(&mut turn)
+                    | self.plan_deletion(&mut turn))
+            }
+            _ => {
+                self.plan_changes(&mut turn);
+                self.recurring.plan(&mut turn);
+                turn.matching().any(|(_, handler)| handler.finalizer)
+            }
+        };
+
+        let mut decision = turn.decision;
+        let let_go = object.is_terminating() && !held;
+        if let Some(finalizer) =
+            finalizer.filter(|_| situation.presence != Presence::Gone && !let_go)
+        {
+            // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
+            let urgent = wanted != held || self.unsaved == Unsaved::Results;
+            if urgent || decision.calls.is_empty() {
+                decision.write = self.pending_state(set, object);
+            }
+            if wanted != held {
+                let others = object.finalizers().filter(|name| *name != finalizer);
+                let list: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
+                decision.write.get_or_insert(json!({}))["metadata"]["finalizers"] = list.into();
+            }
+        }
+        self.engaged |= decision.write.is_none() && !decision.calls.is_empty();
+        Ok(decision)
+    }
+
+    /// Reconciles memory with the record on the object.
+    fn adopt<A>(
+        &mut self,
+        set: &HandlerSet<A>,
+        object: &Object,
+        situation: &Situation<'_>,
+    ) -> Result<(), Parked> {
+        let stored = set.storage().load(object)?;
+        // Under another uid it is a restored backup, unless we saw the original being deleted.
+        let stored = stored.filter(|s| s.uid == object.uid() || !(situation.was_deleted)(&s.uid));
+        let first_sight = !std::mem::replace(&mut self.met, true);
+        match (&mut self.record, stored) {
+            (None, Some(stored)) if self.unsaved == Unsaved::Nothing => {
+                if stored.uid != object.uid() {
+                    self.mark(Unsaved::Bookkeeping);
+                }
+                if first_sight && !stored.record.is_unborn() {
+                    self.recurring.owe_resumes(set, situation.now);
+                }
+                self.engaged = true;
+                self.record = Some(stored.record);
+            }
+            (Some(ours), Some(stored)) if stored.record.serial > ours.serial => {
+                match self.unsaved {
+                    Unsaved::Results => ours.merge(stored.record),
+                    _ => *ours = stored.record,
+                }
+            }
+            (Some(ours), Some(stored)) if stored.record.serial == ours.serial => {}
+            // Somebody dropped the record, or put back an old copy. Memory knows better.
+            (Some(_), _) if set.writes() => self.mark(Unsaved::Bookkeeping),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self, unsaved: Unsaved) {
+        self.unsaved = self.unsaved.max(unsaved);
+    }
+
+    /// The merge patch that brings the stored record up to date, if it is behind.
+    pub fn pending_state<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> Option<Value> {
+        let patch = match (&self.record, self.unsaved) {
+            (_, Unsaved::Nothing) => return None,
+            (Some(record), _) => set.storage().save(record, object),
+            (None, _) => set.storage().erase(object),
+        };
+        if patch.is_none() {
+            self.unsaved = Unsaved::Nothing;
+        }
+        patch
+    }
+
+    /// Reports that the last write which was handed out has landed.
+    pub fn saved(&mut self) {
+        if std::mem::take(&mut self.unsaved) != Unsaved::Nothing
+            && let Some(record) = &mut self.record
+        {
+            record.serial = record.serial.saturating_add(1);
+        }
+    }
+
+    /// Reports that our own write, and nothing else, turned one version into another, so that
+    /// it does not wake reconcilers.
+    pub fn wrote(&mut self, from: &str, to: &str) {
+        self.recurring.wrote(from, to);
+    }
+
+    /// Makes the object's reconcilers due.
+    pub fn wake(&mut self) {
+        self.recurring.wake();
+    }
+
+    /// Forgets the record, which the cluster's storage no longer has either: it was restored.
+    pub fn roll_back(&mut self) {
+        (self.record, self.unsaved) = (None, Unsaved::Nothing);
+        self.recurring.wake();
+    }
+
+    /// Whether a new tracker would do as well as this one.
+    pub fn is_blank(&self) -> bool {
+        self.record.is_none() && self.recurring.is_empty()
+    }
+
+    /// Plans the delete handlers and cleanups, and says whether any is unfinished.
+    fn plan_deletion<A>(&mut self, turn: &mut Turn<'_, A>) -> bool {
+        let mut unfinished = false;
+        for (position, handler) in turn.matching() {
+            if !handler.cause.is_deletion() {
+                continue;
+            }
+            let entry = self.record.get_or_insert_with(|| Record::new(turn.object)).entry(handler);
+            if !entry.done {
+                turn.offer(position, entry.progress.as_deref_mut(), None, |call| {
+                    call.cycle = "".into()
+                });
+                unfinished = true;
+            }
+        }
+        unfinished
+    }
+}
