@@ -1,0 +1,159 @@
+//! Settings, and their validation.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use hearken_watch::{Budget, Watch};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube_client::{Api, Client};
+
+use crate::{
+    Elector, Ownership,
+    elector::Inner,
+    format::{Holder, Layout},
+    names::{LABEL, Names, is_dns_label},
+    store::Store,
+    timings::Timings,
+};
+
+/// Each shard costs a write every retry period: 128 a second at this limit.
+const MAX_SHARDS: u32 = 256;
+
+/// Every mistake in a [`Builder`]'s settings.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot set up leader election: {}", .0.join("; "))]
+pub struct SetupError(Vec<String>);
+
+/// The settings of an [`Elector`].
+#[must_use = "call `build`"]
+pub struct Builder {
+    client: Client,
+    namespace: String,
+    operator: String,
+    shards: u32,
+    served: BTreeSet<String>,
+    timings: Timings,
+    prefix: Option<String>,
+    budget: Budget,
+    on_stall: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Builder {
+    pub(crate) fn new(client: Client, namespace: String, operator: String) -> Self {
+        Self {
+            client,
+            namespace,
+            operator,
+            shards: 1,
+            served: BTreeSet::new(),
+            timings: Timings::default(),
+            prefix: None,
+            budget: Budget::default(),
+            on_stall: Arc::new(|| {}),
+        }
+    }
+
+    /// Sets the number of shards, up to 256. The default, 1, is leader election.
+    pub fn shards(self, shards: u32) -> Self {
+        Self { shards, ..self }
+    }
+
+    /// Says which namespaces, or patterns of them, the operator serves; none means all.
+    ///
+    /// They are only compared, in any order, with those of the other replicas.
+    pub fn namespaces(self, served: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { served: served.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets how long others wait for a silent holder (15 s), how long a holder works without a
+    /// renewal (10 s), and how often it renews (2 s). Each must be shorter than the one before.
+    pub fn timings(self, duration: Duration, renew_deadline: Duration, retry: Duration) -> Self {
+        Self { timings: Timings { duration, renew_deadline, retry, ..self.timings }, ..self }
+    }
+
+    /// Sets how long [`Worker::drain`](crate::Worker::drain) may take: 10 s by default.
+    pub fn drain_timeout(self, timeout: Duration) -> Self {
+        Self { timings: Timings { drain: timeout, ..self.timings }, ..self }
+    }
+
+    /// Sets how the identity begins: with the host name by default. A random suffix always follows,
+    /// since two processes with one identity would both lead.
+    pub fn identity_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: Some(prefix.into()), ..self }
+    }
+
+    /// Makes the watch on the Leases share a budget with the operator's other watches.
+    pub fn budget(self, budget: &Budget) -> Self {
+        Self { budget: budget.clone(), ..self }
+    }
+
+    /// Calls `hook` when the watch stalls or a write times out, so that the client's owner can drop
+    /// its connections before the next try. It must not block.
+    pub fn on_stall(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_stall: Arc::new(hook), ..self }
+    }
+
+    /// Checks the settings. No request is sent yet.
+    ///
+    /// # Errors
+    ///
+    /// If a name, the number of shards or a timing is out of range.
+    pub fn build(self) -> Result<Elector, SetupError> {
+        self.check()?;
+        let Self { client, namespace, shards, timings, on_stall, .. } = self;
+        let host = || Some(hostname::get().ok()?.to_string_lossy().into_owned());
+        let prefix = self.prefix.or_else(host).unwrap_or_default();
+        // The standard hasher's keys come from the system's entropy.
+        let identity = format!("{prefix}_{:016x}", RandomState::new().hash_one(std::process::id()));
+        let names = Names::new(&self.operator);
+        let hook = on_stall.clone();
+        let watch = Watch::of::<Lease>(client.clone())
+            .namespace(&namespace)
+            .labels(format!("{LABEL}={}", names.stem))
+            .budget(&self.budget)
+            .on_stall(move || hook());
+        let ownership = Ownership::new(identity.clone(), shards);
+        let me = Holder { identity, layout: Layout::new(shards, &self.served), timings };
+        let store = Store { api: Api::namespaced(client, &namespace), names, me };
+        let running = tokio::sync::Mutex::new(());
+        Ok(Elector(Arc::new(Inner { namespace, store, watch, on_stall, ownership, running })))
+    }
+
+    fn check(&self) -> Result<(), SetupError> {
+        let Timings { duration, renew_deadline, retry, drain } = self.timings;
+        let mut mistakes = Vec::new();
+        if self.operator.is_empty() {
+            mistakes.push("the operator's name is empty".into());
+        }
+        if !is_dns_label(&self.namespace) {
+            mistakes.push(format!("{:?} is not a valid namespace for Leases", self.namespace));
+        }
+        if !(1..=MAX_SHARDS).contains(&self.shards) {
+            mistakes.push(format!("shards must be from 1 to {MAX_SHARDS}, not {}", self.shards));
+        }
+        if retry < Duration::from_millis(10)
+            || retry >= renew_deadline
+            || renew_deadline >= duration
+        {
+            mistakes.push(format!(
+                "the Lease duration ({duration:?}) must exceed the renew deadline \
+                 ({renew_deadline:?}), and that the retry period ({retry:?}), which is at least 10ms"
+            ));
+        }
+        if duration.max(drain) > Timings::LONGEST {
+            mistakes.push("the Lease duration and the drain timeout may be an hour at most".into());
+        }
+        if mistakes.is_empty() { Ok(()) } else { Err(SetupError(mistakes)) }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("operator", &self.operator).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,186 @@
+//! What a Lease stores. Later releases must go on reading this.
+
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use serde::{Deserialize, Serialize};
+
+use crate::{hash::hash, names::LABEL, timings::Timings};
+
+const ANNOTATION: &str = "hearken-layout";
+const VERSION: u32 = 1;
+const MAX_NAMESPACES_TEXT: usize = 200;
+
+/// How a replica divides the work. Only replicas with equal layouts may work at the same time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    v: u32,
+    pub(crate) shards: u32,
+    namespaces: String,
+}
+
+impl Layout {
+    pub(crate) fn new(shards: u32, namespaces: &BTreeSet<String>) -> Self {
+        let mut text = namespaces.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        if namespaces.is_empty() {
+            text.push('*');
+        } else if text.len() > MAX_NAMESPACES_TEXT {
+            let start = &text[..text.floor_char_boundary(MAX_NAMESPACES_TEXT)];
+            text = format!("{start}#{:016x}", hash(&[&text]));
+        }
+        Self { v: VERSION, shards, namespaces: text }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.shards == 1 { "" } else { "s" };
+        write!(f, "{} shard{plural} over namespaces {:?}", self.shards, self.namespaces)
+    }
+}
+
+/// What a Lease says of its holder's layout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Stamp {
+    Known(Layout),
+    /// Written by another election library.
+    Absent,
+    /// Damaged, or from a later format.
+    Unreadable,
+}
+
+impl Stamp {
+    pub(crate) fn agrees_with(&self, ours: &Layout) -> bool {
+        match self {
+            Self::Known(theirs) => theirs == ours,
+            Self::Absent => ours.shards == 1,
+            Self::Unreadable => false,
+        }
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Known(layout) => layout.fmt(f),
+            Self::Absent => f.write_str("plain leader election"),
+            Self::Unreadable => f.write_str("a layout that this release cannot read"),
+        }
+    }
+}
+
+/// One version of a Lease. Its timestamps are left out, since no decision trusts another's clock.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub(crate) version: String,
+    pub(crate) holder: Option<String>,
+    pub(crate) duration: Duration,
+    pub(crate) stamp: Stamp,
+    /// Kept so that an update preserves what others added.
+    pub(crate) lease: Arc<Lease>,
+}
+
+impl Record {
+    pub(crate) fn read(lease: Lease, default_duration: Duration) -> Self {
+        let spec = lease.spec.as_ref();
+        let holder = spec.and_then(|s| s.holder_identity.clone()).filter(|h| !h.is_empty());
+        let seconds = spec.and_then(|s| s.lease_duration_seconds?.try_into().ok());
+        let duration = seconds.map_or(default_duration, Duration::from_secs).min(Timings::LONGEST);
+        let text = lease.metadata.annotations.as_ref().and_then(|all| all.get(ANNOTATION));
+        let stamp = match text.map(|text| serde_json::from_str::<Layout>(text)) {
+            None => Stamp::Absent,
+            Some(Ok(layout)) if layout.v == VERSION => Stamp::Known(layout),
+            Some(_) => Stamp::Unreadable,
+        };
+        let version = lease.metadata.resource_version.clone().unwrap_or_default();
+        Self { version, holder, duration, stamp, lease: Arc::new(lease) }
+    }
+}
+
+/// What a replica writes about itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Holder {
+    pub(crate) identity: String,
+    pub(crate) layout: Layout,
+    pub(crate) timings: Timings,
+}
+
+impl Holder {
+    /// Takes or renews `lease`.
+    pub(crate) fn sign(&self, lease: &mut Lease, label: &str, mut now: Timestamp) {
+        let layout = serde_json::to_string(&self.layout).unwrap_or_default();
+        lease.metadata.annotations.get_or_insert_default().insert(ANNOTATION.into(), layout);
+        lease.metadata.labels.get_or_insert_default().insert(LABEL.into(), label.into());
+        let spec = lease.spec.get_or_insert_default();
+        // The server drops an update that changes nothing, and nobody would see that renewal.
+        if spec.renew_time.as_ref().is_some_and(|t| t.0.as_microsecond() == now.as_microsecond()) {
+            now = now.saturating_add(SignedDuration::from_micros(1)).unwrap_or(now);
+        }
+        if spec.holder_identity.as_ref() != Some(&self.identity) {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(MicroTime(now));
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        }
+        spec.renew_time = Some(MicroTime(now));
+        spec.lease_duration_seconds = Some(self.timings.duration.as_secs_f64().ceil() as i32);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn layout() -> Layout {
+        Layout::new(12, &["shop".into(), "lab".into()].into())
+    }
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let me = Holder { identity: "pod_1".into(), layout: layout(), timings: Timings::default() };
+        let mut lease = Lease::default();
+        for _ in 0..2 {
+            me.sign(&mut lease, "widgets", Timestamp::UNIX_EPOCH);
+        }
+        let stored = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "labels": { "hearken-operator": "widgets" },
+                "annotations": { "hearken-layout": r#"{"v":1,"shards":12,"namespaces":"lab,shop"}"# },
+            },
+            "spec": {
+                "holderIdentity": "pod_1",
+                "leaseDurationSeconds": 15,
+                "leaseTransitions": 0,
+                "acquireTime": "1970-01-01T00:00:00.000000Z",
+                "renewTime": "1970-01-01T00:00:00.000001Z",
+            },
+        });
+        assert_eq!(serde_json::to_value(&lease).unwrap(), stored);
+    }
+
+    #[test]
+    fn new_fields_are_ignored_and_new_versions_disagree() {
+        for (text, agrees) in [
+            (r#"{"v":1,"shards":12,"namespaces":"lab,shop","later":true}"#, true),
+            (r#"{"v":2,"shards":12,"namespaces":"lab,shop"}"#, false),
+            (r#"{"v":1,"shards":12,"namespaces":"lab"}"#, false),
+            ("[", false),
+        ] {
+            let mut lease = Lease::default();
+            lease.metadata.annotations = Some([(ANNOTATION.into(), text.into())].into());
+            assert_eq!(Record::read(lease, Duration::ZERO).stamp.agrees_with(&layout()), agrees);
+        }
+    }
+
+    #[test]
+    fn long_lists_of_namespaces_stay_short_and_distinct() {
+        let layout = |n| Layout::new(1, &(1000..n).map(|n| format!("team-{n}")).collect());
+        assert_ne!(layout(3000), layout(3001));
+        assert_eq!(layout(3000).namespaces.len(), MAX_NAMESPACES_TEXT + 17);
+    }
+}

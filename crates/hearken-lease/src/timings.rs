@@ -1,0 +1,35 @@
+//! The periods of the protocol.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timings {
+    /// How long others leave an unchanged Lease alone.
+    pub(crate) duration: Duration,
+    /// How long the holder works after sending a renewal that succeeded.
+    pub(crate) renew_deadline: Duration,
+    pub(crate) retry: Duration,
+    pub(crate) drain: Duration,
+}
+
+impl Timings {
+    pub(crate) const LONGEST: Duration = Duration::from_secs(3600);
+
+    /// The time that cancelled work has to wind down before another replica starts.
+    pub(crate) fn margin(&self) -> Duration {
+        self.duration - self.renew_deadline
+    }
+
+    /// Leaves room for two more tries after a renewal that hangs.
+    pub(crate) fn request(&self) -> Duration {
+        self.renew_deadline / 3
+    }
+}
+
+/// The first three are client-go's.
+impl Default for Timings {
+    fn default() -> Self {
+        let [duration, renew_deadline, retry, drain] = [15, 10, 2, 10].map(Duration::from_secs);
+        Self { duration, renew_deadline, retry, drain }
+    }
+}

@@ -1,0 +1,7 @@
+//! Replicas in one process, against a real API server.
+#![allow(clippy::unwrap_used, reason = "a failed unwrap fails the test")]
+
+mod replica;
+mod rights;
+mod sharing;
+mod takeover;
