@@ -40,6 +40,8 @@ mod failure;
 mod health;
 mod monitor;
 mod object;
+#[cfg(test)]
+mod simulation;
 mod stock;
 mod table;
 mod trouble;

@@ -80,7 +80,14 @@ impl Audit {
         let paid = match self.debts.get(object.key()) {
             Some(Debt::Reach(version)) => !precedes(object.version(), version),
             Some(Debt::Delete) => deleted,
-            None => false,
+            None => {
+                // It came and went before the list was taken, so its deletion is on its way too.
+                let listed = self.paging.token.is_empty();
+                if listed && !deleted && precedes(object.version(), &self.snapshot) {
+                    self.debts.insert(object.key().into(), Debt::Delete);
+                }
+                false
+            }
         };
         if paid {
             self.debts.remove(object.key());

@@ -143,8 +143,8 @@ impl Cursor {
         let Phase::Open(Open { opened, earliest_end, .. }) = self.phase else { return };
         if now >= earliest_end {
             self.worked(Proof::Completed);
-            // A cache that needed repair ends its responses on time too.
-            if self.streak.repairs == 0 {
+            // A cache that keeps needing repair ends its responses on time too.
+            if self.streak.repairs <= 1 {
                 self.prove(Mark { at: earliest_end, ticket: 0 });
             }
             return self.watch(false, Wait::default());

@@ -1,0 +1,127 @@
+//! First lists, relists and their differences.
+
+use std::process::Command;
+
+use hearken_testkit::{Fault, Match};
+use hearken_watch::{Event, ListStrategy, TroubleKind, Watch};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api,
+    core::{ApiResource, GroupVersionKind},
+};
+use serde_json::{Value, json};
+
+use crate::scene::{Scene, Tail};
+
+#[tokio::test]
+async fn a_relist_reports_what_was_missed_and_nothing_else() {
+    for expiry in [Fault::watch_error(410), Fault::api_status(410)] {
+        let scene = Scene::with(&["edited", "gone", "replaced", "same"]).await;
+        let mut tail = scene.follow(scene.watch().page_size(2)).await;
+        scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+        scene.put("edited", "2").await;
+        scene.delete("gone").await;
+        scene.delete("replaced").await;
+        scene.put("replaced", "1").await;
+
+        let page_two = scene
+            .balancer
+            .inject(Match::list().has_query("continue").times(1), Fault::api_status(410));
+        scene.balancer.inject(Match::watch().times(1), expiry);
+        assert_eq!(tail.until("Synced").await, "+edited ?replaced +replaced ?gone Synced");
+        let status = tail.monitor.status();
+        assert_eq!((page_two.hits(), status.counters.relists, status.trouble), (1, 1, None));
+    }
+}
+
+#[tokio::test]
+async fn a_list_is_streamed_where_etcd_allows_and_the_fallback_is_remembered() {
+    let scene = Scene::with(&["a", "b"]).await;
+    let etcd =
+        Command::new(scene.plane.binaries().etcd()).arg("--version").output().unwrap().stdout;
+    let can_stream = !String::from_utf8(etcd).unwrap().contains("etcd Version: 3.4.");
+    let version = scene.client.apiserver_version().await.unwrap();
+    // The WatchList feature is on by default in 1.32, and from 1.34.
+    let minor: u32 = version.minor.trim_end_matches('+').parse().unwrap();
+    let can_stream = can_stream && (minor == 32 || minor >= 34);
+
+    let mut tail = scene.follow(scene.watch().list_strategy(ListStrategy::Streamed)).await;
+    assert_eq!(tail.monitor.status().counters.events, 2);
+    scene.put("c", "1").await;
+    assert_eq!(tail.until("+c").await, "+c");
+    let regular = || Match::watch().has_query("resourceVersion").including_open();
+    scene.balancer.inject(regular(), Fault::swallow_events());
+    scene.delete("a").await;
+    scene.balancer.inject(regular().times(1), Fault::watch_error(410));
+    assert_eq!(tail.until("Synced").await, "?a Synced");
+
+    let streamed = scene.balancer.count(&Match::watch().query("sendInitialEvents", "true"));
+    let paged = scene.balancer.count(&Match::list().query("limit", "500"));
+    // On a loaded machine a hedge may double any request.
+    if can_stream {
+        assert!(streamed >= 2 && paged == 0, "{streamed} streamed, {paged} paged");
+    } else {
+        let requests = scene.balancer.requests();
+        let mut later = requests.iter().skip_while(|request| !request.is_list());
+        assert!(later.all(|request| request.query("sendInitialEvents").is_none()));
+        assert!(streamed >= 1 && paged >= 2, "{streamed} streamed, {paged} paged");
+    }
+    assert_eq!(tail.monitor.status().trouble, None);
+}
+
+#[tokio::test]
+async fn selectors_and_metadata_only_hold_for_lists_and_watches() {
+    let scene = Scene::with(&["a"]).await;
+    scene.put("other", "2").await;
+    let mut tail = Tail::new(scene.watch().labels("value in (1, 3)").metadata_only().start());
+    let listed = tail.next().await;
+    assert_eq!(tail.until("Synced").await, "Synced");
+    scene.put("a", "3").await;
+    for (event, from_list) in [(listed, true), (tail.next().await, false)] {
+        let Event::Applied { object, listed } = event else { panic!("{event:?}") };
+        let json: Value = object.decode().unwrap();
+        assert_eq!((object.name(), listed, &json["kind"]), ("a", from_list, &json!("ConfigMap")));
+        assert!(json["data"].is_null() && json["metadata"]["managedFields"].is_null(), "{json}");
+    }
+    scene.put("a", "2").await;
+    assert_eq!(tail.until("-a").await, "-a");
+
+    let bad = Tail::new(scene.watch().labels("value in").start());
+    let trouble = bad.status_when(|status| status.trouble.is_some()).await.trouble.unwrap();
+    assert!(trouble.to_string().ends_with("check the kind and the selectors"), "{trouble}");
+}
+
+#[tokio::test]
+async fn a_kind_may_come_and_go() {
+    let scene = Scene::with(&[]).await;
+    let resource =
+        ApiResource::from_gvk(&GroupVersionKind::gvk("watch.example.com", "v1", "Gadget"));
+    let mut tail = Tail::new(Watch::new(scene.client.clone(), resource).optional().start());
+    let trouble = tail.status_when(|status| status.trouble.is_some()).await.trouble.unwrap();
+    assert_eq!((trouble.kind, trouble.quiet), (TroubleKind::NotFound, true));
+
+    let name = "gadgets.watch.example.com";
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": name},
+        "spec": {
+            "group": "watch.example.com", "scope": "Namespaced", "versions": [version],
+            "names": {"kind": "Gadget", "plural": "gadgets"},
+        },
+    });
+    scene.plane.install_crd(&crd).await.unwrap();
+    assert_eq!(tail.until("Synced").await, "Synced");
+    let gadget =
+        json!({"apiVersion": "watch.example.com/v1", "kind": "Gadget", "metadata": {"name": "a"}});
+    scene.plane.apply(&scene.namespace, &gadget).await.unwrap();
+    assert_eq!(tail.until("+a").await, "+a");
+    assert_eq!(tail.monitor.status().trouble, None);
+
+    scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+    let crds = Api::<CustomResourceDefinition>::all(scene.plane.client());
+    crds.delete(name, &Default::default()).await.unwrap();
+    tail.until("?a").await;
+    let status = tail.status_when(|status| !status.synced).await;
+    assert_eq!(status.trouble.unwrap().kind, TroubleKind::NotFound);
+}
