@@ -14,7 +14,7 @@ use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy, rt::TokioExecutor};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, client::ConfigExt};
-use tower::ServiceBuilder;
+use tower::{BoxError, ServiceBuilder};
 
 use crate::scene::{Scene, Tail};
 
@@ -64,6 +64,7 @@ async fn a_dead_http2_connection_is_not_used_again() {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(config.auth_layer().unwrap().unwrap())
+        .map_err(BoxError::from)
         .service(legacy::Client::builder(TokioExecutor::new()).build(connector));
     let watch = Watch::of::<ConfigMap>(Client::new(service, "")).namespace(&scene.namespace);
     let mut tail = scene.follow(watch).await;
