@@ -178,9 +178,11 @@ impl Shared {
     pub(crate) fn accepted(&self, serial: u64) {
         let mut ledger = self.ledger.lock();
         if ledger.refresh.accepted(serial) {
+            self.wake_keeper.notify_one();
+        }
+        if serial == ledger.refresh.serial() {
             let active = ledger.refresh.active();
             ledger.troubles.clear(|kind, of| kind == TroubleKind::Rejected || of > active);
-            self.wake_keeper.notify_one();
         }
     }
 

@@ -205,7 +205,7 @@ pub(super) fn basic(user: &str, password: &str) -> Result<HeaderValue, Error> {
 
 fn sensitive(text: String) -> Result<HeaderValue, Error> {
     let mut value = HeaderValue::try_from(text)
-        .map_err(|_| Error::config("the token holds a line break or a control character"))?;
+        .map_err(|_| Error::config("the token holds a line break or is not printable ASCII"))?;
     value.set_sensitive(true);
     Ok(value)
 }

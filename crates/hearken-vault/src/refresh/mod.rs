@@ -110,7 +110,7 @@ impl Refresh {
         current
     }
 
-    /// Notes that the server knew who we are. Returns whether that is news.
+    /// Notes that the server knew who we are. Returns whether the next login may have moved.
     pub(crate) fn accepted(&mut self, serial: u64) -> bool {
         if serial != self.serial {
             return false;

@@ -153,6 +153,7 @@ impl Dialer {
 fn tls_config(route: &Route) -> Result<ClientConfig, Error> {
     // rustls does the same, but panics if some other dependency has enabled a second provider.
     if CryptoProvider::get_default().is_none() {
+        #[expect(deprecated, reason = "ring is kube's default; a program may install another")]
         let _ = rustls::crypto::ring::default_provider().install_default();
     }
     let mut urls = std::iter::once(&route.server).chain(route.proxy.iter().map(|proxy| &proxy.url));

@@ -1,0 +1,168 @@
+//! Small servers on loopback: proxies, and an HTTP server that stands in for an issuer or a gateway.
+
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+
+pub(crate) struct Mock {
+    pub address: SocketAddr,
+    seen: Log,
+    _task: JoinSet<()>,
+}
+
+type Log = Arc<Mutex<Vec<String>>>;
+
+impl Mock {
+    async fn start<F>(serve: impl Fn(TcpStream, Log) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, seen) = (listener.local_addr().unwrap(), Log::default());
+        let (log, mut task) = (seen.clone(), JoinSet::new());
+        task.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                connections.spawn(serve(stream, log.clone()));
+            }
+        });
+        Self { address, seen, _task: task }
+    }
+
+    /// What clients have asked for since the last call.
+    pub(crate) fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.seen.lock())
+    }
+
+    /// Sends every tunnel to `upstream`, whatever it asks for.
+    pub(crate) async fn connect_proxy(upstream: SocketAddr) -> Self {
+        Self::start(move |client, log| tunnel(client, log, upstream)).await
+    }
+
+    /// The same behind TLS, with the certificate to trust.
+    pub(crate) async fn https_proxy(upstream: SocketAddr) -> (Self, String) {
+        let (tls, certificate) = acceptor(b"http/1.1");
+        let serve = move |client, log| {
+            let handshake = tls.accept(client);
+            async move { tunnel(handshake.await?, log, upstream).await }
+        };
+        (Self::start(serve).await, certificate)
+    }
+
+    /// An HTTP/2 server that refuses its first request, and answers the others with `{}`. For the
+    /// path `/quit` it says goodbye, and hangs up with that request unanswered.
+    pub(crate) async fn fickle_http2() -> Self {
+        let (tls, _) = acceptor(b"h2");
+        Self::start(move |client, log| {
+            let handshake = tls.accept(client);
+            async move {
+                let mut connection = h2::server::handshake(handshake.await?).await.unwrap();
+                while let Some(Ok((request, mut respond))) = connection.accept().await {
+                    log.lock().push(request.uri().path().to_owned());
+                    if log.lock().len() == 1 {
+                        respond.send_reset(h2::Reason::REFUSED_STREAM);
+                    } else if request.uri().path() == "/quit" {
+                        connection.graceful_shutdown();
+                        let _ = timeout(Duration::from_millis(500), connection.accept()).await;
+                        drop(connection);
+                        break;
+                    } else {
+                        let mut body = respond.send_response(Response::new(()), false).unwrap();
+                        body.send_data(Bytes::from("{}"), true).unwrap();
+                    }
+                }
+                Ok(())
+            }
+        })
+        .await
+    }
+
+    /// The same for SOCKS5, with a password and a host name.
+    pub(crate) async fn socks_proxy(upstream: SocketAddr) -> Self {
+        Self::start(move |mut client, log| async move {
+            field(&mut client, 1).await?;
+            client.write_all(&[5, 2]).await?;
+            let (user, password) = (field(&mut client, 1).await?, field(&mut client, 0).await?);
+            client.write_all(&[1, 0]).await?;
+            let (host, port) = (field(&mut client, 4).await?, client.read_u16().await?);
+            log.lock().push(format!("{user}:{password} {host}:{port}"));
+            client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+            relay(client, upstream).await
+        })
+        .await
+    }
+
+    /// Plain HTTP/1.1.
+    pub(crate) async fn http(
+        answer: impl Fn(Request<Bytes>) -> Response<Full<Bytes>> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        Self::start(move |client, _| {
+            let answer = answer.clone();
+            let service =
+                hyper::service::service_fn(move |request: Request<hyper::body::Incoming>| {
+                    let answer = answer.clone();
+                    async move {
+                        let (head, body) = request.into_parts();
+                        let body = body.collect().await.unwrap().to_bytes();
+                        Ok::<_, Infallible>(answer(Request::from_parts(head, body)))
+                    }
+                });
+            let http = hyper::server::conn::http1::Builder::new();
+            async move {
+                http.serve_connection(TokioIo::new(client), service).await.map_err(io::Error::other)
+            }
+        })
+        .await
+    }
+}
+
+/// Skips some bytes, and reads a string that has its length before it.
+async fn field(client: &mut TcpStream, skip: usize) -> io::Result<String> {
+    client.read_exact(&mut vec![0; skip]).await?;
+    let mut bytes = vec![0; client.read_u8().await?.into()];
+    client.read_exact(&mut bytes).await?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn acceptor(protocol: &[u8]) -> (TlsAcceptor, String) {
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = issued.signing_key.serialize_der().try_into().unwrap();
+    let builder = rustls::ServerConfig::builder().with_no_client_auth();
+    let mut config = builder.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
+    config.alpn_protocols = vec![protocol.to_vec()];
+    (Arc::new(config).into(), issued.cert.pem())
+}
+
+async fn tunnel(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    log: Log,
+    upstream: SocketAddr,
+) -> io::Result<()> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        head.push(client.read_u8().await?.into());
+    }
+    log.lock().push(head);
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    client.flush().await?;
+    relay(client, upstream).await
+}
+
+async fn relay(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    upstream: SocketAddr,
+) -> io::Result<()> {
+    let mut server = TcpStream::connect(upstream).await?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
