@@ -1,1 +1,38 @@
-//! The test lab.
+//! A lab for end-to-end tests: an operator as a process, a real API server, and a fault.
+//!
+//! ```no_run
+//! use hearken_tests::{Lab, Result};
+//!
+//! # async fn test() -> Result<()> {
+//! let lab = Lab::builder().balancer().start().await?;
+//! let operator = lab.operator().standalone().start().await?;
+//!
+//! lab.balancer().cut();
+//! lab.widgets().create("a", 1).await?;
+//! operator.called("create", "a", 1).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Get a namespace, an identity and proxies | [`Lab`] |
+//! | Create, edit, delete and await Widgets | [`Widgets`] |
+//! | Run an operator, and read its calls, log and probes | [`Launch`], [`Process`] |
+//! | Wait for anything else | [`eventually`] |
+//! | Write a scenario that is both a test and a timed drill | [`drill`] |
+//!
+//! Labs share a control plane, and with it the Widget CRD and all that is cluster-scoped. That is
+//! why each operator is confined to its lab's namespace.
+
+pub mod drill;
+mod lab;
+mod process;
+mod wait;
+mod widget;
+
+pub use anyhow::Result;
+pub use lab::{Lab, LabBuilder};
+pub use process::{Answer, Call, Launch, Metrics, Probes, Process, Signal, with_logs};
+pub use wait::{PATIENCE, eventually, throughout, until};
+pub use widget::{Widget, WidgetSpec, WidgetStatus, Widgets, open_crd, widget_crd};

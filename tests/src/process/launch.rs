@@ -1,0 +1,127 @@
+//! Starts an operator in an environment of its own.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
+    os::unix::process::CommandExt as _,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context as _, Result};
+use hearken_testkit::Kubeconfig;
+
+use super::{Probes, Process};
+
+/// Becomes the operator, beside a subshell that kills their group when stdin closes. The kernel
+/// closes it however the test ends, which no destructor can promise.
+const WATCHDOG: &str = r#"exec 3<&0 </dev/null
+(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 &
+exec "$@" 3<&-"#;
+
+/// How to run an operator, from [`Lab::operator`](crate::Lab::operator).
+///
+/// It gets `-n`, `--liveness` on a free port, and a `HOME` and `KUBECONFIG` of its own. Of the
+/// test's environment it sees only `PATH`.
+#[derive(Clone)]
+#[must_use]
+pub struct Launch {
+    program: String,
+    dir: PathBuf,
+    kubeconfig: Kubeconfig,
+    namespace: Option<String>,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+}
+
+impl Launch {
+    pub(crate) fn new(
+        program: &str,
+        dir: PathBuf,
+        kubeconfig: Kubeconfig,
+        namespace: &str,
+    ) -> Self {
+        let (program, namespace) = (program.into(), Some(namespace.into()));
+        Self { program, dir, kubeconfig, namespace, args: Vec::new(), env: Vec::new() }
+    }
+
+    /// Adds an argument.
+    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self
+    }
+
+    /// Adds `--standalone`.
+    pub fn standalone(self) -> Self {
+        self.arg("--standalone")
+    }
+
+    /// Leaves out the lab's `-n`. `-A` is only for a private control plane.
+    pub fn without_namespace(mut self) -> Self {
+        self.namespace = None;
+        self
+    }
+
+    /// Sets a variable, which may be `KUBECONFIG`.
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.as_ref().into(), value.as_ref().into()));
+        self
+    }
+
+    /// Replaces [`Lab::kubeconfig`](crate::Lab::kubeconfig).
+    pub fn kubeconfig(mut self, kubeconfig: Kubeconfig) -> Self {
+        self.kubeconfig = kubeconfig;
+        self
+    }
+
+    /// Starts the operator, and waits until it is ready.
+    pub async fn start(&self) -> Result<Process> {
+        let process = self.spawn()?;
+        process.ready().await?;
+        Ok(process)
+    }
+
+    /// Starts the operator, and returns at once.
+    pub fn spawn(&self) -> Result<Process> {
+        let home = tempfile::Builder::new().prefix("home-").tempdir_in(&self.dir)?.keep();
+        let kubeconfig = home.join("kubeconfig");
+        self.kubeconfig.write(&kubeconfig)?;
+        let address = reserve_port().context("cannot reserve a port")?;
+
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", WATCHDOG, "lab-watchdog"]).arg(binary(&self.program)?).args(&self.args);
+        command.args(self.namespace.iter().flat_map(|namespace| ["-n", namespace]));
+        command.arg("--liveness").arg(format!("http://{address}/healthz"));
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", &home).env("KUBECONFIG", &kubeconfig).envs(self.env.iter().cloned());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = command.current_dir(&home).process_group(0).spawn();
+        let child = child.with_context(|| format!("cannot start {}", self.program))?;
+        Process::adopt(self.program.clone(), child, Probes::new(address), kubeconfig)
+    }
+}
+
+/// Cargo puts binaries beside each other, and tests one directory further down.
+fn binary(name: &str) -> Result<PathBuf> {
+    let this = env::current_exe()?;
+    let mut places = this.ancestors().skip(1).take(2).map(|dir| dir.join(name));
+    places
+        .find(|path| fs::metadata(path).is_ok_and(|file| file.is_file()))
+        .with_context(|| format!("{name} is not built; run `cargo build --workspace --bins`"))
+}
+
+/// A port in TIME_WAIT: for a minute the kernel hands it to nobody, yet a server can bind it.
+fn reserve_port() -> std::io::Result<SocketAddr> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let address = listener.local_addr()?;
+    let _client = TcpStream::connect(address)?;
+    drop(listener.accept()?);
+    Ok(address)
+}

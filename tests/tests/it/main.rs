@@ -1,0 +1,5 @@
+//! End-to-end tests. Each module is a suite: `cargo xtask test <module>`.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
+
+mod drills;
