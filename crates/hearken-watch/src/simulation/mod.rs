@@ -4,12 +4,12 @@ mod server;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
+    task::{JoinSet, unconstrained},
+    time::{Instant, sleep},
 };
 
 use self::server::{Fault, Server};
@@ -22,8 +22,12 @@ struct Operator {
     monitors: Vec<Monitor>,
     /// What the first stream has told.
     mirror: Arc<Mutex<BTreeMap<String, RawObject>>>,
+    catch_ups: Arc<Mutex<Vec<CatchUp>>>,
     tasks: JoinSet<()>,
 }
+
+/// A catch-up under way, and the server's version when it was asked for.
+type CatchUp = (BoxFuture<'static, ()>, usize);
 
 impl Operator {
     fn start(streams: usize, pause: Duration) -> Self {
@@ -33,9 +37,11 @@ impl Operator {
             let watch = Watch::of::<ConfigMap>(client.clone()).budget(&budget).page_size(2);
             let (mut events, monitor) = watch.start();
             let mirror = if index == 0 { Arc::clone(&operator.mirror) } else { Arc::default() };
+            let (server, catch_ups) = (operator.server.clone(), Arc::clone(&operator.catch_ups));
             operator.monitors.push(monitor);
             operator.tasks.spawn(async move {
                 while let Some(event) = events.next().await {
+                    check_resolved(&mut catch_ups.lock(), &mirror.lock(), &server);
                     apply(&mut mirror.lock(), event);
                     sleep(pause).await;
                 }
@@ -216,6 +222,7 @@ async fn random_faults_lose_and_repeat_nothing() {
     use Fault::*;
     let faults = [Refuse, Hang, Status(401), Status(410), Status(429), Status(504), EndAtOnce];
     for seed in 0..100 {
+        println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut operator = Operator::start(1, Duration::from_millis(rng.u64(..3) * 100));
         let (server, monitor) = (operator.server.clone(), operator.monitors[0].clone());
@@ -230,12 +237,8 @@ async fn random_faults_lose_and_repeat_nothing() {
                 }
                 6 => server.state().latency = Duration::from_millis(rng.u64(..400)),
                 7..=9 => {
-                    let (caught_up, mirror) = (monitor.catch_up(), Arc::clone(&operator.mirror));
-                    let (server, asked) = (server.clone(), server.state().version());
-                    operator.tasks.spawn(async move {
-                        caught_up.await;
-                        assert_current(&mirror.lock(), &server, asked, seed);
-                    });
+                    let catch_up = (monitor.catch_up().boxed(), server.state().version());
+                    operator.catch_ups.lock().push(catch_up);
                 }
                 _ => {
                     let written = server.write(&rng.u8(..6).to_string(), rng.u8(..3) == 0);
@@ -247,19 +250,28 @@ async fn random_faults_lose_and_repeat_nothing() {
         server.state().fault = None;
         seconds(90.0).await;
         let now = server.state().version();
-        assert_current(&operator.mirror.lock(), &server, now, seed);
+        assert_current(&operator.mirror.lock(), &server, now);
         let status = monitor.status();
-        assert_eq!(status.trouble, None, "seed {seed}");
-        // Only the consumer may still be running.
-        while operator.tasks.len() > 1 {
-            timeout(Duration::ZERO, operator.tasks.join_next()).await.unwrap().unwrap().unwrap();
-        }
-        assert!(operator.tasks.try_join_next().is_none(), "seed {seed}");
+        assert_eq!(status.trouble, None);
+        check_resolved(&mut operator.catch_ups.lock(), &operator.mirror.lock(), &server);
+        assert!(operator.catch_ups.lock().is_empty(), "a catch-up never resolved");
+        assert!(operator.tasks.try_join_next().is_none(), "the consumer failed");
+    }
+}
+
+fn check_resolved(
+    pending: &mut Vec<CatchUp>,
+    mirror: &BTreeMap<String, RawObject>,
+    server: &Server,
+) {
+    let resolved = |(catch_up, _): &mut CatchUp| unconstrained(catch_up).now_or_never().is_some();
+    for (_, asked) in pending.extract_if(.., resolved) {
+        assert_current(mirror, server, asked);
     }
 }
 
 /// Each name must be in a state that it has had at version `since` or later.
-fn assert_current(mirror: &BTreeMap<String, RawObject>, server: &Server, since: usize, seed: u64) {
+fn assert_current(mirror: &BTreeMap<String, RawObject>, server: &Server, since: usize) {
     let state = server.state();
     for name in (0..6).map(|name| name.to_string()) {
         let held = mirror.get(&name).map(RawObject::resource_version);
@@ -268,6 +280,6 @@ fn assert_current(mirror: &BTreeMap<String, RawObject>, server: &Server, since: 
             objects.get(&name).and_then(|object| object["metadata"]["resourceVersion"].as_str())
                 == held
         };
-        assert!((since..=state.version()).any(matches), "seed {seed}: {name} is stale at {held:?}");
+        assert!((since..=state.version()).any(matches), "{name} is stale at {held:?}");
     }
 }

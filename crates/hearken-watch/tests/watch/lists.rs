@@ -57,14 +57,15 @@ async fn a_list_is_streamed_where_etcd_allows_and_the_fallback_is_remembered() {
 
     let streamed = scene.balancer.count(&Match::watch().query("sendInitialEvents", "true"));
     let paged = scene.balancer.count(&Match::list().query("limit", "500"));
+    println!("can stream: {can_stream}; {streamed} streamed, {paged} paged");
     // On a loaded machine a hedge may double any request.
     if can_stream {
-        assert!(streamed >= 2 && paged == 0, "{streamed} streamed, {paged} paged");
+        assert!(streamed >= 2 && paged == 0);
     } else {
         let requests = scene.balancer.requests();
         let mut later = requests.iter().skip_while(|request| !request.is_list());
         assert!(later.all(|request| request.query("sendInitialEvents").is_none()));
-        assert!(streamed >= 1 && paged >= 2, "{streamed} streamed, {paged} paged");
+        assert!(streamed >= 1 && paged >= 2);
     }
     assert_eq!(tail.monitor.status().trouble, None);
 }
