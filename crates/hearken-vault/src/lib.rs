@@ -35,3 +35,7 @@ pub use request::ResponseBody;
 pub use source::{Credentials, Source};
 pub use status::{SourceStatus, Status, Trouble, TroubleKind};
 pub use vault::{Vault, VaultBuilder};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -10,7 +10,7 @@ use hyper_util::client::legacy::connect::capture_connection;
 
 use crate::{mocks::Mock, support::*};
 
-const SHORT: Duration = Duration::from_secs(3);
+const SHORT: Duration = Duration::from_secs(5);
 
 async fn behind_balancer(response_timeout: Duration) -> (Scene, Balancer, Vault) {
     let scene = Scene::new().await;

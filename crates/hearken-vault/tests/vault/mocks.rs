@@ -3,6 +3,7 @@
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures::SinkExt;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
@@ -52,7 +53,7 @@ impl Mock {
 
     /// The same behind TLS, with the certificate to trust.
     pub(crate) async fn https_proxy(upstream: SocketAddr) -> (Self, String) {
-        let (tls, certificate) = acceptor(b"http/1.1");
+        let (tls, certificate) = acceptor(&[b"http/1.1"]);
         let serve = move |client, log| {
             let handshake = tls.accept(client);
             async move { tunnel(handshake.await?, log, upstream).await }
@@ -63,7 +64,7 @@ impl Mock {
     /// An HTTP/2 server that refuses its first request, and answers the others with `{}`. For the
     /// path `/quit` it says goodbye, and hangs up with that request unanswered.
     pub(crate) async fn fickle_http2() -> Self {
-        let (tls, _) = acceptor(b"h2");
+        let (tls, _) = acceptor(&[b"h2"]);
         Self::start(move |client, log| {
             let handshake = tls.accept(client);
             async move {
@@ -103,6 +104,28 @@ impl Mock {
         .await
     }
 
+    /// The far end of an exec, behind TLS: it prints `hello` and hangs up. Like the API server,
+    /// it prefers HTTP/2, on which the upgrade would fail.
+    pub(crate) async fn exec_endpoint() -> Self {
+        let (tls, _) = acceptor(&[b"h2", b"http/1.1"]);
+        Self::start(move |client, log| {
+            let handshake = tls.accept(client);
+            let agree = move |request: &Request<()>, mut response: Response<()>| {
+                log.lock().push(request.headers()["authorization"].to_str().unwrap().to_owned());
+                let protocol = "v4.channel.k8s.io".parse().unwrap();
+                response.headers_mut().insert("sec-websocket-protocol", protocol);
+                Ok(response)
+            };
+            async move {
+                let socket = tokio_tungstenite::accept_hdr_async(handshake.await?, agree).await;
+                let mut socket = socket.map_err(io::Error::other)?;
+                socket.send(b"\x01hello".to_vec().into()).await.map_err(io::Error::other)?;
+                socket.close(None).await.map_err(io::Error::other)
+            }
+        })
+        .await
+    }
+
     /// Plain HTTP/1.1.
     pub(crate) async fn http(
         answer: impl Fn(Request<Bytes>) -> Response<Full<Bytes>> + Clone + Send + Sync + 'static,
@@ -135,12 +158,15 @@ async fn field(client: &mut TcpStream, skip: usize) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn acceptor(protocol: &[u8]) -> (TlsAcceptor, String) {
+fn acceptor(protocols: &[&[u8]]) -> (TlsAcceptor, String) {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = issued.signing_key.serialize_der().try_into().unwrap();
-    let builder = rustls::ServerConfig::builder().with_no_client_auth();
+    #[expect(deprecated, reason = "ring is the workspace's only provider")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = rustls::ServerConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut config = builder.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
-    config.alpn_protocols = vec![protocol.to_vec()];
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
     (Arc::new(config).into(), issued.cert.pem())
 }
 

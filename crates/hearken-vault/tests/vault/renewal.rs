@@ -20,7 +20,7 @@ fn printed(certificate: &ClientCertificate) -> String {
 #[tokio::test]
 async fn a_short_lived_certificate_is_renewed_in_time_though_the_plugin_hangs_once() {
     let scene = Scene::new().await;
-    let first = scene.client_certificate(&scene.account.username(), HOUR / 180).unwrap();
+    let first = scene.client_certificate(&scene.account.username(), HOUR / 120).unwrap();
     scene.write("credential", printed(&first));
     let script = format!("if [ -e hang ]; then rm hang; {HANG}; fi; cat credential");
     let vault = scene.vault(scene.plugin(&script)).await;

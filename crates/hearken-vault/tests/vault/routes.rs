@@ -4,7 +4,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::StreamExt;
 use hearken_vault::{Credentials, ErrorKind, Source, Vault};
 use http::{Request, Response, Version};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 
 use crate::{mocks::Mock, support::*};
 
@@ -84,7 +86,22 @@ async fn requests_go_under_the_servers_path_whatever_host_they_name() {
     assert_eq!(echoed, "/k8s/c-1/version?a=b");
 }
 
-/// With no kubelet there is no exec, but a watch over a websocket is the same upgrade.
+#[tokio::test]
+async fn kubes_exec_works() {
+    let endpoint = Mock::exec_endpoint().await;
+    let mut config = kube::Config::new(format!("https://{}", endpoint.address).parse().unwrap());
+    config.accept_invalid_certs = true;
+    config.auth_info.token = Some("token".into());
+    let vault = isolated().source(Source::config(config)).connect().await.unwrap();
+    let pods = kube::Api::<Pod>::default_namespaced(vault.client());
+    let mut process = soon(pods.exec("pod", ["true"], &Default::default())).await.unwrap();
+    let mut printed = String::new();
+    soon(process.stdout().unwrap().read_to_string(&mut printed)).await.unwrap();
+    assert_eq!(printed, "hello");
+    assert_eq!(endpoint.take(), ["Bearer token"]);
+}
+
+/// With no kubelet the real server has no exec, but a watch over a websocket is the same upgrade.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn upgrades_use_http1_beside_http2_and_outlive_the_pool() {
     let scene = Scene::new().await;
