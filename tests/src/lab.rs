@@ -235,3 +235,8 @@ impl Lab {
         .await
     }
 }
+
+/// Lists of whole objects. The rollback check and the audit ask for metadata only.
+pub fn full_lists() -> Match {
+    Match::list().when(|request| !request.header("accept").is_some_and(|a| a.contains("Partial")))
+}

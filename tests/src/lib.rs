@@ -19,20 +19,23 @@
 //! | Get a namespace, an identity and proxies | [`Lab`] |
 //! | Create, edit, delete and await Widgets | [`Widgets`] |
 //! | Run an operator, and read its calls, log and probes | [`Launch`], [`Process`] |
+//! | Check that a fault is reported | [`Alarm`] |
 //! | Wait for anything else | [`eventually`] |
 //! | Write a scenario that is both a test and a timed drill | [`drill`] |
 //!
 //! Labs share a control plane, and with it the Widget CRD and all that is cluster-scoped. That is
 //! why each operator is confined to its lab's namespace.
 
+mod alarm;
 pub mod drill;
 mod lab;
 mod process;
 mod wait;
 mod widget;
 
+pub use alarm::Alarm;
 pub use anyhow::Result;
-pub use lab::{Lab, LabBuilder};
+pub use lab::{Lab, LabBuilder, full_lists};
 pub use process::{Answer, Call, Launch, Metrics, Probes, Process, Signal, with_logs};
 pub use wait::{PATIENCE, eventually, throughout, until};
 pub use widget::{Widget, WidgetSpec, WidgetStatus, Widgets, open_crd, widget_crd};

@@ -4,11 +4,23 @@
 //! writes its times on the [`Sheet`] beside their goals. As a test only the outcome counts; `cargo
 //! xtask drill` holds it to the goals too. To add one, put a line in [`each_drill`](crate::each_drill).
 
+mod access;
+mod budget;
+mod credentials;
+mod kubeconfigs;
+mod plugin;
+mod responses;
+mod rotation;
+mod server;
 mod sheet;
+mod shutdown;
+mod silence;
 mod work;
 
+use std::{rc::Rc, time::Duration};
+
 use anyhow::{Context as _, Result};
-use futures::future::LocalBoxFuture;
+use futures::future::{FutureExt as _, LocalBoxFuture};
 
 pub use self::sheet::{Entry, Figure, Sheet};
 use crate::with_logs;
@@ -18,6 +30,33 @@ use crate::with_logs;
 macro_rules! each_drill {
     ($then:ident) => {
         $then! {
+            rotation::token_rotation_file,
+            rotation::token_rotation_kubeconfig,
+            rotation::token_rotation_plugin,
+            rotation::token_rotation_function,
+            silence::stalled_response,
+            silence::frozen_connections,
+            silence::frozen_connections_http1,
+            silence::frozen_upstream,
+            access::brief_unauthorized,
+            access::rights_removed,
+            access::credentials_run_out,
+            access::list_without_watch,
+            responses::withheld_responses,
+            responses::throttled_then_bad_gateway,
+            responses::expired_versions,
+            responses::expired_second_page,
+            server::etcd_restore,
+            server::outage_with_watch_cache,
+            server::outage_without_watch_cache,
+            server::late_crd,
+            credentials::short_lived_certificates,
+            credentials::hung_plugin,
+            credentials::emptied_ca_file,
+            kubeconfigs::odd_kubeconfigs,
+            shutdown::obstructed_shutdown,
+            budget::budget_20_watches,
+            budget::budget_500_watches,
             work::edit_during_retry,
             work::edit_during_retry_with_kill,
             work::late_echo,
@@ -29,18 +68,28 @@ macro_rules! each_drill {
 #[derive(Clone)]
 pub struct Drill {
     name: String,
-    scenario: fn(Sheet) -> LocalBoxFuture<'static, Result<()>>,
+    scenario: Rc<dyn Fn(Sheet) -> LocalBoxFuture<'static, Result<()>>>,
 }
 
 impl Drill {
+    fn new<F>(name: &str, scenario: impl Fn(Sheet) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + 'static,
+    {
+        let scenario = Rc::new(move |sheet| scenario(sheet).boxed_local());
+        Self { name: name.replace('_', "-"), scenario }
+    }
+
+    /// An operator with nothing to do while every core is busy. It is too long and rude for a test.
+    pub fn idle(period: Duration) -> Self {
+        Self::new("idle", move |sheet| budget::idle(sheet, period))
+    }
+
     /// Every drill that is also a test.
     pub fn all() -> Vec<Self> {
         macro_rules! list {
             ($($module:ident::$function:ident,)*) => {
-                vec![$(Self {
-                    name: stringify!($function).replace('_', "-"),
-                    scenario: |sheet| Box::pin($module::$function(sheet)),
-                },)*]
+                vec![$(Self::new(stringify!($function), $module::$function),)*]
             };
         }
         each_drill!(list)

@@ -28,6 +28,14 @@ impl Figure {
     }
 }
 
+impl Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { what, measured, goal, unit } = self;
+        write!(f, "{what}: {measured:.2} {unit}")?;
+        goal.map_or(Ok(()), |goal| write!(f, " (goal: {goal} {unit})"))
+    }
+}
+
 /// A line of a drill's story.
 #[derive(Clone, Debug)]
 pub enum Entry {
@@ -35,18 +43,6 @@ pub enum Entry {
     Step(String),
     /// Something that it measured.
     Figure(Figure),
-}
-
-impl Display for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Step(text) => f.write_str(text),
-            Self::Figure(Figure { what, measured, goal, unit }) => {
-                write!(f, "{what}: {measured:.2} {unit}")?;
-                goal.map_or(Ok(()), |goal| write!(f, " (goal: {goal} {unit})"))
-            }
-        }
-    }
 }
 
 /// A drill's record. Clones share it, so it can be read while the drill runs.

@@ -10,7 +10,7 @@ use std::{
     future::ready,
     path::{Path, PathBuf},
     process::{Child, ExitStatus},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -24,7 +24,7 @@ pub use self::{
     output::Call,
     probes::{Answer, Metrics, Probes},
 };
-use crate::{PATIENCE, eventually, wait::within};
+use crate::{PATIENCE, eventually, throughout, wait::within};
 
 tokio::task_local! {
     static TAILS: RefCell<Vec<String>>;
@@ -137,6 +137,16 @@ impl Process {
         self.log.with(<[String]>::to_vec)
     }
 
+    /// The warnings and errors in its log so far.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings_since(0)
+    }
+
+    pub(crate) fn warnings_since(&self, line: usize) -> Vec<String> {
+        let is_warning = |line: &&String| line.contains("WARN") || line.contains("ERROR");
+        self.log.with(|log| log.iter().skip(line).filter(is_warning).cloned().collect())
+    }
+
     /// Waits for a log line that contains all of `words`.
     pub async fn logged(&self, words: &[&str]) -> Result<String> {
         let find = |log: &[String]| log.iter().find(|line| contains_all(line, words)).cloned();
@@ -152,6 +162,11 @@ impl Process {
     pub async fn unready(&self, words: &[&str]) -> Result<Answer> {
         let names = |answer: &Answer| answer.failures().any(|line| contains_all(line, words));
         self.readyz(format!("/readyz fails with {words:?}"), names).await
+    }
+
+    /// Fails if `/readyz` fails at any time in the next `period`.
+    pub async fn stays_ready(&self, period: Duration) -> Result<()> {
+        throughout(period, || self.probes.expect("/readyz")).await
     }
 
     async fn readyz(&self, what: impl Display, fits: impl Fn(&Answer) -> bool) -> Result<Answer> {

@@ -1,5 +1,8 @@
 //! The commands of `cargo xtask` that need a control plane.
 
+mod demo;
+mod drill;
+
 use anyhow::Result;
 use clap::Parser;
 use hearken_testkit::{ControlPlane, Installer};
@@ -12,6 +15,10 @@ enum Command {
     Install,
     /// Keep a control plane up, and print its kubeconfig
     Cluster,
+    /// Run the reference operator through the five founding failures
+    Demo,
+    /// Time the recovery from each fault, or from one
+    Drill(drill::Args),
 }
 
 #[tokio::main]
@@ -19,6 +26,8 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Install => install(),
         Command::Cluster => cluster().await,
+        Command::Demo => demo::run().await,
+        Command::Drill(args) => drill::run(args).await,
     }
 }
 
