@@ -1,0 +1,49 @@
+use http::Uri;
+use serde_json::{Value, json};
+
+/// The port of the Service, whatever port the Pods listen on.
+pub(crate) const SERVICE_PORT: u16 = 443;
+
+/// Where the API server finds the webhooks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Address {
+    /// Port 443 of this Service, in the webhooks' [namespace](crate::Webhooks::namespace).
+    Service(String),
+    /// An `https://host:port` URL with no path, for a server outside the cluster.
+    Url(String),
+}
+
+impl Address {
+    /// A Service.
+    pub fn service(name: impl Into<String>) -> Self {
+        Self::Service(name.into())
+    }
+
+    /// A URL.
+    pub fn url(url: impl Into<String>) -> Self {
+        Self::Url(url.into())
+    }
+
+    /// The name that the API server expects in the certificate, or `None` for a bad URL.
+    pub(crate) fn host(&self, namespace: &str) -> Option<String> {
+        match self {
+            Self::Service(name) => Some(format!("{name}.{namespace}.svc")),
+            Self::Url(url) => {
+                let uri: Uri = url.parse().ok()?;
+                let plain = uri.path() == "/" && !url.contains(['@', '?', '#']);
+                let host = uri.host().filter(|_| plain && uri.scheme_str() == Some("https"))?;
+                Some(host.trim_matches(['[', ']']).to_owned())
+            }
+        }
+    }
+
+    pub(crate) fn client_config(&self, namespace: &str, path: &str) -> Value {
+        match self {
+            Self::Service(name) => json!({ "service": {
+                "namespace": namespace, "name": name, "port": SERVICE_PORT, "path": path,
+            }}),
+            Self::Url(url) => json!({ "url": format!("{}{path}", url.trim_end_matches('/')) }),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+use std::{io, net::SocketAddr};
+
+/// Why the server cannot start, or its configurations cannot be removed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The set-up is wrong. These are all of its [mistakes](crate::Webhooks::mistakes).
+    #[error("the webhooks are set up wrongly:\n  {}", .0.join("\n  "))]
+    Mistakes(Vec<String>),
+    /// The port could not be taken.
+    #[error("cannot serve webhooks on {address}")]
+    #[non_exhaustive]
+    Bind {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// The system's reason.
+        source: io::Error,
+    },
+    /// A request to the API server failed.
+    #[error("{0}")]
+    Api(String),
+}
+
+/// An error with its causes, on one line.
+pub(crate) fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        // Many errors already quote their source.
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,108 @@
+//! An admission request before its objects are given a type.
+
+use std::sync::Arc;
+
+use http::{Extensions, HeaderMap};
+use kube_core::{GroupVersionKind, GroupVersionResource};
+use parking_lot::Mutex;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+
+use crate::{Denial, Operation, UserInfo};
+
+/// The body that the API server posts. kube's own type cannot keep the objects raw.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Envelope {
+    pub(crate) api_version: String,
+    pub(crate) request: Posted,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Posted {
+    pub(crate) uid: String,
+    pub(crate) kind: GroupVersionKind,
+    pub(crate) resource: GroupVersionResource,
+    sub_resource: Option<String>,
+    #[serde(default)]
+    name: String,
+    namespace: Option<String>,
+    operation: Operation,
+    #[serde(default)]
+    user_info: UserInfo,
+    dry_run: Option<bool>,
+    // Parsed later, so that an object that nests too deeply still gets a denial.
+    object: Option<Box<RawValue>>,
+    old_object: Option<Box<RawValue>>,
+    #[serde(default)]
+    options: Value,
+}
+
+/// What the server adds to a request.
+#[derive(Clone, Default)]
+pub(crate) struct Surroundings {
+    pub(crate) headers: HeaderMap,
+    pub(crate) peer: Option<Arc<[u8]>>,
+    pub(crate) state: Arc<Extensions>,
+    pub(crate) warnings: Arc<Mutex<Vec<String>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) uid: String,
+    pub(crate) name: String,
+    pub(crate) namespace: Option<String>,
+    pub(crate) subresource: Option<String>,
+    pub(crate) operation: Operation,
+    pub(crate) user: UserInfo,
+    pub(crate) dry_run: bool,
+    pub(crate) new: Value,
+    pub(crate) old: Value,
+    pub(crate) options: Value,
+    pub(crate) around: Surroundings,
+}
+
+impl Request {
+    pub(crate) fn parse(posted: Posted, around: Surroundings) -> Result<Self, Denial> {
+        let parse = |raw: Option<Box<RawValue>>| match raw {
+            None => Ok(Value::Null),
+            Some(raw) => serde_json::from_str(raw.get())
+                .map_err(|error| Denial::new(format!("cannot read the object: {error}"))),
+        };
+        Ok(Self {
+            uid: posted.uid,
+            name: posted.name,
+            namespace: posted.namespace.filter(|namespace| !namespace.is_empty()),
+            subresource: posted.sub_resource.filter(|subresource| !subresource.is_empty()),
+            operation: posted.operation,
+            user: posted.user_info,
+            dry_run: posted.dry_run.unwrap_or(false),
+            new: parse(posted.object)?,
+            old: parse(posted.old_object)?,
+            options: posted.options,
+            around,
+        })
+    }
+
+    /// The object that the request is about: a deletion has only the old one.
+    pub(crate) fn subject(&self) -> &Value {
+        if self.new.is_null() { &self.old } else { &self.new }
+    }
+}
+
+/// Gives `raw` its type. A denial names the field, and never its value, which may be a secret.
+pub(crate) fn decode<K: DeserializeOwned>(raw: &Value, what: &str) -> Result<K, Denial> {
+    serde_path_to_error::deserialize(raw).map_err(|error| {
+        let text = error.inner().to_string();
+        let standard = ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant "];
+        let cause = match text.rsplit_once(", expected ") {
+            Some((_, expected)) if standard.iter().any(|start| text.starts_with(start)) => {
+                format!("expected {expected}")
+            }
+            _ if text.starts_with("missing field `") => text,
+            _ => "the value does not fit".to_owned(),
+        };
+        Denial::new(format!("cannot decode the {what} at {}: {cause}", error.path()))
+    })
+}

@@ -1,0 +1,174 @@
+//! The rounds that keep the certificate fresh, and the API server trusting it.
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube_client::Client;
+use tokio::time::sleep;
+
+use crate::{
+    Webhooks,
+    api::Setback,
+    certificates::{
+        self, Source,
+        identity::{Anchors, Identity, canonical},
+        secret::Shared,
+    },
+    configuration::Configuration,
+    server::{Board, tls},
+};
+
+/// The pause between rounds until the first good one.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// It outlives a run, so that a restart does not claim the configurations again.
+pub(crate) struct Upkeep {
+    webhooks: Arc<Webhooks>,
+    board: Arc<Board>,
+    namespace: String,
+    /// The names that a self-signed certificate needs.
+    names: BTreeSet<String>,
+    configurations: Vec<Configuration>,
+    shared: Shared,
+    /// The newest good certificate. It is served once it is trusted.
+    offered: Option<Identity>,
+    served: Option<Identity>,
+    client_ca: Option<Vec<u8>>,
+}
+
+impl Upkeep {
+    pub(crate) fn new(webhooks: Arc<Webhooks>, board: Arc<Board>, client: &Client) -> Self {
+        let namespace = webhooks.namespace_or(client.default_namespace()).to_owned();
+        let mut names = BTreeSet::new();
+        if let Source::SelfSigned(settings) = &webhooks.source {
+            let host = webhooks.address.host(&namespace);
+            names.extend(host.iter().chain(&settings.extra_names).map(|name| canonical(name)));
+        }
+        let configurations = webhooks
+            .tended()
+            .map(|phase| Configuration::new(&webhooks, phase, &namespace))
+            .collect();
+        Self {
+            webhooks,
+            board,
+            namespace,
+            names,
+            configurations,
+            shared: Shared::default(),
+            offered: None,
+            served: None,
+            client_ca: None,
+        }
+    }
+
+    /// Cancel safe: every write is conditional, and each round starts by reading.
+    pub(crate) async fn run(&mut self, client: &Client) -> Infallible {
+        loop {
+            let setbacks = self.round(client).await;
+            let failures: Vec<_> = setbacks
+                .iter()
+                .filter(|setback| matches!(setback, Setback::Failed(_)))
+                .map(Setback::to_string)
+                .collect();
+            let trouble = (!failures.is_empty()).then(|| failures.join("; "));
+            let interval = self.webhooks.interval;
+            let settled = self.board.report(trouble);
+            sleep(if settled { interval } else { interval.min(RETRY) }).await;
+        }
+    }
+
+    /// Does all that it can: one step that fails does not hold up the others.
+    async fn round(&mut self, client: &Client) -> Vec<Setback> {
+        let mut setbacks = Vec::new();
+        let mut readings = Vec::new();
+        for configuration in &mut self.configurations {
+            let reading = configuration.read(client).await;
+            readings.push(reading.map_err(|setback| setbacks.push(setback)).is_ok());
+        }
+        let all_read = readings.iter().all(|&read| read);
+        setbacks.extend(self.fetch(client, all_read).await.err());
+        setbacks.extend(self.serve().await.err().map(Setback::Failed));
+
+        let plain = matches!(self.webhooks.source, Source::Plain);
+        if self.served.is_none() && !plain {
+            // Registering a webhook that cannot answer would only block the cluster's writes.
+            return setbacks;
+        }
+        let identities = [&self.served, &self.offered, &self.shared.next];
+        let anchors: Anchors =
+            identities.into_iter().flatten().flat_map(|it| it.anchors.iter().cloned()).collect();
+        let named = self.served.as_ref().is_none_or(|it| it.facts.names.is_superset(&self.names));
+        let mut registered = all_read && named;
+        for (configuration, _) in self.configurations.iter_mut().zip(readings).filter(|(_, ok)| *ok)
+        {
+            if let Err(setback) = configuration.repair(client, &anchors, named).await {
+                setbacks.push(setback);
+                registered = false;
+            }
+        }
+        if registered {
+            self.board.registered();
+        }
+        setbacks
+    }
+
+    /// Looks for a newer certificate.
+    async fn fetch(&mut self, client: &Client, all_read: bool) -> Result<(), Setback> {
+        match &self.webhooks.source {
+            Source::Plain => {}
+            Source::Files(files) => {
+                let identity = files.load().await?;
+                let expiry = identity.facts.not_after;
+                if expiry <= Timestamp::now() {
+                    return Err(format!("the mounted certificate expired at {expiry}").into());
+                }
+                self.offered = Some(identity);
+            }
+            Source::SelfSigned(settings) => {
+                let (secret, all) = (settings.object(&self.namespace), &self.configurations);
+                let published = |cas: &Anchors| all_read && all.iter().all(|one| one.trusts(cas));
+                let result =
+                    self.shared.refresh(client, &secret, settings, &self.names, published).await;
+                self.offered.clone_from(&self.shared.current);
+                result?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Switches to the offered certificate, unless callers would refuse it and accept the old.
+    async fn serve(&mut self) -> Result<(), String> {
+        let now = Timestamp::now();
+        let accepted = |identity: &&Identity| {
+            identity.facts.not_before <= now
+                && self.configurations.iter().all(|one| one.trusts(&identity.anchors))
+        };
+        let valid = self.served.as_ref().filter(|served| now < served.facts.not_after);
+        let offered = self.offered.as_ref();
+        let Some(identity) = offered.filter(accepted).or(valid).or(offered).cloned() else {
+            return Ok(());
+        };
+        let reloaded = match &self.webhooks.client_ca {
+            None => Ok(None),
+            Some(path) => {
+                certificates::read(path).await.and_then(|pem| match tls::verifier(&pem) {
+                    Ok(_) => Ok(Some(pem)),
+                    Err(cause) => Err(format!("cannot use the client CA {path:?}: {cause}")),
+                })
+            }
+        };
+        // A bad client CA leaves the last good one in force. With none, nobody is let in.
+        let client_ca = match &reloaded {
+            Ok(pem) => pem.clone(),
+            Err(cause) => Some(self.client_ca.clone().ok_or_else(|| cause.clone())?),
+        };
+        let same = self.served.as_ref().is_some_and(|served| served.pem == identity.pem);
+        if !same || client_ca != self.client_ca {
+            let expiry = identity.facts.not_after;
+            self.board.serve(tls::config(&identity, client_ca.as_deref())?, expiry);
+            tracing::info!(%expiry, "serving a webhook certificate");
+            (self.served, self.client_ca) = (Some(identity), client_ca);
+        }
+        reloaded.map(drop)
+    }
+}

@@ -1,0 +1,10 @@
+//! The real API server calls these webhooks over TLS on loopback.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod certificates;
+mod configurations;
+mod handlers;
+mod limits;
+mod setup;
+mod support;
