@@ -142,9 +142,8 @@ impl Call {
     }
 
     /// Turns a call outside any cycle into its own next attempt.
-    pub fn fail(&mut self, object: &Object) {
+    pub fn fail(&mut self) {
         self.progress.failures = self.progress.failures.saturating_add(1);
-        self.object = object.clone();
     }
 
     /// Tells the tracker that the handler's own patch, and nothing else, led to `object`.

@@ -63,7 +63,7 @@ impl<A> HandlerSet<A> {
     }
 
     /// Changes when the object is edited, or when its owner asks for a retry.
-    pub(crate) fn fingerprint(&self, handler: &Handler<A>, object: &Object) -> String {
+    pub fn fingerprint(&self, handler: &Handler<A>, object: &Object) -> String {
         let field = handler.field.as_ref().map(|field| essence::view(object, Some(field)));
         let retry = object.annotation(&self.retry).unwrap_or_default();
         digest(&[object.uid(), object.essence(), field.as_deref().unwrap_or_default(), retry])

@@ -10,7 +10,7 @@ pub use decision::{Decision, Parked, Presence, Situation};
 use serde_json::{Value, json};
 use turn::Turn;
 
-use crate::{HandlerSet, Object, record::Record};
+use crate::{HandlerSet, Object, essence, record::Record};
 
 /// All that a process remembers about one object, which is one uid.
 ///
@@ -95,6 +95,9 @@ impl Tracker {
                 decision.write.get_or_insert(json!({}))["metadata"]["finalizers"] = list.into();
             }
         }
+        if !set.writes() {
+            self.unsaved = Unsaved::Nothing;
+        }
         self.engaged |= decision.write.is_none() && !decision.calls.is_empty();
         Ok(decision)
     }
@@ -172,10 +175,34 @@ impl Tracker {
         self.recurring.wake();
     }
 
-    /// Forgets the record, which the cluster's storage no longer has either: it was restored.
-    pub fn roll_back(&mut self) {
-        (self.record, self.unsaved) = (None, Unsaved::Nothing);
+    /// Reports that the cluster's storage was restored, and `object` is what it now holds.
+    ///
+    /// The restored record counts, since the results of later calls were lost with it. But the
+    /// world outside still reflects those calls, so a handler that last saw something other than
+    /// `object` keeps its baseline, and runs to get from there to here.
+    pub fn roll_back<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
         self.recurring.wake();
+        if !set.writes() {
+            return;
+        }
+        let restored = set.storage().load(object).ok().flatten().map(|stored| stored.record);
+        self.unsaved = Unsaved::Nothing;
+        let lost = std::mem::replace(&mut self.record, restored);
+        let (Some(lost), Some(record)) = (lost, &mut self.record) else { return };
+        for handler in set.iter() {
+            if let Some(entry) = lost.get(handler.cause, &handler.id)
+                && let Some(baseline) = &entry.baseline
+                && !baseline.is(&essence::view(object, handler.field.as_ref()), &lost.salt)
+            {
+                *record.entry(handler) = entry.clone();
+                self.unsaved = Unsaved::Bookkeeping;
+            }
+        }
+    }
+
+    /// Whether a call's result has yet to be stored.
+    pub fn has_unsaved_results(&self) -> bool {
+        self.unsaved == Unsaved::Results
     }
 
     /// Whether a new tracker would do as well as this one.

@@ -1,0 +1,185 @@
+//! Objects that an object owns.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use hearken_registry::{Kind, Object};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube_core::{ApiResource, Resource, discovery::Scope};
+use serde::Serialize;
+
+use crate::{
+    Context, Error, Result, Watchable,
+    caches::{Relation, owner_label},
+    cluster::{Api, Found},
+    name::Name,
+};
+
+/// The children of one kind that a call wants; the rest go once it has succeeded.
+pub(crate) struct Prune {
+    resource: ApiResource,
+    namespaced: bool,
+    keep: BTreeSet<Name>,
+}
+
+impl Context {
+    /// A controlling owner reference to this object.
+    pub fn owner_reference(&self) -> OwnerReference {
+        let owner = self.object();
+        OwnerReference {
+            api_version: owner.json()["apiVersion"].as_str().unwrap_or_default().to_owned(),
+            kind: owner.kind().to_owned(),
+            name: owner.name().to_owned(),
+            uid: owner.uid().to_owned(),
+            controller: Some(true),
+            // Setting this needs a right on the owner's finalizers under some admission plugins.
+            block_owner_deletion: None,
+        }
+    }
+
+    /// Makes `child` this object's: it gets the owner reference, the label that marks it as made
+    /// by this operator and, where it has none, this object's name and namespace.
+    pub fn adopt<C: Resource<Scope: 'static>>(&self, child: &mut C) {
+        let cluster_scoped = matches!(Kind::of::<C>(), Some(Kind::Exact(_, Scope::Cluster)));
+        let (owner, meta) = (self.object(), child.meta_mut());
+        let references = meta.owner_references.get_or_insert_default();
+        references.retain(|reference| reference.uid != owner.uid());
+        references.push(self.owner_reference());
+        meta.labels.get_or_insert_default().insert(self.owner_label(), owner.uid().to_owned());
+        if meta.name.is_none() && meta.generate_name.is_none() {
+            meta.name = Some(owner.name().to_owned());
+        }
+        if meta.namespace.is_none() && !cluster_scoped {
+            meta.namespace = owner.namespace().map(str::to_owned);
+        }
+    }
+
+    /// Makes `children` this object's whole set of `C`: each is [adopted](Self::adopt) and
+    /// applied server-side, and is returned as the server now has it. If the call then succeeds,
+    /// any other `C` that this operator made for this object is deleted.
+    ///
+    /// # Errors
+    /// A child could not be applied, or its name is taken by something that this operator did
+    /// not make for this object. The others are applied all the same, and nothing is pruned.
+    pub async fn apply_children<C>(&self, children: impl IntoIterator<Item = C>) -> Result<Vec<C>>
+    where
+        C: Watchable<DynamicType = ()> + Serialize,
+    {
+        let kind = Kind::of::<C>().ok_or("a typed resource has a kind")?;
+        self.apply_children_of_kind(kind, children).await
+    }
+
+    /// [`apply_children`](Self::apply_children), for a [`Kind::Exact`] that has no Rust type.
+    pub async fn apply_children_of_kind<C: Watchable + Serialize>(
+        &self,
+        kind: Kind,
+        children: impl IntoIterator<Item = C>,
+    ) -> Result<Vec<C>> {
+        let Kind::Exact(resource, scope) = kind else {
+            return Err(Error::permanent(format!("children need an exact kind, not {kind}")));
+        };
+        let children = Vec::from_iter(children);
+        let mut prune =
+            Prune { resource, namespaced: scope == Scope::Namespaced, keep: BTreeSet::new() };
+        let known = self.known_children(&prune.resource).unwrap_or_default();
+        let (mut applied, mut first_error) = (Vec::new(), None);
+        for child in children {
+            match self.apply_child(&mut prune, &known, child).await {
+                Ok(child) => applied.push(child),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        if let Some(error) = first_error {
+            return Err(error);
+        }
+        let prunes = &mut self.0.pending.lock().prunes;
+        match prunes.iter_mut().find(|other| other.resource == prune.resource) {
+            Some(other) => other.keep.append(&mut prune.keep),
+            None => prunes.push(prune),
+        }
+        Ok(applied)
+    }
+
+    async fn apply_child<C: Watchable + Serialize>(
+        &self,
+        prune: &mut Prune,
+        known: &[Name],
+        mut child: C,
+    ) -> Result<C> {
+        self.adopt(&mut child);
+        let meta = child.meta_mut();
+        meta.namespace.take_if(|_| !prune.namespaced);
+        let name = meta.name.as_deref().ok_or_else(|| Error::permanent("a child needs a name"))?;
+        let name = Name::new(meta.namespace.as_deref(), name);
+        let subject = format!("{} {name}", prune.resource.kind);
+        // The garbage collector deletes a child whose owner it cannot find in the same namespace.
+        if !name.is_within(self.object().namespace())
+            || name.namespace().is_some() != prune.namespaced
+        {
+            let rule = "a child is in its owner's namespace, or names one if its owner has none";
+            return Err(Error::permanent(format!("cannot own {subject}: {rule}")));
+        }
+
+        let api = Api::new(&self.0.access.client, &prune.resource);
+        if !known.contains(&name)
+            && let Found::Object(existing) = api.find(&name).await?
+            && !self.made(&Object::new(existing.decode()?))
+        {
+            return Err(format!(
+                "{subject} exists, and this operator did not make it for this object"
+            )
+            .into());
+        }
+        let mut body = serde_json::to_value(&child)?;
+        body["apiVersion"] = prune.resource.api_version.clone().into();
+        body["kind"] = prune.resource.kind.clone().into();
+        let applied = api.apply(&name, &body, &self.0.operator.name).await.map_err(|failure| {
+            crate::report::redact(&format!("cannot apply {subject}: {failure}"), &Object::new(body))
+        })?;
+        prune.keep.insert(name);
+        Ok(applied.decode()?)
+    }
+
+    /// Deletes the children that a successful call no longer wants. The cache only nominates:
+    /// each deletion rests on a fresh read, and on the object still being that version.
+    pub(crate) async fn prune(&self) -> Result<()> {
+        let prunes = std::mem::take(&mut self.0.pending.lock().prunes);
+        for Prune { resource, keep, .. } in prunes {
+            let api = Api::new(&self.0.access.client, &resource);
+            let mut candidates = self.known_children(&resource);
+            if candidates.is_none() {
+                let selector = format!("{}={}", self.owner_label(), self.object().uid());
+                let listed =
+                    api.list_metadata(self.object().namespace(), Some(&selector), |_| true);
+                candidates = Some(listed.await?.iter().map(Name::of).collect());
+            }
+            for name in candidates.into_iter().flatten().filter(|name| !keep.contains(name)) {
+                if let Found::Object(raw) = api.find(&name).await?
+                    && let child = Object::new(raw.decode()?)
+                    && self.made(&child)
+                    && !child.is_terminating()
+                {
+                    api.delete(&raw).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn owner_label(&self) -> String {
+        owner_label(&self.0.operator.name)
+    }
+
+    /// Labels get copied, so the owner reference must agree.
+    fn made(&self, child: &Object) -> bool {
+        let (meta, uid) = (&child.json()["metadata"], self.object().uid());
+        let mut owners = meta["ownerReferences"].as_array().into_iter().flatten();
+        meta["labels"][self.owner_label()] == uid && owners.any(|owner| owner["uid"] == uid)
+    }
+
+    /// What the watch has shown of this object's children, if the handler owns their kind. Any
+    /// that it has yet to show will wake the handler again.
+    fn known_children(&self, resource: &ApiResource) -> Option<Vec<Name>> {
+        let owns = |relation: &&Arc<Relation>| matches!(&relation.owned, Some(Kind::Exact(owned, _)) if owned == resource);
+        Some(self.0.relations.iter().find(owns)?.children_of(self.object().uid()))
+    }
+}

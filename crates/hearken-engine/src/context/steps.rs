@@ -1,0 +1,59 @@
+//! Named parts of a handler that are not done twice.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Context, Error, Result, report::redact};
+
+/// For all names and results of one cycle. They are stored in an annotation.
+const STEP_BYTES: usize = 8 * 1024;
+
+impl Context {
+    /// Runs `work` unless a step of this name has already finished in this cycle, in which case
+    /// it gives what that returned. A cycle lasts until the handler succeeds.
+    ///
+    /// A finished step is stored on the object, after any edits so far, before this returns, so
+    /// it does not run again even after a kill. Its result is stored too: keep it small, and
+    /// free of secrets. Steps of reconcilers, timers and resumes are kept in memory only.
+    ///
+    /// # Errors
+    /// The step's own error, or that its result could not be stored. Names and results may take
+    /// 8 KiB in all.
+    pub async fn step<T, F>(&self, name: impl Into<String>, work: F) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+        F: IntoFuture<Output = Result<T>>,
+    {
+        let name = name.into();
+        let too_large = || Error::permanent(format!("step {name:?} is past the limit of 8 KiB"));
+        let finished = self.0.pending.lock().steps.get(&name).cloned();
+        if let Some(value) = finished {
+            let changed = |_| format!("step {name:?} finished with a result of another type");
+            return serde_json::from_value(value).map_err(changed).map_err(Error::permanent);
+        }
+        if !self.steps_have_room(name.len()) {
+            return Err(too_large());
+        }
+
+        let result = work.await?;
+        let value = serde_json::to_value(&result).map_err(Error::permanent)?;
+        let text = value.to_string();
+        if !self.steps_have_room(name.len() + text.len()) {
+            return Err(too_large());
+        }
+        if redact(&text, self.object()) != text {
+            return Err(Error::permanent(format!("step {name:?} returned the Secret's data")));
+        }
+        // Reading it back here makes a result that could never be replayed fail now.
+        serde_json::from_str::<[[[[T; 1]; 1]; 1]; 1]>(&format!("[[[[{text}]]]]")).map_err(
+            |_| Error::permanent(format!("the result of step {name:?} cannot be read back")),
+        )?;
+        self.0.pending.lock().steps.insert(name.clone(), value.clone());
+        let flush = self.request_flush(Some((name, value)));
+        flush.await.map(|()| result)
+    }
+
+    fn steps_have_room(&self, bytes: usize) -> bool {
+        let used = serde_json::to_string(&self.0.pending.lock().steps).map_or(0, |text| text.len());
+        used + bytes <= STEP_BYTES
+    }
+}

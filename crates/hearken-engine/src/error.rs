@@ -1,0 +1,141 @@
+//! How a handler says that it did not finish.
+
+use std::{any::Any, error::Error as StdError, fmt, time::Duration};
+
+use hearken_registry::Outcome;
+use hearken_supervisor::BoxError;
+
+/// What handlers return.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a handler did not finish. `?` makes one of any error or string, and that means "retry".
+pub struct Error {
+    source: BoxError,
+    then: Then,
+}
+
+#[derive(Clone, Copy)]
+enum Then {
+    BackOff,
+    RetryAfter(Duration),
+    Wait(Duration),
+    GiveUp,
+}
+
+impl Error {
+    /// An error that retrying cannot cure. The handler runs again once the object is edited.
+    pub fn permanent(error: impl Into<Self>) -> Self {
+        Self { then: Then::GiveUp, ..error.into() }
+    }
+
+    /// An error to retry after `delay`, in place of the handler's backoff.
+    pub fn retry_after(delay: Duration, error: impl Into<Self>) -> Self {
+        Self { then: Then::RetryAfter(delay), ..error.into() }
+    }
+
+    /// Not a failure: the handler waits for something, and looks again after `delay`. This uses
+    /// up no attempt and raises no warning.
+    pub fn waiting(delay: Duration, reason: impl Into<String>) -> Self {
+        Self { source: reason.into().into(), then: Then::Wait(delay) }
+    }
+
+    /// Whether the handler gives up.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.then, Then::GiveUp)
+    }
+
+    /// Whether the handler merely waits.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.then, Then::Wait(_))
+    }
+
+    /// The delay that was asked for, if any.
+    pub fn delay(&self) -> Option<Duration> {
+        match self.then {
+            Then::RetryAfter(delay) | Then::Wait(delay) => Some(delay),
+            Then::BackOff | Then::GiveUp => None,
+        }
+    }
+
+    /// The underlying error.
+    pub fn into_source(self) -> BoxError {
+        self.source
+    }
+
+    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        format!("panicked: {}", text.unwrap_or("no message")).into()
+    }
+
+    /// `message` is this error's text, made safe to show.
+    pub(crate) fn outcome(&self, message: String) -> Outcome {
+        // A delay of zero would spin.
+        let floor = |delay: Duration| delay.max(Duration::from_millis(10));
+        match self.then {
+            Then::Wait(delay) => Outcome::Waiting { message, delay: floor(delay) },
+            Then::GiveUp => Outcome::Fatal { message },
+            _ => Outcome::Failed { message, delay: self.delay().map(floor) },
+        }
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self { source: error.into(), then: Then::BackOff }
+    }
+}
+
+/// The error and its causes, on one line.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&with_causes(&*self.source))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Many errors already quote their cause, so only news is added.
+pub(crate) fn with_causes(error: &(dyn StdError + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| (*error).source()).take(16) {
+        let said = match cause.downcast_ref() {
+            // Its own text dumps the whole status after the message.
+            Some(kube_client::Error::Api(status)) => status.to_string(),
+            _ => cause.to_string(),
+        };
+        if !text.contains(&said) {
+            text.extend([if text.is_empty() { "" } else { ": " }, &said]);
+        }
+    }
+    text
+}
+
+/// Says how the error in any `Result` should be retried.
+pub trait ResultExt<T> {
+    /// See [`Error::permanent`].
+    fn permanent(self) -> Result<T>;
+
+    /// See [`Error::retry_after`].
+    fn retry_after(self, delay: Duration) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> ResultExt<T> for Result<T, E> {
+    fn permanent(self) -> Result<T> {
+        self.map_err(Error::permanent)
+    }
+
+    fn retry_after(self, delay: Duration) -> Result<T> {
+        self.map_err(|error| Error::retry_after(delay, error))
+    }
+}
+
+/// Runs the user's synchronous code, and turns a panic into an error.
+pub(crate) fn guard<T>(work: impl FnOnce() -> T) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .map_err(|payload| Error::from_panic(&*payload))
+}

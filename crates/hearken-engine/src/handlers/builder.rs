@@ -1,0 +1,167 @@
+//! The options that handlers have in common.
+
+use std::{any::type_name, fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+use hearken_registry::{Cause, FieldPath, IntoFieldPath, Kind, Match, Register};
+
+use super::{Body, Callback, Function, Registry, Spec, cause};
+use crate::{Context, Result, Watchable};
+
+/// A handler for objects of type `K`, being described. Start from one of its aliases:
+/// [`Create`](crate::Create), [`Update`](crate::Update), [`Field`](crate::Field),
+/// [`Delete`](crate::Delete), [`Leave`](crate::Leave), [`Resume`](crate::Resume),
+/// [`Reconcile`](crate::Reconcile), [`Timer`](crate::Timer), [`Daemon`](crate::Daemon),
+/// [`RawEvent`](crate::RawEvent), [`Cache`](crate::Cache) or [`Index`](crate::Index).
+///
+/// All filters must hold, and none may block. Mistakes are reported together when the operator
+/// starts.
+#[must_use = "a handler does nothing until it is passed to `on`"]
+pub struct Handler<K, C> {
+    pub(super) spec: Spec,
+    pub(super) cleanup: Option<Function>,
+    /// What feeds a reconciler's relations.
+    pub(super) related: Registry,
+    pub(super) mistakes: Vec<String>,
+    has_kind: bool,
+    types: PhantomData<fn(K, C)>,
+}
+
+impl<K: Watchable, C> Handler<K, C> {
+    pub(super) fn with_body(cause: Cause, id: impl Into<String>, body: Body) -> Self {
+        let kind = Kind::of::<K>();
+        let has_kind = kind.is_some();
+        let kind = kind.unwrap_or_else(|| Kind::named("unknown"));
+        Self {
+            spec: Spec::new(kind, cause, id, Callback::new::<K>(body)),
+            cleanup: None,
+            related: Registry::new(),
+            mistakes: Vec::new(),
+            has_kind,
+            types: PhantomData,
+        }
+    }
+
+    pub(super) fn path(&mut self, path: impl IntoFieldPath) -> FieldPath {
+        path.into_field_path().unwrap_or_else(|error| {
+            self.mistakes.push(error.to_string());
+            FieldPath::default()
+        })
+    }
+
+    /// Sets the kind, for types like `DynamicObject` that do not have one of their own.
+    pub fn kind(mut self, kind: Kind) -> Self {
+        (self.spec.kind, self.has_kind) = (kind, true);
+        self
+    }
+
+    /// Raises no alarm while the cluster lacks the kind, unless another handler requires it.
+    pub fn optional(mut self) -> Self {
+        self.spec.optional = true;
+        self
+    }
+
+    /// Keeps progress in memory and never writes to these objects, so that list and watch are
+    /// the only rights needed. Every start then sees every object as new. All handlers of the
+    /// kind must agree.
+    pub fn observe(mut self) -> Self {
+        self.spec.observe = true;
+        self
+    }
+
+    /// Applies only to objects whose label has this value, or meets this [`Match`]. What all
+    /// handlers of a kind ask of labels is checked by the server.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<Match>) -> Self {
+        self.spec.filter.label(key, value);
+        self
+    }
+
+    /// Applies only to objects whose annotation has this value, or meets this [`Match`].
+    pub fn annotation(mut self, key: impl Into<String>, value: impl Into<Match>) -> Self {
+        self.spec.filter.annotation(key, value);
+        self
+    }
+
+    /// Applies only to objects whose field has this value, or meets this [`Match`].
+    pub fn having(mut self, path: impl IntoFieldPath, value: impl Into<Match>) -> Self {
+        let path = self.path(path);
+        self.spec.filter.field(path, value);
+        self
+    }
+
+    /// Applies only to objects that the closure accepts.
+    pub fn when(mut self, test: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.spec.filter.when(test);
+        self
+    }
+}
+
+impl<K: Watchable, C: cause::Calls> Handler<K, C> {
+    /// Cancels a call that takes longer than this, which counts as a failure.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.spec.retry.timeout = Some(timeout);
+        self
+    }
+}
+
+impl<K: Watchable, C: cause::Retries> Handler<K, C> {
+    /// Waits `first` after a failure, doubling up to `longest`: 1 s and 5 minutes by default.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.spec.retry.min_delay, self.spec.retry.max_delay) = (first, longest);
+        self
+    }
+
+    /// Gives up after this many failed attempts at one version.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.spec.retry.attempts = Some(attempts);
+        self
+    }
+
+    /// Gives up when an attempt ends unfinished this long after the first began.
+    pub fn give_up_after(mut self, deadline: Duration) -> Self {
+        self.spec.retry.deadline = Some(deadline);
+        self
+    }
+
+    /// Calls `hook` once when the handler gives up, typically to say so in the status.
+    /// [`Context::last_error`] tells why.
+    pub fn on_give_up<F, Fut>(mut self, hook: F) -> Self
+    where
+        F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.spec.action.on_give_up = Some(Function::plain(hook));
+        self
+    }
+}
+
+impl<K: Watchable, C> Register<Callback> for Handler<K, C> {
+    fn register(self, registry: &mut Registry) {
+        let Self { spec, cleanup, related, mut mistakes, has_kind, .. } = self;
+        if !has_kind {
+            let name = type_name::<K>().rsplit("::").next().unwrap_or_default();
+            mistakes.push(format!("{name} has no fixed kind: add .kind(Kind::named(\"...\"))"));
+        }
+        if spec.cause == Cause::Index && matches!(spec.kind, Kind::Category(_)) {
+            mistakes.push("it holds one kind, so it cannot take a category".to_owned());
+        }
+        for mistake in mistakes {
+            registry.report(format!("{spec}: {mistake}"));
+        }
+        let cleanup = cleanup.map(|function| {
+            let mut callback = Callback::new::<K>(Body::Call(function));
+            callback.on_give_up.clone_from(&spec.action.on_give_up);
+            let mut cleanup = Spec::new(spec.kind.clone(), Cause::Cleanup, &spec.id, callback);
+            (cleanup.filter, cleanup.retry) = (spec.filter.clone(), spec.retry);
+            (cleanup.observe, cleanup.optional) = (spec.observe, spec.optional);
+            cleanup
+        });
+        [spec].into_iter().chain(cleanup).for_each(|spec| spec.register(registry));
+        related.register(registry);
+    }
+}
+
+impl<K, C> fmt::Debug for Handler<K, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.spec, f)
+    }
+}

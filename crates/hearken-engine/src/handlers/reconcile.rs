@@ -1,0 +1,176 @@
+//! Level-triggered handlers, and what wakes them.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt as _, TryFutureExt as _};
+use hearken_registry::{Cause, Kind};
+use kube_client::Client;
+use kube_core::PartialObjectMeta;
+use kube_runtime::reflector::ObjectRef;
+
+use super::{Body, Function, Handler, cause};
+use crate::{
+    Context, Error, Result, Watchable,
+    caches::{Channel, Relation, Target},
+    name::Name,
+};
+
+/// When a reconciler wants to run again, if nothing wakes it sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Action(Option<Duration>);
+
+impl Action {
+    /// After this long.
+    pub const fn requeue(delay: Duration) -> Self {
+        Self(Some(delay))
+    }
+
+    /// Only when something changes.
+    pub const fn await_change() -> Self {
+        Self(None)
+    }
+
+    /// The delay given to [`requeue`](Self::requeue).
+    pub const fn requeue_after(&self) -> Option<Duration> {
+        self.0
+    }
+}
+
+/// Makes the world match an object. It runs when the object is first seen, after every change
+/// that is not its own write through the [`Context`], and when something related wakes it. It
+/// stores nothing on the object.
+pub type Reconcile<K> = Handler<K, cause::Reconcile>;
+
+impl<K: Watchable> Reconcile<K> {
+    /// A reconciler with this id.
+    pub fn new<F, Fut>(id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action>> + Send + 'static,
+    {
+        Self::with_body(Cause::Reconcile, id, Body::Call(Function::new(function, |action| action)))
+    }
+
+    /// A reconciler written for kube-runtime's `Controller`. `context` makes its second argument
+    /// from the client, once for each shard that this process comes to own.
+    pub fn with_context<F, Fut, T, E>(
+        id: impl Into<String>,
+        function: F,
+        context: impl Fn(Client) -> T + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Fn(Arc<K>, Arc<T>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, E>> + Send + 'static,
+        T: Send + Sync + 'static,
+        E: Into<Error> + 'static,
+    {
+        // The client may write only while its shard is held, so the context cannot outlive that.
+        let id = id.into();
+        let key = format!("{}/{id}", std::any::type_name::<K>());
+        Self::new(id, move |object, cx| {
+            let shared = cx.per_tenure().get_or_insert_with(&key, || context(cx.client()));
+            function(object, shared).map_err(Into::into)
+        })
+    }
+
+    /// Also runs this long after each successful call.
+    pub fn period(mut self, period: Duration) -> Self {
+        self.spec.schedule.interval = Some(period);
+        self
+    }
+
+    /// Holds objects with a finalizer, and calls `function` when they are deleted.
+    pub fn cleanup<F, Fut>(mut self, function: F) -> Self
+    where
+        F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.cleanup = Some(Function::plain(function));
+        self
+    }
+
+    /// Wakes an object when a `C` changes that it owns, or owned until that change. Only the
+    /// metadata of `C` is watched.
+    pub fn owns<C: Watchable<DynamicType = ()>>(self) -> Self {
+        self.related::<PartialObjectMeta<C>>(Kind::of::<C>(), Relation::owned)
+    }
+
+    /// [`owns`](Self::owns), for a kind that has no Rust type.
+    pub fn owns_kind(self, kind: Kind) -> Self {
+        self.related::<PartialObjectMeta>(Some(kind), Relation::owned)
+    }
+
+    /// Wakes the objects that `map` names when an `O` changes, and those that it named before
+    /// the change. `map` must not block.
+    pub fn watches<O, I>(self, map: impl Fn(&O) -> I + Send + Sync + 'static) -> Self
+    where
+        O: Watchable<DynamicType = ()>,
+        I: IntoIterator<Item = ObjectRef<K>>,
+    {
+        self.watches_kind_of(Kind::of::<O>(), map)
+    }
+
+    /// [`watches`](Self::watches), for a type like `DynamicObject` that has no kind of its own.
+    pub fn watches_kind<O, I>(
+        self,
+        kind: Kind,
+        map: impl Fn(&O) -> I + Send + Sync + 'static,
+    ) -> Self
+    where
+        O: Watchable,
+        I: IntoIterator<Item = ObjectRef<K>>,
+    {
+        self.watches_kind_of(Some(kind), map)
+    }
+
+    /// Wakes every object when any `O` changes, for things like namespaces or shared settings.
+    pub fn watches_all<O: Watchable<DynamicType = ()>>(self) -> Self {
+        let everyone = |_| Relation::mapped(|_| Ok(vec![Target::All]));
+        self.related::<PartialObjectMeta<O>>(Kind::of::<O>(), everyone)
+    }
+
+    /// Wakes each object that `stream` names, such as the receiving end of a channel. Names that
+    /// are unknown, or that another replica owns, are ignored.
+    pub fn woken_by(mut self, stream: impl Stream<Item = ObjectRef<K>> + Send + 'static) -> Self {
+        self.spec.action.channels.push(Channel::new(stream.map(target).boxed()));
+        self
+    }
+
+    fn watches_kind_of<O, I>(
+        self,
+        kind: Option<Kind>,
+        map: impl Fn(&O) -> I + Send + Sync + 'static,
+    ) -> Self
+    where
+        O: Watchable,
+        I: IntoIterator<Item = ObjectRef<K>>,
+    {
+        self.related::<O>(kind, |_| {
+            Relation::mapped(move |object| {
+                Ok(map(&*object.decode::<O>()?).into_iter().map(target).collect())
+            })
+        })
+    }
+
+    fn related<O: Watchable>(
+        mut self,
+        kind: Option<Kind>,
+        relation: impl FnOnce(Option<Kind>) -> Relation,
+    ) -> Self {
+        let relation = Arc::new(relation(kind.clone()));
+        let Self { spec, .. } = &self;
+        let id = format!("{}/{}/{}", spec.kind, spec.id, spec.action.relations.len());
+        let mut feeder =
+            Handler::<O, ()>::with_body(Cause::Index, id, Body::Sink(relation.clone()));
+        if let Some(kind) = kind {
+            feeder = feeder.kind(kind);
+        }
+        self.spec.action.relations.push(relation);
+        self.related = self.related.on(feeder);
+        self
+    }
+}
+
+fn target<K: Watchable>(object: ObjectRef<K>) -> Target {
+    Target::Named(Name::new(object.namespace.as_deref(), &object.name))
+}

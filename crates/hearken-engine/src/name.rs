@@ -1,0 +1,40 @@
+//! The name of an object within its kind.
+
+use std::{fmt, sync::Arc};
+
+use hearken_watch::RawObject;
+
+/// `namespace/name`, or just the name for cluster-scoped kinds. Neither part may hold a slash.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Name(Arc<str>);
+
+impl Name {
+    pub(crate) fn new(namespace: Option<&str>, name: &str) -> Self {
+        Self(
+            namespace.map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into()),
+        )
+    }
+
+    pub(crate) fn of(object: &RawObject) -> Self {
+        Self::new(object.namespace(), object.name())
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.0.split_once('/').map(|(namespace, _)| namespace)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
+    }
+
+    /// Whether a watch of `namespace`, or of everything, covers this name.
+    pub(crate) fn is_within(&self, namespace: Option<&str>) -> bool {
+        namespace.is_none() || namespace == self.namespace()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.escape_debug().fmt(f)
+    }
+}

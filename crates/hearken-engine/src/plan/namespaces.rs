@@ -1,0 +1,213 @@
+//! Which namespaces are served.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use futures::StreamExt as _;
+use hearken_registry::{check_label, check_namespace};
+use hearken_supervisor::{BoxError, Stop};
+use hearken_watch::Event;
+use k8s_openapi::api::core::v1::Namespace;
+use kube_core::ApiResource;
+use wildmatch::WildMatch;
+
+use crate::core::Core;
+
+/// The namespaces that an operator serves. The default is the one that its client names.
+///
+/// Cluster-scoped kinds are served whole, whatever this says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Namespaces(Scope);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+enum Scope {
+    #[default]
+    ClientDefault,
+    All,
+    Matching(Vec<String>),
+    Labelled(String),
+}
+
+impl Namespaces {
+    /// Every namespace, with one watch for each kind. It needs cluster-wide rights.
+    pub fn all() -> Self {
+        Self(Scope::All)
+    }
+
+    /// The namespaces that any of `patterns` matches.
+    ///
+    /// A pattern is a list of names and globs, joined by commas, where `!` excludes:
+    /// `team-*,!team-test`. The last one that matches decides, and a pattern that begins with
+    /// `!` starts from all namespaces. Plain names need no cluster-wide right; anything else
+    /// needs list and watch on namespaces, which are then followed as they come and go.
+    pub fn matching(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(Scope::Matching(patterns.into_iter().map(Into::into).collect()))
+    }
+
+    /// The namespaces that a label selector such as `team=a,!legacy` matches, followed as they
+    /// come and go. It needs list and watch on namespaces.
+    pub fn labelled(selector: impl Into<String>) -> Self {
+        Self(Scope::Labelled(selector.into()))
+    }
+
+    /// The namespaces, if they are given by plain names alone.
+    pub fn literal(&self) -> Option<Vec<&str>> {
+        let Scope::Matching(patterns) = &self.0 else { return None };
+        let terms = patterns.iter().flat_map(|pattern| terms(pattern));
+        terms.map(|term| (!term.contains(['*', '?', '!'])).then_some(term)).collect()
+    }
+
+    /// Whether this is [`all`](Self::all).
+    pub fn is_all(&self) -> bool {
+        self.0 == Scope::All
+    }
+
+    /// The watches that each kind needs, unless they depend on what the cluster holds.
+    pub(crate) fn fixed(&self, default: &str) -> Option<BTreeSet<Option<String>>> {
+        match &self.0 {
+            Scope::All => Some([None].into()),
+            Scope::ClientDefault => Some([Some(default.to_owned())].into()),
+            _ => Some(self.literal()?.into_iter().map(|name| Some(name.to_owned())).collect()),
+        }
+    }
+
+    pub(crate) fn selector(&self) -> Option<&str> {
+        if let Scope::Labelled(selector) = &self.0 { Some(selector) } else { None }
+    }
+
+    pub(crate) fn includes(&self, namespace: &str) -> bool {
+        let Scope::Matching(patterns) = &self.0 else { return true };
+        patterns.iter().any(|pattern| {
+            terms(pattern).fold(pattern.trim_start().starts_with('!'), |included, term| {
+                let glob = term.strip_prefix('!').unwrap_or(term);
+                if WildMatch::new(glob).matches(namespace) { glob == term } else { included }
+            })
+        })
+    }
+
+    pub(crate) fn mistakes(&self) -> Vec<String> {
+        match &self.0 {
+            Scope::Matching(patterns) if patterns.is_empty() => {
+                vec!["no namespace is given".into()]
+            }
+            Scope::Matching(patterns) => {
+                let bad = patterns.iter().flat_map(|pattern| terms(pattern)).filter(|term| {
+                    let glob = term.strip_prefix('!').unwrap_or(term);
+                    check_namespace(&glob.replace(['*', '?'], "x")).is_err()
+                });
+                bad.filter_map(|term| check_namespace(term).err()).collect()
+            }
+            Scope::Labelled(selector) if !is_selector(selector) => {
+                vec![format!(
+                    "bad namespace selector {selector:?}: write it like \"team=a,!legacy\""
+                )]
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The same for any two that serve the same namespaces in the same way.
+impl fmt::Display for Namespaces {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Scope::ClientDefault => f.write_str("the client's default namespace"),
+            Scope::All => f.write_str("all namespaces"),
+            Scope::Labelled(selector) => write!(f, "namespaces labelled {selector}"),
+            Scope::Matching(patterns) => {
+                let all = || patterns.iter().map(String::as_str).collect();
+                let sorted = BTreeSet::from_iter(self.literal().unwrap_or_else(all));
+                f.write_str(&Vec::from_iter(sorted).join(" "))
+            }
+        }
+    }
+}
+
+fn terms(pattern: &str) -> impl Iterator<Item = &str> {
+    pattern.split(',').map(str::trim)
+}
+
+/// Checks `key`, `!key`, `key=value`, `key!=value` and `key in (a,b)`, joined by commas.
+fn is_selector(selector: &str) -> bool {
+    let mut in_set = false;
+    let mut requirements = selector.split(|c| {
+        in_set = (in_set || c == '(') && c != ')';
+        c == ',' && !in_set
+    });
+    requirements.all(|requirement| {
+        let valid =
+            |key: &str, value: Option<&str>| check_label(key.trim(), value.map(str::trim)).is_ok();
+        let requirement = requirement.trim();
+        if let Some((head, values)) = requirement.strip_suffix(')').and_then(|r| r.split_once('('))
+        {
+            let key =
+                head.trim_end().strip_suffix(" in").or(head.trim_end().strip_suffix(" notin"));
+            return key.is_some_and(|key| values.split(',').all(|value| valid(key, Some(value))));
+        }
+        match ["!=", "==", "="].iter().find_map(|operator| requirement.split_once(operator)) {
+            Some((key, value)) => valid(key, Some(value)),
+            None => valid(requirement.strip_prefix('!').unwrap_or(requirement), None),
+        }
+    })
+}
+
+/// Keeps the plan's namespaces up to date. A terminating namespace is served until it is gone,
+/// since its objects still need their finalizers released.
+pub(crate) async fn follow_namespaces(core: Arc<Core>, stop: Stop) -> Result<(), BoxError> {
+    let scope = &core.plan.scope;
+    if scope.fixed("").is_some() {
+        stop.wait().await;
+        return Ok(());
+    }
+    let watch = core.watch(ApiResource::erase::<Namespace>(&())).metadata_only();
+    let (events, monitor) = scope.selector().into_iter().fold(watch, |w, s| w.labels(s)).start();
+    *core.plan.follower.lock() = Some(monitor);
+
+    let mut events = std::pin::pin!(events.take_until(stop.wait()));
+    let (mut served, mut synced) = (BTreeSet::new(), false);
+    while let Some(event) = events.next().await {
+        let changed = match event {
+            Event::Applied { object, .. } => {
+                scope.includes(object.name()) && served.insert(Some(object.name().to_owned()))
+            }
+            Event::Deleted { object } => served.remove(&Some(object.name().to_owned())),
+            Event::Vanished { name, .. } => served.remove(&Some(name)),
+            Event::Synced => !std::mem::replace(&mut synced, true),
+            _ => false,
+        };
+        if changed && synced {
+            core.replan(|inputs| inputs.namespaces = Some(served.clone()));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_term_that_matches_decides() {
+        let served = |patterns: &[&str]| {
+            let scope = Namespaces::matching(patterns.iter().copied());
+            let all = ["default", "team-a", "team-b", "team-test"].into_iter();
+            all.filter(|name| scope.includes(name)).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(served(&["team-*, !*-test"]), "team-a team-b");
+        assert_eq!(served(&["!team-*,team-b"]), "default team-b");
+        assert_eq!(served(&["default", "team-?,!team-a"]), "default team-b");
+    }
+
+    #[test]
+    fn only_plain_names_are_literal() {
+        assert_eq!(Namespaces::matching(["b,a", "c"]).literal(), Some(vec!["b", "a", "c"]));
+        assert_eq!(Namespaces::matching(["b,a", "c"]).to_string(), "a b c");
+        assert_eq!(Namespaces::matching(["a", "!b"]).literal(), None);
+    }
+
+    #[test]
+    fn bad_names_and_selectors_are_mistakes() {
+        assert_eq!(Namespaces::matching(["a/b", "ok-*", "", "A"]).mistakes().len(), 3);
+        assert!(is_selector("a=b, !c,d!=e,f in (g, h),i notin (j),k.io/l"));
+        assert!(["", "a=b=c", "a in (b", "a b", "a,,b"].iter().all(|bad| !is_selector(bad)));
+    }
+}

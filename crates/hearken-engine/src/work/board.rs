@@ -1,0 +1,335 @@
+//! All objects, the queue and the shards that are owned, under one lock so that no news can slip
+//! between them. Nothing that waits, and none of the user's code, runs under it.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use hearken_registry::Cause;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    Class, Notice,
+    graveyard::Graveyard,
+    handling::Handling,
+    queue::{Queue, shrink},
+    slot::{Inbox, Slot, State},
+    tenure::Tenure,
+};
+use crate::{
+    core::Core,
+    name::Name,
+    plan::{Plan, Served},
+};
+
+/// A kind's id and a name.
+pub(super) type Key = (u32, Name);
+
+#[derive(Default)]
+pub(crate) struct Board {
+    table: Mutex<Table>,
+    /// Tells the dispatcher to look again.
+    pub(super) changed: Notify,
+}
+
+#[derive(Default)]
+struct Table {
+    slots: HashMap<Key, Slot>,
+    queue: Queue<Key>,
+    /// Due, but waiting for a cache.
+    held: HashMap<Key, Class>,
+    tenures: HashMap<u32, Arc<Tenure>>,
+    /// The calls under way: what, and since when.
+    calls: HashMap<Key, (String, Instant)>,
+    /// Why the writes to an object keep failing.
+    failing: BTreeMap<Key, String>,
+    parked: HashSet<Key>,
+    graveyard: Graveyard,
+}
+
+/// An object's turn with a worker.
+pub(super) struct Job {
+    pub(super) key: Key,
+    pub(super) kind: Arc<Served>,
+    pub(super) class: Class,
+    pub(super) tenure: Arc<Tenure>,
+    pub(super) bell: Arc<Notify>,
+}
+
+/// When an object wants its next turn, if no news comes first.
+#[derive(Default)]
+pub(super) struct Next {
+    pub(super) now: Option<Class>,
+    pub(super) at: Option<Instant>,
+    pub(super) failing: Option<String>,
+}
+
+/// The state of the work at one moment.
+pub(crate) struct Load {
+    pub(crate) objects: usize,
+    pub(crate) parked: usize,
+    /// For each class, how many wait, and since when the first has.
+    pub(crate) waiting: [(usize, Option<Instant>); 3],
+    pub(crate) calls: Vec<(String, Instant)>,
+    /// The distinct reasons that writes keep failing for, a few at most.
+    pub(crate) failing: Vec<String>,
+}
+
+impl Board {
+    fn change<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
+        let result = change(&mut self.table.lock());
+        self.changed.notify_one();
+        result
+    }
+
+    pub(crate) fn deliver(
+        &self,
+        core: &Core,
+        kind: &Arc<Served>,
+        name: Name,
+        notice: Notice,
+        class: Class,
+    ) {
+        let key = (kind.id, name);
+        self.change(|table| {
+            if let Notice::Missing { last: Some(last), deleted: true } = &notice {
+                table.graveyard.bury(last.uid());
+            }
+            let slot = table.slots.entry(key.clone()).or_insert_with(|| Slot {
+                kind: Arc::clone(kind),
+                shard: core.shard_of(&key.1),
+                inbox: Inbox::default(),
+                state: State::Untouched,
+            });
+            let news = slot.receive(notice, kind.set.has(Cause::Event));
+            table.settle(&key, news.then_some(class));
+        });
+    }
+
+    pub(crate) fn wake(&self, kind: &Served, name: Name, class: Class) {
+        let key = (kind.id, name);
+        self.change(|table| {
+            if let Some(slot) = table.slots.get_mut(&key) {
+                slot.inbox.woken = true;
+                table.settle(&key, Some(class));
+            }
+        });
+    }
+
+    pub(crate) fn roll_back(&self, kind: &Served, namespace: Option<&str>) {
+        let mut table = self.table.lock();
+        for ((id, name), slot) in &mut table.slots {
+            if *id == kind.id && name.is_within(namespace) {
+                slot.inbox.rolled_back = true;
+                slot.inbox.notice.take_if(|notice| matches!(notice, Notice::Version { .. }));
+            }
+        }
+    }
+
+    pub(crate) fn names(&self, kind: &Served) -> Vec<Name> {
+        let table = self.table.lock();
+        table.slots.keys().filter(|(id, _)| *id == kind.id).map(|(_, name)| name.clone()).collect()
+    }
+
+    pub(crate) fn forget(&self, kind: &Served) {
+        let names = self.names(kind);
+        self.change(|table| names.into_iter().for_each(|name| table.remove(&(kind.id, name))));
+    }
+
+    pub(crate) fn retry_held(&self, plan: &Plan) {
+        let mut table = self.table.lock();
+        for (key, class) in std::mem::take(&mut table.held) {
+            if table.is_held(&key, plan) {
+                table.held.insert(key, class);
+            } else {
+                table.settle(&key, Some(class));
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    pub(crate) fn tenure(&self, shard: u32) -> Option<Arc<Tenure>> {
+        self.table.lock().tenures.get(&shard).cloned()
+    }
+
+    pub(super) fn tenures(&self) -> Vec<Arc<Tenure>> {
+        self.table.lock().tenures.values().cloned().collect()
+    }
+
+    pub(super) fn acquire(&self, shard: u32, tenure: Tenure) {
+        self.release(shard);
+        self.change(|table| {
+            table.tenures.insert(shard, Arc::new(tenure));
+            table.settle_shard(shard);
+        });
+    }
+
+    pub(crate) fn release(&self, shard: u32) {
+        self.change(|table| {
+            if let Some(tenure) = table.tenures.remove(&shard) {
+                tenure.lost.cancel();
+                table.settle_shard(shard);
+            }
+        });
+    }
+
+    /// The next object that may be worked on, or else when to look again.
+    pub(super) fn next(
+        &self,
+        plan: &Plan,
+    ) -> Result<(Job, Option<Box<Handling>>), Option<Instant>> {
+        let table = &mut *self.table.lock();
+        while let Some((key, class)) = table.queue.pop(Instant::now()) {
+            if table.is_held(&key, plan) {
+                table.held.entry(key).and_modify(|held| *held = class.min(*held)).or_insert(class);
+                continue;
+            }
+            let Some(slot) = table.slots.get_mut(&key) else { continue };
+            let Some(tenure) = table.tenures.get(&slot.shard).cloned() else { continue };
+            if matches!(slot.state, State::Running { .. }) {
+                continue;
+            }
+            let bell = Arc::new(Notify::new());
+            let running = State::Running { bell: Arc::clone(&bell), class: None };
+            let handling = match std::mem::replace(&mut slot.state, running) {
+                State::Resting(handling) => Some(handling),
+                _ => Handling::from_inbox(&mut slot.inbox).map(Box::new),
+            };
+            table.queue.set_alarm(&key, None);
+            return Ok((Job { kind: Arc::clone(&slot.kind), key, class, tenure, bell }, handling));
+        }
+        Err(table.queue.next_alarm())
+    }
+
+    pub(super) fn with_inbox<T>(&self, key: &Key, read: impl FnOnce(&mut Inbox) -> T) -> Option<T> {
+        self.table.lock().slots.get_mut(key).map(|slot| read(&mut slot.inbox))
+    }
+
+    /// Ends a turn.
+    pub(super) fn give_back(&self, job: &Job, handling: Option<Box<Handling>>, next: Next) {
+        let key = &job.key;
+        self.change(|table| {
+            if let Some((call, _)) =
+                table.calls.remove(key).filter(|_| job.tenure.lost.is_cancelled())
+            {
+                tracing::warn!(call, "abandoned: this replica no longer owns the object");
+            }
+            let Some(slot) = table.slots.get_mut(key) else { return };
+            if let Some(gone) = handling.as_ref().filter(|handling| handling.is_gone()) {
+                table.graveyard.bury(gone.object.uid());
+            }
+            let parked = handling.as_ref().is_some_and(|handling| handling.parked.is_some());
+            // A successor's news stays in the inbox until this object is done with.
+            let successor_waits = handling.as_ref().is_some_and(|h| h.is_gone() && h.unfinished);
+            if handling.is_none() {
+                (slot.inbox.woken, slot.inbox.events) = (false, Default::default());
+            }
+            let handling = handling.filter(|h| h.watched || !h.is_spent(&slot.kind));
+            let state = handling.map_or(State::Untouched, State::Resting);
+            let news = match std::mem::replace(&mut slot.state, state) {
+                State::Running { class, .. } => class,
+                _ => None,
+            };
+            slot.drop_echo();
+            let due = slot.inbox.needs_worker() && !successor_waits;
+            let mut class =
+                due.then(|| news.unwrap_or(job.class)).into_iter().chain(next.now).min();
+            if job.tenure.lost.is_cancelled() {
+                slot.stand_by();
+                class = Some(Class::Backlog);
+            } else {
+                table.queue.set_alarm(key, next.at);
+            }
+            match next.failing {
+                Some(reason) => table.failing.insert(key.clone(), reason),
+                None => table.failing.remove(key),
+            };
+            if parked {
+                table.parked.insert(key.clone())
+            } else {
+                table.parked.remove(key)
+            };
+            table.settle(key, class);
+        });
+    }
+
+    pub(super) fn note_call(&self, key: &Key, call: Option<String>) {
+        let calls = &mut self.table.lock().calls;
+        match call {
+            Some(call) => calls.insert(key.clone(), (call, Instant::now())),
+            None => calls.remove(key),
+        };
+    }
+
+    pub(super) fn was_deleted(&self, uid: &str) -> bool {
+        self.table.lock().graveyard.holds(uid)
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        let table = self.table.lock();
+        // Reasons name the kind and namespace, so a few cover many objects.
+        let mut failing: Vec<String> = Vec::new();
+        for reason in table.failing.values() {
+            if failing.len() < 5 && !failing.contains(reason) {
+                failing.push(reason.clone());
+            }
+        }
+        Load {
+            objects: table.slots.len(),
+            parked: table.parked.len(),
+            waiting: Class::ALL.map(|class| table.queue.waiting(class)),
+            calls: table.calls.values().cloned().collect(),
+            failing,
+        }
+    }
+}
+
+impl Table {
+    /// Puts a slot where it now belongs: in line, with its worker, on standby, or nowhere.
+    fn settle(&mut self, key: &Key, due: Option<Class>) {
+        let Some(slot) = self.slots.get_mut(key) else { return };
+        let owned = self.tenures.contains_key(&slot.shard);
+        if !owned {
+            slot.stand_by();
+            self.failing.remove(key);
+            self.parked.remove(key);
+            self.queue.set_alarm(key, None);
+        }
+        if slot.is_spent() {
+            return self.remove(key);
+        }
+        match (&mut slot.state, due) {
+            (State::Running { bell, class }, Some(due)) => {
+                *class = Some(class.map_or(due, |class| class.min(due)));
+                bell.notify_one();
+            }
+            (_, Some(due)) if owned => self.queue.push(key.clone(), due, Instant::now()),
+            _ => {}
+        }
+    }
+
+    fn settle_shard(&mut self, shard: u32) {
+        let slots = self.slots.iter().filter(|(_, slot)| slot.shard == shard);
+        let mut keys = Vec::from_iter(slots.map(|(key, _)| key.clone()));
+        keys.sort_unstable();
+        keys.iter().for_each(|key| self.settle(key, Some(Class::Backlog)));
+    }
+
+    fn is_held(&self, key: &Key, plan: &Plan) -> bool {
+        let Some(slot) = self.slots.get(key) else { return false };
+        let waits = |tenure: &Arc<Tenure>| {
+            !tenure.is_open() || !plan.admits(&slot.kind, &key.1, tenure.epoch)
+        };
+        self.tenures.get(&slot.shard).is_some_and(waits)
+    }
+
+    fn remove(&mut self, key: &Key) {
+        self.slots.remove(key);
+        self.failing.remove(key);
+        self.parked.remove(key);
+        self.queue.set_alarm(key, None);
+        shrink(&mut self.slots);
+    }
+}

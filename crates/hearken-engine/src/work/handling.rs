@@ -1,0 +1,148 @@
+//! What the owner of one object knows and has yet to do, between turns.
+
+use hearken_registry::{Call, Outcome, Presence, Tracker};
+use hearken_watch::RawObject;
+use tokio::sync::watch;
+
+use super::{
+    daemon::Daemon,
+    slot::{Inbox, Notice, may_be_newer},
+};
+use crate::{Shared, context::Edits, plan::Served};
+
+/// It is about one uid. An object that takes the name waits until this one is done with.
+pub(super) struct Handling {
+    /// The newest version known, whether from the watch or from our own reads and writes.
+    pub(super) object: RawObject,
+    /// `object` is a version that the watch has yet to deliver.
+    pub(super) ahead: bool,
+    /// As far as the watch has said, it still covers the object.
+    pub(super) watched: bool,
+    /// `None` until a read tells whether an object that went missing was deleted or has left.
+    pub(super) presence: Option<Presence>,
+    /// Whether the registry was ever asked about it. If not, its deletion is none of our business.
+    pub(super) met: bool,
+    pub(super) rolled_back: bool,
+    pub(super) tracker: Tracker,
+    /// Something is due later: a retry, a timer or a write.
+    pub(super) unfinished: bool,
+    pub(super) outbox: Option<Box<Outbox>>,
+    /// Turns in a row that ended in trouble of the engine's own.
+    pub(super) setbacks: u32,
+    /// Why the object is parked.
+    pub(super) parked: Option<String>,
+    pub(super) memos: Option<Shared>,
+    pub(super) daemons: Vec<Daemon>,
+    pub(super) live: Option<watch::Sender<RawObject>>,
+}
+
+/// A call that has ended, kept until its edits are written so that it need not run again.
+pub(super) struct Outbox {
+    pub(super) call: Call,
+    pub(super) outcome: Outcome,
+    pub(super) edits: Edits,
+    /// The edits are those of the hook for giving up.
+    pub(super) gave_up: bool,
+}
+
+impl Handling {
+    /// Starts from the first news that has an object in it.
+    pub(super) fn from_inbox(inbox: &mut Inbox) -> Option<Self> {
+        let (object, presence, watched) = match inbox.notice.take()? {
+            Notice::Version { raw, .. } => (raw, Some(Presence::Served), true),
+            Notice::Missing { last, deleted } => (last?, deleted.then_some(Presence::Gone), false),
+            Notice::Stray(raw) => (raw, None, false),
+        };
+        inbox.rolled_back = false;
+        Some(Self {
+            object,
+            ahead: false,
+            watched,
+            presence,
+            met: false,
+            rolled_back: false,
+            tracker: Tracker::default(),
+            unfinished: false,
+            outbox: None,
+            setbacks: 0,
+            parked: None,
+            memos: None,
+            daemons: Vec::new(),
+            live: None,
+        })
+    }
+
+    /// Takes in whatever news is about this object.
+    pub(super) fn absorb(&mut self, inbox: &mut Inbox) {
+        if std::mem::take(&mut inbox.woken) {
+            self.tracker.wake();
+        }
+        let subject = match &inbox.notice {
+            None => return,
+            Some(Notice::Version { raw, .. } | Notice::Stray(raw)) => Some(raw),
+            Some(Notice::Missing { last, .. }) => last.as_ref(),
+        };
+        if subject.is_some_and(|other| other.uid() != self.object.uid()) {
+            (self.presence, self.watched) = (Some(Presence::Gone), false);
+            return;
+        }
+        let gone = self.is_gone();
+        match inbox.notice.take() {
+            Some(Notice::Version { raw, .. }) => {
+                self.watched = true;
+                if std::mem::take(&mut inbox.rolled_back) {
+                    (self.rolled_back, self.outbox) = (true, None);
+                } else if self.has_seen(&raw) {
+                    self.presence = Some(if gone { Presence::Gone } else { Presence::Served });
+                    return;
+                } else if gone {
+                    return;
+                }
+                self.presence = Some(Presence::Served);
+                self.advance(raw, false);
+            }
+            Some(Notice::Missing { last, deleted }) => {
+                (self.watched, self.presence) =
+                    (false, (deleted || gone).then_some(Presence::Gone));
+                if let Some(last) = last.filter(|last| deleted && may_be_newer(last, &self.object))
+                {
+                    self.object = last;
+                }
+            }
+            Some(Notice::Stray(_)) | None => {}
+        }
+    }
+
+    /// Whether a version from the watch is this object's, and no newer than ours.
+    pub(super) fn has_seen(&mut self, version: &RawObject) -> bool {
+        let seen = version.uid() == self.object.uid() && !may_be_newer(version, &self.object);
+        self.ahead &= !(seen && version.resource_version() == self.object.resource_version());
+        seen
+    }
+
+    /// Moves on to a newer version.
+    pub(super) fn advance(&mut self, version: RawObject, ahead: bool) {
+        if version.resource_version() != self.object.resource_version() {
+            self.ahead = ahead;
+            self.live.as_ref().map(|live| live.send_replace(version.clone()));
+        }
+        self.object = version;
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.presence == Some(Presence::Gone)
+    }
+
+    /// Whether it can be forgotten. While the watch is behind us it cannot, or the stale versions
+    /// still to come would look new.
+    pub(super) fn is_spent(&self, kind: &Served) -> bool {
+        let idle = !self.unfinished && self.presence.is_some() && self.daemons.is_empty();
+        let irrelevant = self.tracker.is_blank()
+            && !self.ahead
+            && !self.is_gone()
+            && self.memos.is_none()
+            && self.parked.is_none()
+            && !kind.set.iter().any(|h| h.finalizer || h.cause == hearken_registry::Cause::Event);
+        idle && (!self.watched || irrelevant)
+    }
+}

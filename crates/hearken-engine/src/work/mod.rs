@@ -1,0 +1,28 @@
+//! Getting objects handled: one at a time each, many at once, and only by their owner.
+
+mod board;
+mod call;
+mod daemon;
+mod dispatch;
+mod graveyard;
+mod handling;
+mod pass;
+mod queue;
+mod slot;
+mod tenure;
+
+pub(crate) use board::Board;
+pub(crate) use dispatch::dispatch;
+pub(crate) use queue::Class;
+pub(crate) use slot::Notice;
+pub use tenure::Ownership;
+pub(crate) use tenure::acquire;
+
+use crate::{name::Name, plan::Served};
+
+/// The span that everything about one object is logged in. Warnings need it most, so it is on
+/// whenever they are.
+pub(crate) fn span(kind: &Served, name: &Name) -> tracing::Span {
+    let (namespace, name) = (name.namespace(), name.name());
+    tracing::warn_span!(parent: None, "object", kind = kind.label, namespace, name)
+}

@@ -1,0 +1,79 @@
+//! One period of owning one shard.
+
+use std::sync::Arc;
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Shared, StopReason, cluster,
+    context::{Access, Signal},
+    core::Core,
+    name::Name,
+};
+
+/// Says which replica may work on what. The engine learns of changes through its
+/// [`Handle`](crate::Handle), and asks here at the moment that it acts.
+pub trait Ownership: Send + Sync {
+    /// The shard that an object belongs to.
+    fn shard_of(&self, namespace: Option<&str>, name: &str) -> u32;
+
+    /// Whether this replica owns the shard right now. It must not block.
+    fn holds(&self, shard: u32) -> bool;
+}
+
+pub(crate) struct Tenure {
+    pub(crate) epoch: u64,
+    pub(crate) access: Arc<Access>,
+    /// Raised when no more work should start.
+    pub(super) closing: Signal,
+    /// Cancelled when all work must end at once.
+    pub(super) lost: CancellationToken,
+    pub(super) work: TaskTracker,
+    holds: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl Tenure {
+    /// Whether a call may start. After a pause of the process, the clock knows before any task.
+    pub(super) fn is_open(&self) -> bool {
+        self.closing.reason().is_none() && (self.holds)()
+    }
+
+    /// Completes once all work has ended.
+    pub(crate) async fn close(&self, reason: StopReason) {
+        self.closing.raise(reason);
+        self.work.close();
+        self.work.wait().await;
+    }
+}
+
+pub(crate) fn acquire(core: &Core, shard: u32) {
+    let lost = CancellationToken::new();
+    let (ownership, ended) = (core.ownership.clone(), lost.clone());
+    let holds = move || !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard));
+    let client = match core.ownership {
+        Some(_) => cluster::fenced(core.client.clone(), holds.clone()),
+        None => core.client.clone(),
+    };
+    let mut epoch = 0;
+    core.plan.epoch.send_modify(|last| {
+        *last += 1;
+        epoch = *last;
+    });
+    let tenure = Tenure {
+        epoch,
+        access: Arc::new(Access { client, derived: Shared::default() }),
+        closing: Signal::default(),
+        lost,
+        work: TaskTracker::new(),
+        holds: Arc::new(holds),
+    };
+    core.board.acquire(shard, tenure);
+}
+
+impl Core {
+    pub(crate) fn shard_of(&self, name: &Name) -> u32 {
+        self.ownership
+            .as_ref()
+            .map_or(0, |ownership| ownership.shard_of(name.namespace(), name.name()))
+    }
+}
