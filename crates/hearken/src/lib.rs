@@ -1,1 +1,64 @@
 //! A framework for Kubernetes operators that never go silently deaf.
+//!
+//! Within seconds of a change in the cluster, either your handler has started on it, or the
+//! operator says that it is behind, and why.
+//!
+//! ```no_run
+//! use std::{process::ExitCode, sync::Arc};
+//!
+//! use hearken::{Context, Create, Operator, Result};
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//!
+//! #[tokio::main]
+//! async fn main() -> ExitCode {
+//!     Operator::new("greeter.example.com")
+//!         .on(Create::<ConfigMap>::new("greet", greet).label("greet", "yes"))
+//!         .main()
+//!         .await
+//! }
+//!
+//! async fn greet(_: Arc<ConfigMap>, cx: Context) -> Result<()> {
+//!     cx.info("Greeted", "hello");
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start at [`Operator`], [`Handler`] and [`Context`]. This crate only wires the others together,
+//! and each of them is useful alone: [`supervisor`], [`vault`] and [`watch`].
+
+#[cfg(feature = "webhook")]
+mod admission;
+mod boot;
+#[cfg(feature = "cli")]
+mod cli;
+mod error;
+mod hooks;
+mod metrics;
+mod operator;
+#[cfg(feature = "probe")]
+mod probes;
+#[cfg(feature = "lease")]
+mod replicas;
+mod vitals;
+
+#[cfg(feature = "cli")]
+pub use cli::Args;
+pub use error::RunError;
+pub use hearken_engine::{
+    AccessError, Action, Cache, Callback, Condition, Context, Create, Daemon, Delete, Error,
+    EventLevel, EventType, Field, Handler, Index, Leave, Live, Lookup, Namespaces, RawEvent,
+    Reconcile, Registry, Result, ResultExt, Resume, Settings, SetupError, StopReason, Store,
+    TestContext, Timer, Update, Watchable, cause,
+};
+#[cfg(feature = "probe")]
+pub use hearken_probe::Endpoint;
+pub use hearken_registry::{
+    Cause, Difference, FieldPath, IntoFieldPath, Kind, Match, Old, Register,
+};
+pub use hearken_supervisor as supervisor;
+pub use hearken_vault as vault;
+pub use hearken_watch as watch;
+#[cfg(feature = "webhook")]
+pub use hearken_webhook as webhook;
+pub use hooks::OperatorContext;
+pub use operator::Operator;

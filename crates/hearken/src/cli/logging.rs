@@ -1,0 +1,90 @@
+//! Logs, on standard error.
+
+use std::{io::IsTerminal as _, process::ExitCode};
+
+use clap::builder::BoolishValueParser;
+use tracing_subscriber::EnvFilter;
+
+/// kube's client logs a body that it cannot decode, which may be a Secret. The rest would only
+/// describe frames and handshakes.
+const DEPENDENCIES: &str =
+    "kube_client::client=error,h2=info,hyper_util=info,rustls=info,tower=info";
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+#[group(id = "hearken-logging")]
+pub(super) struct Logging {
+    /// Also log each call and each retry
+    #[arg(short, long, env = "HEARKEN_VERBOSE", value_parser = BoolishValueParser::new(), global = true)]
+    verbose: bool,
+
+    /// Log every detail, the program's own included
+    #[arg(long, env = "HEARKEN_DEBUG", value_parser = BoolishValueParser::new(), global = true)]
+    debug: bool,
+
+    /// Log only warnings and errors
+    #[arg(short, long, env = "HEARKEN_QUIET", value_parser = BoolishValueParser::new(), global = true)]
+    quiet: bool,
+
+    /// How to write logs
+    #[arg(
+        long,
+        env = "HEARKEN_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        global = true
+    )]
+    log_format: Format,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// A flag wins over `RUST_LOG`. A program that has set its own subscriber keeps it.
+pub(super) fn init(logging: &Logging) {
+    let level = match logging {
+        Logging { debug: true, .. } => "debug".to_owned(),
+        Logging { verbose: true, .. } => "info,hearken_engine=debug".to_owned(),
+        Logging { quiet: true, .. } => "warn".to_owned(),
+        _ => std::env::var("RUST_LOG")
+            .ok()
+            .filter(|level| !level.is_empty())
+            .unwrap_or_else(|| "info".into()),
+    };
+    let filter = EnvFilter::new(format!("{DEPENDENCIES},{level}"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let installed = match logging.log_format {
+        Format::Text => {
+            logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init()
+        }
+        Format::Json => logs.json().flatten_event(true).with_current_span(false).try_init(),
+    };
+    if installed.is_ok() {
+        std::panic::set_hook(Box::new(log_panic));
+    }
+}
+
+/// The engine reports a handler's panic itself, once it has taken any Secret's data out of it.
+fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
+    let span = tracing::Span::current();
+    let in_handler =
+        span.metadata().is_some_and(|span| span.target().starts_with("hearken_engine"));
+    let error = panic.payload_as_str().filter(|_| !in_handler);
+    let trace = std::backtrace::Backtrace::capture();
+    let captured = trace.status() == std::backtrace::BacktraceStatus::Captured;
+    let (at, backtrace) =
+        (panic.location().map(ToString::to_string), captured.then(|| trace.to_string()));
+    tracing::error!(at, error, backtrace, "panic");
+}
+
+/// Says why the program ends, whatever the log level.
+pub(super) fn fatal(logging: &Logging, error: &str) -> ExitCode {
+    match logging.log_format {
+        Format::Json => tracing::error!(error, "the operator has ended"),
+        Format::Text => eprintln!("error: {error}"),
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,212 @@
+//! The user's code that belongs to the operator as a whole, and not to an object.
+
+use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::{FutureExt as _, future::BoxFuture};
+use hearken_engine::{Handle, Lookup, Result, Shared, Store, Watchable};
+use hearken_supervisor::{BoxError, Child, Fatal, Stop};
+use kube_client::Client;
+
+use crate::{Operator, RunError};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+type Function = Arc<dyn Fn(OperatorContext) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// What startup handlers, cleanup handlers and background tasks are given.
+#[derive(Clone)]
+pub struct OperatorContext {
+    engine: Handle,
+    shared: Shared,
+    stop: Stop,
+}
+
+impl OperatorContext {
+    /// The operator's client. It is not tied to any shard, so it can write on a standby too.
+    pub fn client(&self) -> Client {
+        self.engine.client()
+    }
+
+    /// Shares a value with all handlers, as [`Operator::state`] does.
+    pub fn provide<T: Send + Sync + 'static>(&self, value: T) {
+        self.shared.insert(value);
+    }
+
+    /// See [`Context::state`](crate::Context::state).
+    pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
+        self.shared.state()
+    }
+
+    /// See [`Context::store`](crate::Context::store). It is whole once [`synced`](Self::synced).
+    pub fn store<K: Watchable>(&self) -> Result<Store<K>> {
+        self.shared.store()
+    }
+
+    /// See [`Context::index`](crate::Context::index). It is whole once [`synced`](Self::synced).
+    pub fn index<Key, Value>(&self, id: &str) -> Result<Lookup<Key, Value>>
+    where
+        Key: Send + Sync + 'static,
+        Value: Send + Sync + 'static,
+    {
+        self.shared.index(id)
+    }
+
+    /// Completes once every watch has delivered its first list. Watches begin after the startup
+    /// handlers, so those must not wait for this. Cancel safe.
+    pub async fn synced(&self) {
+        self.engine.synced().await;
+    }
+
+    /// Completes when the operator shuts down. Cancel safe.
+    pub async fn stopped(&self) {
+        self.stop.wait().await;
+    }
+}
+
+impl std::fmt::Debug for OperatorContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("OperatorContext").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Startup,
+    Task,
+    Cleanup,
+}
+
+#[derive(Default)]
+pub(crate) struct Hooks(Vec<(Phase, String, Function)>);
+
+impl Operator {
+    /// Runs `function` after the login and before any watch. Startup handlers run in order, on
+    /// every replica. An error is retried with backoff; a permanent one ends the operator.
+    pub fn on_startup<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.hook(Phase::Startup, id.into(), function)
+    }
+
+    /// Runs `function` once every watch has delivered its first list, so that stores are whole.
+    /// Handlers do not wait for it. Its errors count as a [`task`](Self::task)'s do.
+    pub fn on_synced<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        let function = Arc::new(function);
+        self.task(id, move |cx| {
+            let function = Arc::clone(&function);
+            async move {
+                tokio::select! {
+                    () = cx.stopped() => Ok(()),
+                    () = cx.synced() => function(cx.clone()).await,
+                }
+            }
+        })
+    }
+
+    /// Runs `function` at shutdown, whatever started it, after handlers and tasks have stopped.
+    /// Cleanup handlers run once each, in order, and only if the startup handlers finished.
+    pub fn on_cleanup<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.hook(Phase::Cleanup, id.into(), function)
+    }
+
+    /// Runs `function` in the background, on every replica, until [`OperatorContext::stopped`].
+    /// After an error or a panic it is restarted. A permanent error, or a sixth failure within a
+    /// minute, ends the operator.
+    pub fn task<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.hook(Phase::Task, id.into(), function)
+    }
+
+    fn hook<F, Fut>(mut self, phase: Phase, id: String, function: F) -> Self
+    where
+        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.hooks.0.push((phase, id, Arc::new(move |cx| function(cx).boxed())));
+        self
+    }
+}
+
+impl Hooks {
+    pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
+        let mut seen = HashSet::new();
+        let repeated = self.0.iter().filter(move |(phase, id, _)| !seen.insert((phase, id)));
+        repeated.map(|(phase, id, _)| format!("{phase:?} {id:?}: its id is already taken"))
+    }
+
+    fn of(&self, phase: Phase) -> impl DoubleEndedIterator<Item = (&String, &Function)> {
+        self.0.iter().filter(move |hook| hook.0 == phase).map(|(_, id, function)| (id, function))
+    }
+
+    pub(crate) async fn start_up(
+        &self,
+        engine: &Handle,
+        shared: &Shared,
+        stop: &Stop,
+    ) -> Result<(), RunError> {
+        let cx =
+            OperatorContext { engine: engine.clone(), shared: shared.clone(), stop: stop.clone() };
+        for (id, function) in self.of(Phase::Startup) {
+            let mut backoff = FIRST_RETRY;
+            loop {
+                let call =
+                    AssertUnwindSafe(async { function(cx.clone()).await }).catch_unwind().await;
+                let error =
+                    match call.unwrap_or_else(|_| Err(crate::Error::permanent("it panicked"))) {
+                        Ok(()) => break,
+                        Err(error) if error.is_permanent() => {
+                            return Err(RunError::Startup { id: id.clone(), error });
+                        }
+                        Err(error) => error,
+                    };
+                let delay = error.delay().unwrap_or(backoff);
+                tracing::warn!(
+                    handler = id,
+                    error = error.to_string(),
+                    ?delay,
+                    "startup is not finished"
+                );
+                tokio::time::sleep(delay).await;
+                backoff = LONGEST_RETRY.min(backoff * 2);
+            }
+        }
+        Ok(())
+    }
+
+    /// A supervisor stops its children in reverse, so the cleanups come first, and last to first.
+    pub(crate) fn children(&self, engine: &Handle, shared: &Shared) -> Vec<Child> {
+        let child = |(id, function): (&String, &Function), phase| {
+            let (engine, shared, function) = (engine.clone(), shared.clone(), Arc::clone(function));
+            let name = format!("{}:{id}", if phase == Phase::Task { "task" } else { "cleanup" });
+            Child::new(name, move |stop| {
+                let cx = OperatorContext { engine: engine.clone(), shared: shared.clone(), stop };
+                let function = Arc::clone(&function);
+                async move {
+                    if phase == Phase::Cleanup {
+                        cx.stopped().await;
+                    }
+                    function(cx).await.map_err(|error| match error.is_permanent() {
+                        true => BoxError::from(Fatal(error.into_source())),
+                        false => error.into_source(),
+                    })
+                }
+            })
+        };
+        let cleanups = self.of(Phase::Cleanup).rev().map(|hook| child(hook, Phase::Cleanup));
+        cleanups.chain(self.of(Phase::Task).map(|hook| child(hook, Phase::Task))).collect()
+    }
+}

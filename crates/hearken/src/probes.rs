@@ -1,0 +1,84 @@
+//! `/livez`, `/readyz` and `/metrics`.
+
+use std::{convert::Infallible, sync::Arc};
+
+use hearken_probe::{Check, Endpoint, Probes};
+use hearken_supervisor::{Child, Restart, State};
+use serde::Serialize;
+
+use crate::{
+    Operator, Result, RunError,
+    operator::Metrics,
+    vitals::{Finding, Vitals},
+};
+
+#[derive(Default)]
+pub(crate) struct ProbeServer {
+    pub(crate) endpoint: Option<Endpoint>,
+    probes: Probes,
+}
+
+impl Operator {
+    /// Serves `/livez`, `/readyz` and `/metrics` at an address such as `http://0.0.0.0:8080`, and
+    /// liveness at its path too. `--liveness` overrides it.
+    pub fn probes(mut self, endpoint: Endpoint) -> Self {
+        self.probes.endpoint = Some(endpoint);
+        self
+    }
+
+    /// Adds your own check to `/livez`. Fail it only for what a restart cures. The value that it
+    /// returns shows with `?verbose`.
+    pub fn liveness_check<F, Fut, T>(mut self, name: impl Into<String>, check: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T>> + Send + 'static,
+        T: Serialize,
+    {
+        self.probes.probes = self.probes.probes.liveness_check(name, check);
+        self
+    }
+
+    /// Adds your own check to `/readyz`. The value that it returns shows with `?verbose`.
+    pub fn readiness_check<F, Fut, T>(mut self, name: impl Into<String>, check: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<T>> + Send + 'static,
+        T: Serialize,
+    {
+        self.probes.probes = self.probes.probes.readiness_check(name, check);
+        self
+    }
+}
+
+impl ProbeServer {
+    pub(crate) async fn start(
+        self,
+        vitals: &Arc<Vitals>,
+        metrics: &Metrics,
+    ) -> Result<(), RunError> {
+        let Some(endpoint) = self.endpoint else { return Ok(()) };
+        let (live, ready) = (Arc::clone(vitals), Arc::clone(vitals));
+        let probes = (self.probes.metrics(Arc::clone(metrics)))
+            .liveness(move || live.task_findings(&[State::Failed]).map(check).collect())
+            .readiness(move || ready.readiness().into_iter().map(check).collect());
+        let server =
+            Arc::new(probes.bind(&endpoint).await.map_err(|error| RunError::Listen(error.into()))?);
+        tracing::info!(address = %server.local_addr(), "serving probes");
+        let task = Child::new("probes", move |stop| {
+            let server = Arc::clone(&server);
+            async move {
+                server.serve(stop).await;
+                Ok::<(), Infallible>(())
+            }
+        });
+        vitals.add(task.restart(Restart::Always));
+        Ok(())
+    }
+}
+
+fn check((name, problem): Finding) -> Check {
+    match problem {
+        Some(cause) => Check::failed(name, cause),
+        None => Check::ok(name),
+    }
+}

@@ -1,0 +1,137 @@
+//! Leader election and shards.
+
+use std::{convert::Infallible, sync::Arc};
+
+use hearken_engine::{Engine, Handle, SetupError, StopReason};
+use hearken_lease::{Elector, Worker};
+use hearken_registry::check_namespace;
+use hearken_supervisor::{Child, Restart, Stop};
+use hearken_watch::Budget;
+use kube_client::Client;
+
+use crate::{Namespaces, Operator, vitals::Vitals};
+
+const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+#[derive(Default)]
+pub(crate) struct Replicas {
+    pub(crate) standalone: bool,
+    pub(crate) shards: Option<u32>,
+    pub(crate) namespace: Option<String>,
+}
+
+impl Replicas {
+    pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
+        let shards = self.shards.and_then(|shards| match shards {
+            _ if self.standalone => Some("a standalone operator has no shards".to_owned()),
+            1..=256 => None,
+            _ => Some(format!("the number of shards must be from 1 to 256, not {shards}")),
+        });
+        shards
+            .into_iter()
+            .chain(self.namespace.as_deref().and_then(|name| check_namespace(name).err()))
+    }
+}
+
+impl Operator {
+    /// Uses no Leases, so only one replica may run. By default an operator that writes elects a
+    /// leader.
+    pub fn standalone(mut self) -> Self {
+        self.replicas.standalone = true;
+        self
+    }
+
+    /// Splits the objects into this many shards, up to 256, which the replicas share fairly.
+    pub fn shards(mut self, shards: u32) -> Self {
+        self.replicas.shards = Some(shards);
+        self
+    }
+
+    /// Sets where the Leases live. By default that is the pod's namespace, else the first one
+    /// that is served by name, else the client's default.
+    pub fn lease_namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.replicas.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Where the Leases live, unless that is the client's default namespace.
+    pub(crate) fn chosen_lease_namespace(&self) -> Option<String> {
+        let pod = || Some(std::fs::read_to_string(POD_NAMESPACE).ok()?.trim().to_owned());
+        let first = || Some((*self.namespaces.literal()?.first()?).to_owned());
+        self.replicas.namespace.clone().or_else(pod).or_else(first)
+    }
+
+    /// Ties the engine to an elector, if it needs one.
+    pub(crate) fn elect(
+        &self,
+        engine: Engine,
+        client: &Client,
+        budget: &Budget,
+        on_stall: impl Fn() + Send + Sync + 'static,
+    ) -> Result<(Engine, Option<Elector>), SetupError> {
+        if self.replicas.standalone || !engine.writes() {
+            return Ok((engine, None));
+        }
+        let default = client.default_namespace();
+        let served = match self.namespaces == Namespaces::default() {
+            true => Some(default.to_owned()),
+            false => (!self.namespaces.is_all()).then(|| self.namespaces.to_string()),
+        };
+        let namespace = self.chosen_lease_namespace().unwrap_or_else(|| default.to_owned());
+        let builder = Elector::builder(client.clone(), namespace, &self.name)
+            .shards(self.replicas.shards.unwrap_or(1))
+            .namespaces(served)
+            .budget(budget)
+            .on_stall(on_stall);
+        let elector = builder.build().map_err(|error| SetupError::from(error.to_string()))?;
+        Ok((engine.ownership(Arc::new(Leases(elector.handle()))), Some(elector)))
+    }
+}
+
+pub(crate) fn start(elector: Option<Elector>, engine: &Handle, vitals: &Vitals) {
+    let Some(elector) = elector else { return };
+    vitals.ownership.get_or_init(|| elector.handle());
+    let engine = engine.clone();
+    let task = Child::new("leases", move |stop| {
+        let (elector, worker) =
+            (elector.clone(), Shards { engine: engine.clone(), stop: stop.clone() });
+        async move {
+            elector.run(&worker, stop).await;
+            Ok::<(), Infallible>(())
+        }
+    });
+    vitals.add(task.restart(Restart::Always));
+}
+
+struct Leases(hearken_lease::Ownership);
+
+impl hearken_engine::Ownership for Leases {
+    fn shard_of(&self, namespace: Option<&str>, name: &str) -> u32 {
+        self.0.shard_of(namespace, name)
+    }
+
+    fn holds(&self, shard: u32) -> bool {
+        self.0.holds(shard)
+    }
+}
+
+struct Shards {
+    engine: Handle,
+    stop: Stop,
+}
+
+impl Worker for Shards {
+    fn acquired(&self, shard: u32) {
+        self.engine.acquired(shard);
+    }
+
+    async fn drain(&self, shard: u32) {
+        let reason =
+            if self.stop.is_requested() { StopReason::Shutdown } else { StopReason::HandOver };
+        self.engine.drain(shard, reason).await;
+    }
+
+    fn lost(&self, shard: u32) {
+        self.engine.lost(shard);
+    }
+}

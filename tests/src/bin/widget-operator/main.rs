@@ -1,0 +1,123 @@
+//! The reference operator, on Hearken's public API and default settings.
+//!
+//! It prints one JSON line on standard output as each handler call starts.
+
+mod journal;
+
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+
+use clap::{Parser, ValueEnum};
+use hearken::{
+    Action, Context, Create, Delete, Error, Match, Operator, Reconcile, Registry, Result, Resume,
+    Update,
+};
+use hearken_tests::Widget;
+use journal::{Journal, announce, announced};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::json;
+
+/// Copies each Widget's spec.size to its status.size.
+#[derive(Parser)]
+struct Cli {
+    /// How Widgets are handled
+    #[arg(long, default_value = "handlers", global = true)]
+    style: Style,
+    /// Also handle Secrets that have the label `findme`
+    #[arg(long, global = true)]
+    secrets: bool,
+    /// Append a JSON line to FILE at the start and the end of each call
+    #[arg(long, value_name = "FILE", global = true)]
+    trace: Option<PathBuf>,
+    #[command(flatten)]
+    hearken: hearken::Args,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Style {
+    Handlers,
+    Reconcile,
+    Observe,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let journal = match Journal::open(cli.trace.as_deref()) {
+        Ok(journal) => journal,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let mut operator = Operator::new("lab.example.com").state(journal);
+    operator = match cli.style {
+        Style::Handlers => operator.on(handlers()),
+        Style::Reconcile => {
+            operator.on(Reconcile::new("reconciled", reconcile).cleanup(announced("delete")))
+        }
+        Style::Observe => operator.on(observers()).read_only(),
+    };
+    if cli.secrets {
+        operator = operator.on(secrets(cli.style));
+    }
+    operator.main_with(cli.hearken).await
+}
+
+fn handlers() -> Registry {
+    Registry::new()
+        .on(Create::new("created", |widget, cx| copy_size("create", widget, cx)))
+        .on(Update::new("updated", |widget, cx| copy_size("update", widget, cx)))
+        .on(Delete::<Widget>::new("deleted", announced("delete")))
+        .on(Resume::<Widget>::new("resumed", announced("resume")))
+        .on(Create::new("second", second).label("second", Match::PRESENT))
+        .on(Update::new("second", second).label("second", Match::PRESENT))
+}
+
+fn observers() -> Registry {
+    Registry::new()
+        .on(Create::<Widget>::new("created", announced("create")))
+        .on(Update::<Widget>::new("updated", announced("update")))
+        .on(Delete::<Widget>::new("deleted", announced("delete")))
+}
+
+fn secrets(style: Style) -> Registry {
+    let registry = Registry::new()
+        .on(Create::<Secret>::new("created", announced("create")).label("findme", Match::PRESENT))
+        .on(Update::<Secret>::new("updated", announced("update")).label("findme", Match::PRESENT))
+        .on(Delete::<Secret>::new("deleted", announced("delete")).label("findme", Match::PRESENT));
+    if style == Style::Observe {
+        return registry;
+    }
+    registry
+        .on(Resume::<Secret>::new("resumed", announced("resume")).label("findme", Match::PRESENT))
+}
+
+async fn copy_size(handler: &'static str, widget: Arc<Widget>, cx: Context) -> Result<()> {
+    let call = announce(handler, &cx)?;
+    match widget.spec.behave.as_deref() {
+        #[expect(clippy::panic, reason = "the Widget asks for it")]
+        Some("panic") => panic!("this Widget asks for a panic"),
+        Some("hang") => std::future::pending().await,
+        Some("slow") => tokio::time::sleep(Duration::from_secs(2)).await,
+        _ => {}
+    }
+    cx.status(json!({ "size": widget.spec.size }));
+    call.succeed()
+}
+
+async fn second(widget: Arc<Widget>, cx: Context) -> Result<()> {
+    let call = announce("second", &cx)?;
+    if widget.spec.behave.as_deref() == Some("retry") {
+        return Err(Error::retry_after(Duration::from_secs(1), "this Widget asks for a retry"));
+    }
+    call.succeed()
+}
+
+async fn reconcile(widget: Arc<Widget>, cx: Context) -> Result<Action> {
+    match widget.status.as_ref().and_then(|status| status.size) {
+        None => copy_size("create", widget, cx).await?,
+        Some(size) if size != widget.spec.size => copy_size("update", widget, cx).await?,
+        Some(_) => {}
+    }
+    Ok(Action::await_change())
+}
