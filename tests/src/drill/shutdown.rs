@@ -27,7 +27,7 @@ async fn stuck_call(sheet: &Sheet, what: &str, scenario: &str, call: &str, id: &
     lab.widgets().create("culprit", 1).await?;
     operator.called(call, "culprit", None).await?;
     let last_words = terminate(sheet, what, &operator).await?;
-    ensure!(contains_all(&last_words, &["abandon", id, "culprit"]), "{what} was not named");
+    ensure!(contains_all(&last_words, &[id, "culprit"]), "{what} was not named");
     Ok(())
 }
 

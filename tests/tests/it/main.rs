@@ -3,3 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
 mod drills;
+mod observability;
+mod startup;
+mod swaps;
+mod writes;

@@ -1,0 +1,125 @@
+//! The handlers of each scenario.
+
+use std::{
+    env,
+    future::pending,
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use hearken::{
+    Context, Create, Daemon, Field, Live, Match, Operator, Result, Update,
+    vault::{BoxError, Credentials, Source},
+};
+use hearken_tests::Widget;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Container, Secret},
+};
+use kube::{Api, Config, Resource, ResourceExt as _};
+use serde_json::json;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use crate::{NAME, announce, say};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Scenario {
+    /// Widgets that `hang` keep using the client. LOGIN_TOKEN_FILE adds a login function
+    Busy,
+    /// Secrets and ConfigMaps with the label `findme`
+    Labelled,
+    /// The containers of annotated Deployments
+    Containers,
+    /// A daemon that never looks at its stop signal
+    StubbornDaemon,
+    /// A handler that blocks its thread for good
+    BlockedThread,
+    /// Three mistakes in the set-up
+    WrongSetUp,
+}
+
+impl Scenario {
+    pub(crate) fn operator(self) -> Operator {
+        let operator = Operator::new(NAME);
+        match self {
+            Self::Busy => {
+                let file = env::var_os("LOGIN_TOKEN_FILE").map(PathBuf::from);
+                let source = file.map(|file| Source::login(move || log_in(file.clone())));
+                (source.into_iter().fold(operator, Operator::login))
+                    .on(Create::new("created", copy_size))
+                    .on(Update::new("updated", copy_size))
+            }
+            Self::Labelled => operator
+                .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))
+                .on(Create::<ConfigMap>::new("found", found).label("findme", Match::PRESENT)),
+            Self::Containers => {
+                let handler = Field::new("images", "spec.template.spec.containers", containers);
+                operator.on(handler.annotation("lab.example.com/watched", "yes"))
+            }
+            Self::StubbornDaemon => operator.on(Daemon::new("stubborn", stubborn)),
+            Self::BlockedThread => operator.on(Create::new("blocking", blocking)),
+            Self::WrongSetUp => operator
+                .on(Create::new("twice", copy_size))
+                .on(Create::new("twice", copy_size))
+                .on(Update::new("resized", copy_size).field("spec..size"))
+                .on(Update::new("not an id", copy_size)),
+        }
+    }
+}
+
+async fn log_in(token_file: PathBuf) -> Result<Credentials, BoxError> {
+    say(json!({ "handler": "login" }));
+    let config = Config::from_kubeconfig(&Default::default()).await?;
+    Ok(Credentials::new(config).token(tokio::fs::read_to_string(token_file).await?))
+}
+
+async fn copy_size(widget: Arc<Widget>, cx: Context) -> Result<()> {
+    let mut line = announce(cx.cause().as_str(), &*widget);
+    line["size"] = json!(widget.spec.size);
+    say(line);
+    if widget.spec.behave.as_deref() == Some("hang") {
+        keep_reading(&widget, &cx).await;
+    }
+    cx.status(json!({ "size": widget.spec.size }));
+    Ok(())
+}
+
+/// All handlers tick together, so that a revoked token is refused to all of them at once.
+async fn keep_reading(widget: &Widget, cx: &Context) {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let widgets = Api::<Widget>::namespaced(cx.client(), &widget.namespace().unwrap_or_default());
+    let mut ticks = interval_at(*EPOCH, Duration::from_secs(1));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    while cx.stop_reason().is_none() {
+        ticks.tick().await;
+        if let Err(error) = widgets.get(&widget.name_any()).await {
+            say(json!({ "handler": "failed", "error": error.to_string() }));
+        }
+    }
+}
+
+async fn found<K: Resource<DynamicType = ()>>(object: Arc<K>, _: Context) -> Result<()> {
+    say(announce("create", &*object));
+    Ok(())
+}
+
+async fn containers(deployment: Arc<Deployment>, cx: Context) -> Result<()> {
+    let containers: Vec<Container> = cx.current()?.unwrap_or_default();
+    let mut line = announce("update", &*deployment);
+    line["image"] = json!(containers.first().map(|container| &container.image));
+    say(line);
+    Ok(())
+}
+
+async fn stubborn(_: Live<Widget>, cx: Context) -> Result<()> {
+    say(json!({ "handler": "daemon", "name": cx.raw()["metadata"]["name"] }));
+    pending().await
+}
+
+async fn blocking(widget: Arc<Widget>, _: Context) -> Result<()> {
+    say(announce("create", &*widget));
+    loop {
+        std::thread::park();
+    }
+}

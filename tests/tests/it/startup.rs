@@ -1,0 +1,63 @@
+//! A start that cannot work ends at once, with one message that says why.
+
+use hearken_tests::{Lab, Launch, Result};
+
+/// Expects a non-zero exit, no handler call, and a single error. Returns all of stderr.
+async fn refusal(launch: Launch) -> Result<String> {
+    let operator = launch.spawn()?;
+    let status = operator.exited().await?;
+    assert!(status.code().is_some_and(|code| code != 0), "it ended with {status}");
+    assert!(operator.calls().is_empty());
+    let log = operator.log();
+    let is_report = |line: &&String| ["error:", "ERROR", "WARN"].iter().any(|w| line.contains(w));
+    assert_eq!(log.iter().filter(is_report).count(), 1, "not one message: {log:#?}");
+    assert!(!log.concat().contains("panicked"));
+    Ok(log.join("\n"))
+}
+
+#[tokio::test]
+async fn a_missing_kubeconfig_is_named() -> Result<()> {
+    let lab = Lab::start().await?;
+    let path = lab.dir().join("absent.yaml");
+    let message = refusal(lab.operator().env("KUBECONFIG", &path)).await?;
+    assert!(message.contains(path.to_str().unwrap()), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_malformed_kubeconfig_is_named_and_not_quoted() -> Result<()> {
+    let lab = Lab::start().await?;
+    let path = lab.dir().join("malformed.yaml");
+    std::fs::write(&path, "users:\n- name: me\n  user: {token: s3cr3t\nclusters: [")?;
+    let message = refusal(lab.operator().env("KUBECONFIG", &path)).await?;
+    assert!(message.contains(path.to_str().unwrap()), "{message}");
+    assert!(!message.contains("s3cr3t"), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wrong_flag_is_named() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    for (args, named) in [
+        (&["--no-such-flag"][..], "--no-such-flag"),
+        (&["--shards", "many"], "--shards"),
+        (&["--all-namespaces"], "--all-namespaces"),
+        (&["-n", "Not/A/Namespace"], "Not/A/Namespace"),
+    ] {
+        let message = refusal(lab.operator().args(args)).await?;
+        assert!(message.contains(named), "{args:?} gave {message}");
+    }
+    assert_eq!(lab.balancer().accepted(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wrong_set_up_lists_every_mistake_before_any_request() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    let message = refusal(lab.scenario("wrong-set-up")).await?;
+    for mistake in ["twice", "spec..size", "not an id"] {
+        assert!(message.contains(mistake), "{mistake:?} is missing from {message}");
+    }
+    assert_eq!(lab.balancer().accepted(), 0);
+    Ok(())
+}
