@@ -24,5 +24,6 @@ use crate::{name::Name, plan::Served};
 /// whenever they are.
 pub(crate) fn span(kind: &Served, name: &Name) -> tracing::Span {
     let (namespace, name) = (name.namespace(), name.name());
-    tracing::warn_span!(parent: None, "object", kind = kind.label, namespace, name)
+    // Not `name`: in JSON logs that key holds the span's own name.
+    tracing::warn_span!(parent: None, "object", kind = kind.label, namespace, object = name)
 }
