@@ -60,6 +60,14 @@ impl Record {
         creates().any(Entry::is_owed) && !creates().any(|entry| entry.done)
     }
 
+    /// Equality, whatever the order of the entries.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (self.serial, &self.salt, self.entries.len())
+            == (other.serial, &other.salt, other.entries.len())
+            && self.unknown == other.unknown
+            && self.entries.iter().all(|entry| other.entries.contains(entry))
+    }
+
     /// Takes over a newer record, keeping whatever unsaved work of ours is not behind it.
     pub(crate) fn merge(&mut self, newer: Self) {
         for theirs in newer.entries {

@@ -21,6 +21,8 @@ use crate::{HandlerSet, Object, essence, record::Record};
 pub struct Tracker {
     record: Option<Record>,
     unsaved: Unsaved,
+    /// The record was put away, since an object that the caller keeps has all of it.
+    resting: bool,
     /// Whether any version has been decided on.
     met: bool,
     /// Whether the object may have had effects that a deletion should undo.
@@ -185,7 +187,7 @@ impl Tracker {
         if !set.writes() {
             return;
         }
-        let restored = set.storage().load(object).ok().flatten().map(|stored| stored.record);
+        let restored = Self::stored(set, object);
         self.unsaved = Unsaved::Nothing;
         let lost = std::mem::replace(&mut self.record, restored);
         let (Some(lost), Some(record)) = (lost, &mut self.record) else { return };
@@ -200,6 +202,28 @@ impl Tracker {
         }
     }
 
+    /// Frees the record's memory if `object` carries all of it, and says whether it did. If so,
+    /// keep that version, and pass it to [`recall`](Self::recall) before the next decision.
+    pub fn rest<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> bool {
+        if let (Some(ours), Unsaved::Nothing) = (&self.record, self.unsaved)
+            && Self::stored(set, object).is_some_and(|stored| stored.is_same_as(ours))
+        {
+            (self.record, self.resting) = (None, true);
+        }
+        self.resting
+    }
+
+    /// Takes the record back from the version that was given to [`rest`](Self::rest).
+    pub fn recall<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
+        if std::mem::take(&mut self.resting) {
+            self.record = Self::stored(set, object);
+        }
+    }
+
+    fn stored<A>(set: &HandlerSet<A>, object: &Object) -> Option<Record> {
+        set.storage().load(object).ok().flatten().map(|stored| stored.record)
+    }
+
     /// Whether a call's result has yet to be stored.
     pub fn has_unsaved_results(&self) -> bool {
         self.unsaved == Unsaved::Results
@@ -207,7 +231,7 @@ impl Tracker {
 
     /// Whether a new tracker would do as well as this one.
     pub fn is_blank(&self) -> bool {
-        self.record.is_none() && self.recurring.is_empty()
+        self.record.is_none() && !self.resting && self.recurring.is_empty()
     }
 
     /// Plans the delete handlers and cleanups, and says whether any is unfinished.

@@ -1,0 +1,8 @@
+//! The handling cycle, on virtual time.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "tests fail by panicking")]
+
+mod changes;
+mod random;
+mod recurring;
+mod state;
+mod world;

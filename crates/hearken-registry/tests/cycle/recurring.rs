@@ -1,0 +1,78 @@
+//! Timers and reconcilers.
+
+use std::time::Duration;
+
+use hearken_registry::{Cause::*, Outcome, Schedule};
+use serde_json::json;
+
+use crate::world::{World, handler};
+
+const fn seconds(seconds: u64) -> Option<Duration> {
+    Some(Duration::from_secs(seconds))
+}
+
+/// The seconds, out of the first 30, at which a timer starts a call that lasts 2 s.
+fn ticks(schedule: impl FnOnce(&mut Schedule), edits_at: &[i64]) -> Vec<i64> {
+    let mut timer = handler(Timer, "t");
+    schedule(&mut timer.schedule);
+    let mut world = World::new([timer]);
+    let mut starts = Vec::new();
+    while let second @ ..30 = world.now.as_second() {
+        if edits_at.contains(&second) {
+            world.resize(second);
+        }
+        match world.next_call() {
+            Some(call) => {
+                starts.push(second);
+                world.wait(2).finish(&call, &Outcome::done());
+            }
+            None => _ = world.wait(1),
+        }
+    }
+    assert_eq!(world.writes, 0, "a timer stores nothing");
+    starts
+}
+
+#[test]
+fn timers_keep_their_schedules() {
+    assert_eq!(ticks(|_| {}, &[9]), [0]);
+    assert_eq!(ticks(|s| s.interval = seconds(10), &[]), [0, 12, 24]);
+    assert_eq!(ticks(|s| (s.interval, s.sharp) = (seconds(10), true), &[]), [0, 10, 20]);
+    assert_eq!(
+        ticks(|s| (s.interval, s.initial_delay) = (seconds(10), Duration::from_secs(5)), &[]),
+        [5, 17, 29]
+    );
+    assert_eq!(ticks(|s| s.idle = seconds(5), &[3, 15]), [8, 20]);
+    assert_eq!(ticks(|s| (s.interval, s.idle) = (seconds(10), seconds(5)), &[15]), [5, 20]);
+}
+
+#[test]
+fn a_reconciler_runs_for_every_change_but_its_own_writes() {
+    let mut world = World::new([handler(Reconcile, "r"), handler(Cleanup, "r")]);
+    assert_eq!((world.run(), world.writes, world.state()), ("r 1".into(), 1, ""));
+    world.write(json!({ "status": { "ours": 1 } }));
+    assert_eq!(world.run(), "");
+    assert_eq!(world.patch(json!({ "status": { "theirs": 1 } })).run(), "r 1");
+    world.tracker.wake();
+    assert_eq!(world.run(), "r 1");
+    assert_eq!((world.delete().run(), world.is_held()), ("r 1".into(), false));
+}
+
+#[test]
+fn a_failing_reconciler_backs_off_whatever_happens_to_the_status() {
+    let mut world = World::new([handler(Reconcile, "r")]);
+    world.failing = vec!["r"];
+    assert_eq!(world.run(), "r 1!");
+    assert_eq!(world.patch(json!({ "status": { "attempt": 1 } })).run(), "");
+    assert_eq!(world.wait(1).run(), "r 1!");
+    assert_eq!(world.resize(2).run(), "r 2!");
+}
+
+#[test]
+fn a_requeue_comes_due() {
+    let mut world = World::new([handler(Reconcile, "r")]);
+    let call = world.next_call().unwrap();
+    world.finish(&call, &Outcome::Done { requeue: seconds(5) });
+    assert_eq!(world.decide().wake_at.map(|at| at.as_second()), Some(5));
+    assert_eq!([world.wait(4).run(), world.wait(1).run(), world.wait(99).run()], ["", "r 1", ""]);
+}
