@@ -8,6 +8,7 @@ mod access;
 mod budget;
 mod credentials;
 mod kubeconfigs;
+mod load;
 mod plugin;
 mod responses;
 mod rotation;
@@ -83,6 +84,16 @@ impl Drill {
     /// An operator with nothing to do while every core is busy. It is too long and rude for a test.
     pub fn idle(period: Duration) -> Self {
         Self::new("idle", move |sheet| budget::idle(sheet, period))
+    }
+
+    /// The reference operator, in a style, starts on many objects while some are being edited.
+    pub fn backlog(style: &'static str, objects: usize) -> Self {
+        Self::new(&format!("backlog-{style}"), move |sheet| load::backlog(sheet, style, objects))
+    }
+
+    /// The reference operator, in a style, relists and sees many names come and go.
+    pub fn churn(style: &'static str, names: usize) -> Self {
+        Self::new(&format!("churn-{style}"), move |sheet| load::churn(sheet, style, names))
     }
 
     /// Every drill that is also a test.

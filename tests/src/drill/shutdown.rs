@@ -8,15 +8,16 @@ use hearken_testkit::{Fault, Match};
 use super::Sheet;
 use crate::{Lab, Process, Signal, full_lists, process::contains_all};
 
-/// The default deadline, and half a second for the process to end and be noticed.
-const GOAL: f64 = 25.5;
+/// The default deadline.
+const GOAL: f64 = 25.0;
 
 pub(super) async fn obstructed_shutdown(sheet: Sheet) -> Result<()> {
     tokio::try_join!(
         stuck_call(&sheet, "a daemon that ignores it", "stubborn-daemon", "daemon", "stubborn"),
         stuck_call(&sheet, "a blocked thread", "blocked-thread", "create", "blocking"),
         first_list(&sheet),
-        stalled_api(&sheet),
+        stalled_api(&sheet, "the API stalled under a leader", &[]),
+        stalled_api(&sheet, "the API stalled, standalone", &["--standalone"]),
     )?;
     Ok(())
 }
@@ -39,18 +40,18 @@ async fn first_list(sheet: &Sheet) -> Result<()> {
     terminate(sheet, "the first list unanswered", &operator).await.map(drop)
 }
 
-/// It leads, has a write in flight, and will never get another answer.
-async fn stalled_api(sheet: &Sheet) -> Result<()> {
+/// It has a write in flight, and will never get another answer.
+async fn stalled_api(sheet: &Sheet, what: &str, flags: &[&str]) -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
-    let operator = lab.operator().start().await?;
+    let operator = lab.operator().args(flags).start().await?;
     let status = Match::write().resource("widgets").path_contains("/status");
     let rule = lab.balancer().inject(status, Fault::withhold_request());
     lab.widgets().create("culprit", 1).await?;
     rule.wait_for_hits(1).await?;
     lab.balancer().inject(Match::any(), Fault::withhold_request());
     lab.balancer().freeze_upstream();
-    let last_words = terminate(sheet, "the API stalled", &operator).await?;
-    ensure!(last_words.contains("culprit"), "the Widget whose write was lost was not named");
+    let last_words = terminate(sheet, what, &operator).await?;
+    ensure!(last_words.contains("culprit"), "with {what}, a lost write was not named");
     Ok(())
 }
 

@@ -167,12 +167,27 @@ impl Board {
     }
 
     pub(crate) fn release(&self, shard: u32) {
+        self.name_abandoned(|its| its == shard);
         self.change(|table| {
             if let Some(tenure) = table.tenures.remove(&shard) {
                 tenure.lost.cancel();
                 table.settle_shard(shard);
             }
         });
+    }
+
+    /// Logs the work on these shards that would be lost if it ended now, and so will be repeated.
+    pub(super) fn name_abandoned(&self, is_ending: impl Fn(u32) -> bool) {
+        let lost = {
+            let table = self.table.lock();
+            let slots = table.slots.iter().filter(|(_, slot)| is_ending(slot.shard));
+            let unrecorded = slots.filter(|(_, slot)| slot.has_unrecorded_work());
+            Vec::from_iter(unrecorded.map(|(key, slot)| match table.calls.get(key) {
+                Some((call, _)) => call.clone(),
+                None => format!("the writes to {} {}", slot.kind, key.1),
+            }))
+        };
+        lost.iter().for_each(|work| tracing::warn!(work, "abandoned, to be done again later"));
     }
 
     /// The next object that may be worked on, or else when to look again.

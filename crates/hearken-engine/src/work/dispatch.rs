@@ -26,11 +26,11 @@ pub(crate) async fn dispatch(core: Arc<Core>, stop: Stop) -> Result<(), BoxError
     tenures.iter().for_each(|tenure| tenure.closing.raise(StopReason::Shutdown));
     let deadline = stop.deadline().and_then(|at| at.checked_sub(LAST_WORDS));
     let finish = async { while passes.join_next().await.is_some() {} };
-    if timeout_at(deadline.unwrap_or_else(Instant::now), finish).await.is_ok() {
+    let finished = timeout_at(deadline.unwrap_or_else(Instant::now), finish).await.is_ok();
+    core.board.name_abandoned(|_| true);
+    if finished {
         return Ok(());
     }
-    let calls = Vec::from_iter(core.board.load().calls.into_iter().map(|(call, _)| call));
-    calls.iter().for_each(|call| tracing::warn!(call, "abandoned at shutdown"));
     Err(format!("abandoned the work on {} objects", passes.len()).into())
 }
 

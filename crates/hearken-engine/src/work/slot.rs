@@ -111,6 +111,18 @@ impl Slot {
             }
     }
 
+    /// Whether a worker has it, or a call's result has yet to be written.
+    pub(super) fn has_unrecorded_work(&self) -> bool {
+        match &self.state {
+            State::Untouched => false,
+            State::Resting(handling) => {
+                let unsaved = handling.outbox.is_some() || handling.tracker.has_unsaved_results();
+                unsaved && self.kind.set.writes() && !handling.is_gone()
+            }
+            State::Running { .. } => true,
+        }
+    }
+
     /// Drops all but the newest version, which is what a standby keeps.
     pub(super) fn stand_by(&mut self) {
         (self.inbox.events, self.inbox.woken) = (VecDeque::new(), false);

@@ -44,8 +44,8 @@ impl Operator {
         };
         let failing = signals.clone();
         match operator.run_then(signals.first(), move || failing.start_deadline()).await {
-            // Dropping the runtime would wait for the blocked threads.
-            Ok(report) if !report.abandoned.is_empty() => std::process::exit(0),
+            // What did not stop may be blocking a thread, and dropping the runtime would wait for it.
+            Ok(report) if !report.is_clean() => std::process::exit(0),
             Ok(_) => ExitCode::SUCCESS,
             Err(error) => logging::fatal(&args.logging, &error.to_string()),
         }

@@ -3,6 +3,8 @@
 mod demo;
 mod drill;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::Parser;
 use hearken_testkit::{ControlPlane, Installer};
@@ -22,8 +24,15 @@ enum Command {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    match Command::parse() {
+async fn main() -> ExitCode {
+    let outcome = run(Command::parse()).await;
+    outcome
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
         Command::Install => install(),
         Command::Cluster => cluster().await,
         Command::Demo => demo::run().await,
