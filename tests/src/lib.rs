@@ -20,6 +20,8 @@
 //! | Create, edit, delete and await Widgets | [`Widgets`] |
 //! | Run an operator, and read its calls, log and probes | [`Launch`], [`Process`] |
 //! | Check that a fault is reported | [`Alarm`] |
+//! | Change things unheard, and force a relist | [`Gap`] |
+//! | Run real kopf | [`kopf`] |
 //! | Wait for anything else | [`eventually`] |
 //! | Write a scenario that is both a test and a timed drill | [`drill`] |
 //!
@@ -28,6 +30,8 @@
 
 mod alarm;
 pub mod drill;
+mod gap;
+pub mod kopf;
 mod lab;
 mod process;
 mod wait;
@@ -35,6 +39,7 @@ mod widget;
 
 pub use alarm::Alarm;
 pub use anyhow::Result;
+pub use gap::Gap;
 pub use lab::{Lab, LabBuilder, full_lists};
 pub use process::{Answer, Call, Launch, Metrics, Probes, Process, Signal, with_logs};
 pub use wait::{PATIENCE, eventually, throughout, until};

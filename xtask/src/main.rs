@@ -23,7 +23,8 @@ Usage: cargo xtask <command>
   soak [options]            Strike an operator with random faults, then check its work
   cluster                   Keep a control plane up, and print its kubeconfig
   tidy                      Check the dependency directions and the sizes of files
-  ci                        Run rustfmt's check, clippy, cargo check, tidy and the tests";
+  python                    Check the Python files with ruff and mypy
+  ci                        Run rustfmt's check, clippy, cargo check, tidy, python and the tests";
 
 fn main() -> ExitCode {
     let args: Vec<_> =
@@ -48,6 +49,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["test", name] => suite::run_one(&Workspace::load()?, name, &[]),
         ["test", name, "--", filter @ ..] => suite::run_one(&Workspace::load()?, name, filter),
         ["tidy"] => tidy::run(&Workspace::load()?),
+        ["python"] => python(),
         ["ci"] => ci(),
         // The lab takes our place, so that it alone decides what Ctrl-C does.
         ["demo" | "drill" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
@@ -61,5 +63,10 @@ fn ci() -> Result<()> {
     run(cargo::on_workspace("clippy").args(["--all-targets", "--", "-D", "warnings"]))?;
     run(cargo::on_workspace("check").arg("--all-targets"))?;
     tidy::run(&Workspace::load()?)?;
+    python()?;
     suite::run_all(&[])
+}
+
+fn python() -> Result<()> {
+    run(cargo::lab()?.arg("python"))
 }

@@ -15,6 +15,8 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Command {
     /// Install the control plane's binaries, if they are missing
     Install,
+    /// Check the Python files with ruff and mypy
+    Python,
     /// Keep a control plane up, and print its kubeconfig
     Cluster,
     /// Run the reference operator through the five founding failures
@@ -34,6 +36,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Install => install(),
+        Command::Python => hearken_tests::kopf::lint(),
         Command::Cluster => cluster().await,
         Command::Demo => demo::run().await,
         Command::Drill(args) => drill::run(args).await,
