@@ -1,6 +1,7 @@
 //! What is kept of objects for the sake of other objects: stores, indexes and relations.
 
 mod index;
+mod referrers;
 mod relation;
 mod store;
 
@@ -8,6 +9,7 @@ use hearken_registry::Object;
 use hearken_watch::RawObject;
 pub(crate) use index::IndexSink;
 pub use index::Lookup;
+pub(crate) use referrers::Referrers;
 pub(crate) use relation::{Channel, Relation, Target, owner_label};
 pub use store::Store;
 pub(crate) use store::StoreSink;

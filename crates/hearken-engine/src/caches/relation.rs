@@ -1,13 +1,16 @@
 //! Which objects a change to some other object wakes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use futures::stream::BoxStream;
 use hearken_registry::{Kind, Object};
 use hearken_watch::RawObject;
 use parking_lot::Mutex;
 
-use super::Sink;
+use super::{Referrers, Sink};
 use crate::{Result, name::Name};
 
 /// The label that marks a child as made by this operator. Its value is the owner's uid.
@@ -44,6 +47,8 @@ type Map = dyn Fn(&Object) -> Result<Vec<Target>> + Send + Sync;
 pub(crate) struct Relation {
     /// The kind of the children, if this relation is ownership.
     pub(crate) owned: Option<Kind>,
+    /// Set if the objects to wake name this kind's, and not the other way round.
+    pub(crate) referrers: Option<Arc<Referrers>>,
     map: Box<Map>,
     links: Mutex<Links>,
 }
@@ -59,7 +64,11 @@ impl Relation {
     pub(crate) fn mapped(
         map: impl Fn(&Object) -> Result<Vec<Target>> + Send + Sync + 'static,
     ) -> Self {
-        Self { owned: None, map: Box::new(map), links: Mutex::default() }
+        Self { owned: None, referrers: None, map: Box::new(map), links: Mutex::default() }
+    }
+
+    pub(crate) fn referred(referrers: Referrers) -> Self {
+        Self { referrers: Some(referrers.into()), ..Self::mapped(|_| Ok(Vec::new())) }
     }
 
     pub(crate) fn owned(kind: Option<Kind>) -> Self {
@@ -98,7 +107,9 @@ impl Relation {
         if !new.is_empty() {
             links.targets.insert(name.clone(), new.clone());
         }
+        drop(links);
         new.extend(old);
+        new.extend(self.referrers.iter().flat_map(|referrers| referrers.of(name)));
         new.sort_unstable();
         new.dedup();
         new
@@ -115,10 +126,13 @@ impl Sink for Relation {
     }
 
     fn names(&self) -> Vec<Name> {
-        self.links.lock().targets.keys().cloned().collect()
+        let mut names = Vec::from_iter(self.links.lock().targets.keys().cloned());
+        names.extend(self.referrers.iter().flat_map(|referrers| referrers.referents()));
+        names
     }
 
+    /// A referent that went between a handler's read and the first list would wake nobody.
     fn is_read(&self) -> bool {
-        false
+        self.referrers.is_some()
     }
 }

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::Arc};
 
+use futures::{Stream, StreamExt as _, stream};
 use hearken_registry::Object;
 use hearken_watch::RawObject;
 use parking_lot::RwLock;
 use serde::Serialize;
+use tokio::sync::watch;
 
 use super::{Sink, Target};
 use crate::{Result, Shared, Watchable, name::Name};
@@ -16,13 +18,14 @@ use crate::{Result, Shared, Watchable, name::Name};
 /// an [`Index`](crate::Index) is cheaper.
 pub struct Store<K> {
     objects: Arc<RwLock<BTreeMap<Name, RawObject>>>,
+    changed: watch::Sender<()>,
     kind: PhantomData<fn() -> K>,
 }
 
 impl<K: Watchable> Store<K> {
     /// An empty store, for a [`Cache`](crate::Cache) to fill.
     pub fn new() -> Self {
-        Self { objects: Arc::default(), kind: PhantomData }
+        Self { objects: Arc::default(), changed: watch::Sender::new(()), kind: PhantomData }
     }
 
     /// A store that holds these objects, for tests.
@@ -67,6 +70,17 @@ impl<K: Watchable> Store<K> {
         self.len() == 0
     }
 
+    /// Yields at once, and then whenever the store has changed since the last item. It suits
+    /// work that rests on all the objects together, such as writing one file from them.
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<K> {
+        let mut receiver = self.changed.subscribe();
+        receiver.mark_changed();
+        stream::unfold(receiver, |mut receiver| async move {
+            receiver.changed().await.ok().map(|()| ((), receiver))
+        })
+        .boxed()
+    }
+
     fn list_within(&self, namespace: Option<&str>) -> Vec<K> {
         let raws: Vec<_> = (self.objects.read().range(Name::new(namespace, "")..))
             .take_while(|(name, _)| name.is_within(namespace))
@@ -85,7 +99,11 @@ impl<K: Watchable> Default for Store<K> {
 
 impl<K> Clone for Store<K> {
     fn clone(&self) -> Self {
-        Self { objects: Arc::clone(&self.objects), kind: PhantomData }
+        Self {
+            objects: Arc::clone(&self.objects),
+            changed: self.changed.clone(),
+            kind: PhantomData,
+        }
     }
 }
 
@@ -124,11 +142,14 @@ impl<K: Watchable> Sink for StoreSink<K> {
     fn apply(&self, name: &Name, raw: &RawObject, _: &Object) -> Result<Vec<Target>> {
         let kept = (self.admit)(raw)?;
         self.store.objects.write().insert(name.clone(), kept);
+        self.store.changed.send_replace(());
         Ok(Vec::new())
     }
 
     fn remove(&self, name: &Name) -> Vec<Target> {
-        self.store.objects.write().remove(name);
+        if self.store.objects.write().remove(name).is_some() {
+            self.store.changed.send_replace(());
+        }
         Vec::new()
     }
 

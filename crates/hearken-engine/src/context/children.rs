@@ -53,6 +53,15 @@ impl Context {
         }
     }
 
+    /// Whether this operator made `object` for this object, going by what
+    /// [`adopt`](Self::adopt) put on it.
+    pub fn is_child(&self, object: &impl Resource) -> bool {
+        let meta = object.meta();
+        let label = meta.labels.as_ref().and_then(|labels| labels.get(&self.owner_label()));
+        let owners = meta.owner_references.iter().flatten().map(|owner| owner.uid.as_str());
+        self.is_marked(label.map(String::as_str), owners)
+    }
+
     /// Makes `children` this object's whole set of `C`: each is [adopted](Self::adopt) and
     /// applied server-side, and is returned as the server now has it. If the call then succeeds,
     /// any other `C` that this operator made for this object is deleted.
@@ -169,11 +178,21 @@ impl Context {
         owner_label(&self.0.operator.name)
     }
 
-    /// Labels get copied, so the owner reference must agree.
     fn made(&self, child: &Object) -> bool {
-        let (meta, uid) = (&child.json()["metadata"], self.object().uid());
-        let mut owners = meta["ownerReferences"].as_array().into_iter().flatten();
-        meta["labels"][self.owner_label()] == uid && owners.any(|owner| owner["uid"] == uid)
+        let meta = &child.json()["metadata"];
+        let owners = meta["ownerReferences"].as_array().into_iter().flatten();
+        let owners = owners.filter_map(|owner| owner["uid"].as_str());
+        self.is_marked(meta["labels"][self.owner_label()].as_str(), owners)
+    }
+
+    /// Labels get copied, so the owner reference must agree.
+    fn is_marked<'a>(
+        &self,
+        label: Option<&str>,
+        mut owners: impl Iterator<Item = &'a str>,
+    ) -> bool {
+        let uid = self.object().uid();
+        label == Some(uid) && owners.any(|owner| owner == uid)
     }
 
     /// What the watch has shown of this object's children, if the handler owns their kind. Any

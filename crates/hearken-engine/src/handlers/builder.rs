@@ -141,7 +141,9 @@ impl<K: Watchable, C> Register<Callback> for Handler<K, C> {
             let name = type_name::<K>().rsplit("::").next().unwrap_or_default();
             mistakes.push(format!("{name} has no fixed kind: add .kind(Kind::named(\"...\"))"));
         }
-        if spec.cause == Cause::Index && matches!(spec.kind, Kind::Category(_)) {
+        let referrers = Vec::from_iter(referrers::<K>(&spec));
+        let indexes = spec.cause == Cause::Index || !referrers.is_empty();
+        if indexes && matches!(spec.kind, Kind::Category(_)) {
             mistakes.push("it holds one kind, so it cannot take a category".to_owned());
         }
         for mistake in mistakes {
@@ -155,9 +157,21 @@ impl<K: Watchable, C> Register<Callback> for Handler<K, C> {
             (cleanup.observe, cleanup.optional) = (spec.observe, spec.optional);
             cleanup
         });
-        [spec].into_iter().chain(cleanup).for_each(|spec| spec.register(registry));
+        [spec].into_iter().chain(cleanup).chain(referrers).for_each(|spec| spec.register(registry));
         related.register(registry);
     }
+}
+
+/// What notes the references of the objects that `spec` applies to. It shares the filter, so that
+/// the server can still apply that.
+fn referrers<K: Watchable>(spec: &Spec) -> impl Iterator<Item = Spec> {
+    spec.action.relations.iter().enumerate().filter_map(|(position, relation)| {
+        let callback = Callback::new::<K>(Body::Sink(relation.referrers.clone()?));
+        let id = format!("{}/{position}/references", spec.id);
+        let mut feeder = Spec::new(spec.kind.clone(), Cause::Index, id, callback);
+        (feeder.filter, feeder.optional) = (spec.filter.clone(), spec.optional);
+        Some(feeder)
+    })
 }
 
 impl<K, C> fmt::Debug for Handler<K, C> {

@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, StreamExt as _, TryFutureExt as _};
 use hearken_registry::{Cause, Kind};
 use kube_client::Client;
-use kube_core::PartialObjectMeta;
+use kube_core::{PartialObjectMeta, discovery::Scope};
 use kube_runtime::reflector::ObjectRef;
 
 use super::{Body, Function, Handler, cause};
 use crate::{
     Context, Error, Result, Watchable,
-    caches::{Channel, Relation, Target},
+    caches::{Channel, Referrers, Relation, Target},
     name::Name,
 };
 
@@ -98,6 +98,25 @@ impl<K: Watchable> Reconcile<K> {
     /// [`owns`](Self::owns), for a kind that has no Rust type.
     pub fn owns_kind(self, kind: Kind) -> Self {
         self.related::<PartialObjectMeta>(Some(kind), Relation::owned)
+    }
+
+    /// Wakes an object when an `O` that it names appears, changes or goes, such as the Secret in
+    /// its spec. A reference without a namespace means the object's own. Only the metadata of
+    /// `O` is watched, and `references` must not block.
+    pub fn refers_to<O, I>(self, references: impl Fn(&K) -> I + Send + Sync + 'static) -> Self
+    where
+        O: Watchable<DynamicType = ()>,
+        I: IntoIterator<Item = ObjectRef<O>>,
+    {
+        let namespaced = matches!(Kind::of::<O>(), Some(Kind::Exact(_, Scope::Namespaced)));
+        let referrers = Referrers::new(move |object| {
+            let name = |to: ObjectRef<O>| {
+                let namespace = to.namespace.as_deref().or(object.namespace());
+                Name::new(namespace.filter(|_| namespaced), &to.name)
+            };
+            Ok(references(&*object.decode::<K>()?).into_iter().map(name).collect())
+        });
+        self.related::<PartialObjectMeta<O>>(Kind::of::<O>(), |_| Relation::referred(referrers))
     }
 
     /// Wakes the objects that `map` names when an `O` changes, and those that it named before
