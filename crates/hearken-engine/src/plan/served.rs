@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fmt,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use hearken_registry::{Cause, FieldPath, Filter, HandlerSet, Kind};
@@ -35,6 +35,8 @@ pub(crate) struct Served {
     pub(crate) is_read: bool,
     /// The kind turned out to have no status subresource.
     pub(crate) inline_status: AtomicBool,
+    /// The start of its first object, which the others are packed against.
+    pub(crate) sample: OnceLock<Box<[u8]>>,
     /// By namespace; the empty one is for all of them.
     feeds: RwLock<BTreeMap<String, Arc<Feed>>>,
     pruned: Mutex<HashSet<FieldPath>>,
@@ -59,6 +61,7 @@ impl Served {
                 .filter_map(|handler| handler.action.sink())
                 .any(|sink| sink.is_read()),
             inline_status: AtomicBool::new(false),
+            sample: OnceLock::new(),
             feeds: RwLock::default(),
             pruned: Mutex::default(),
             set,

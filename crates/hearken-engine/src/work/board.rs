@@ -14,8 +14,9 @@ use super::{
     Class, Notice,
     graveyard::Graveyard,
     handling::Handling,
-    queue::{Queue, shrink},
+    queue::Queue,
     slot::{Inbox, Slot, State},
+    slots::Slots,
     tenure::Tenure,
 };
 use crate::{
@@ -36,7 +37,7 @@ pub(crate) struct Board {
 
 #[derive(Default)]
 struct Table {
-    slots: HashMap<Key, Slot>,
+    slots: Slots,
     queue: Queue<Key>,
     /// Due, but waiting for a cache.
     held: HashMap<Key, Class>,
@@ -97,7 +98,7 @@ impl Board {
             if let Notice::Missing { last: Some(last), deleted: true } = &notice {
                 table.graveyard.bury(last.uid());
             }
-            let slot = table.slots.entry(key.clone()).or_insert_with(|| Slot {
+            let slot = table.slots.get_or_insert_with(&key, || Slot {
                 kind: Arc::clone(kind),
                 shard: core.shard_of(&key.1),
                 inbox: Inbox::default(),
@@ -119,18 +120,20 @@ impl Board {
     }
 
     pub(crate) fn roll_back(&self, kind: &Served, namespace: Option<&str>) {
-        let mut table = self.table.lock();
-        for ((id, name), slot) in &mut table.slots {
-            if *id == kind.id && name.is_within(namespace) {
+        for name in self.names(kind).into_iter().filter(|name| name.is_within(namespace)) {
+            let (key, slots) = ((kind.id, name), &mut self.table.lock().slots);
+            if let Some(slot) = slots.get_mut(&key) {
                 slot.inbox.rolled_back = true;
                 slot.inbox.notice.take_if(|notice| matches!(notice, Notice::Version { .. }));
             }
+            slots.doze(&key);
         }
     }
 
     pub(crate) fn names(&self, kind: &Served) -> Vec<Name> {
         let table = self.table.lock();
-        table.slots.keys().filter(|(id, _)| *id == kind.id).map(|(_, name)| name.clone()).collect()
+        let keys = table.slots.keys().map(|(key, _)| key);
+        keys.filter(|(id, _)| *id == kind.id).map(|(_, name)| name.clone()).collect()
     }
 
     pub(crate) fn forget(&self, kind: &Served) {
@@ -180,7 +183,7 @@ impl Board {
     pub(super) fn name_abandoned(&self, is_ending: impl Fn(u32) -> bool) {
         let lost = {
             let table = self.table.lock();
-            let slots = table.slots.iter().filter(|(_, slot)| is_ending(slot.shard));
+            let slots = table.slots.awake().filter(|(_, slot)| is_ending(slot.shard));
             let unrecorded = slots.filter(|(_, slot)| slot.has_unrecorded_work());
             Vec::from_iter(unrecorded.map(|(key, slot)| match table.calls.get(key) {
                 Some((call, _)) => call.clone(),
@@ -323,21 +326,24 @@ impl Table {
             (_, Some(due)) if owned => self.queue.push(key.clone(), due, Instant::now()),
             _ => {}
         }
+        // A fresh change is about to be handled. Anything else may wait for long.
+        if !(owned && due == Some(Class::Fresh)) {
+            self.slots.doze(key);
+        }
     }
 
     fn settle_shard(&mut self, shard: u32) {
-        let slots = self.slots.iter().filter(|(_, slot)| slot.shard == shard);
+        let slots = self.slots.keys().filter(|(_, its)| *its == shard);
         let mut keys = Vec::from_iter(slots.map(|(key, _)| key.clone()));
         keys.sort_unstable();
         keys.iter().for_each(|key| self.settle(key, Some(Class::Backlog)));
     }
 
     fn is_held(&self, key: &Key, plan: &Plan) -> bool {
-        let Some(slot) = self.slots.get(key) else { return false };
-        let waits = |tenure: &Arc<Tenure>| {
-            !tenure.is_open() || !plan.admits(&slot.kind, &key.1, tenure.epoch)
-        };
-        self.tenures.get(&slot.shard).is_some_and(waits)
+        let Some((kind, shard)) = self.slots.place(key) else { return false };
+        let waits =
+            |tenure: &Arc<Tenure>| !tenure.is_open() || !plan.admits(kind, &key.1, tenure.epoch);
+        self.tenures.get(&shard).is_some_and(waits)
     }
 
     fn remove(&mut self, key: &Key) {
@@ -345,6 +351,5 @@ impl Table {
         self.failing.remove(key);
         self.parked.remove(key);
         self.queue.set_alarm(key, None);
-        shrink(&mut self.slots);
     }
 }

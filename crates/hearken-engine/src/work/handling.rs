@@ -24,6 +24,8 @@ pub(super) struct Handling {
     pub(super) met: bool,
     pub(super) rolled_back: bool,
     pub(super) tracker: Tracker,
+    /// The version that holds the tracker's record for it, until the next decision.
+    pub(super) rested_on: Option<RawObject>,
     /// Something is due later: a retry, a timer or a write.
     pub(super) unfinished: bool,
     pub(super) outbox: Option<Box<Outbox>>,
@@ -54,7 +56,11 @@ impl Handling {
             Notice::Stray(raw) => (raw, None, false),
         };
         inbox.rolled_back = false;
-        Some(Self {
+        Some(Self::new(object, presence, watched))
+    }
+
+    pub(super) fn new(object: RawObject, presence: Option<Presence>, watched: bool) -> Self {
+        Self {
             object,
             ahead: false,
             watched,
@@ -62,6 +68,7 @@ impl Handling {
             met: false,
             rolled_back: false,
             tracker: Tracker::default(),
+            rested_on: None,
             unfinished: false,
             outbox: None,
             setbacks: 0,
@@ -69,7 +76,17 @@ impl Handling {
             memos: None,
             daemons: Vec::new(),
             live: None,
-        })
+        }
+    }
+
+    /// Whether its object, its tracker and `unfinished` are all there is to it.
+    pub(super) fn is_plain(&self) -> bool {
+        let Self { object, rested_on, outbox, parked, memos, daemons, live, .. } = self;
+        (self.watched && self.met && self.presence == Some(Presence::Served))
+            && !(self.ahead || self.rolled_back || self.setbacks > 0)
+            && rested_on.as_ref().is_none_or(|version| std::ptr::eq(version.json(), object.json()))
+            && (outbox.is_none() && parked.is_none() && memos.is_none())
+            && (daemons.is_empty() && live.is_none())
     }
 
     /// Takes in whatever news is about this object.

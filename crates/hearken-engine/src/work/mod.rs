@@ -9,6 +9,7 @@ mod handling;
 mod pass;
 mod queue;
 mod slot;
+mod slots;
 mod tenure;
 
 pub(crate) use board::Board;

@@ -187,6 +187,18 @@ impl<'a> Turn<'a> {
     fn decide(&mut self) -> Result<Decision, Halt> {
         let (object, set) = (self.version()?.object, &self.job.kind.set);
         let handling = &mut *self.handling;
+        match handling.rested_on.take() {
+            Some(version) if std::ptr::eq(version.json(), handling.object.json()) => {
+                handling.tracker.recall(set, &object);
+            }
+            // It parsed before, or the tracker could not have rested on it.
+            Some(version) => {
+                Version::parse(version)
+                    .iter()
+                    .for_each(|v| handling.tracker.recall(set, &v.object));
+            }
+            None => {}
+        }
         if std::mem::take(&mut handling.rolled_back) {
             handling.tracker.roll_back(set, &object);
         }
@@ -260,7 +272,15 @@ impl<'a> Turn<'a> {
         let setbacks = std::mem::take(&mut self.handling.setbacks);
         let parked = self.handling.parked.take();
         let next = match ended {
-            Ok(next) => next,
+            Ok(next) => {
+                if let (None, Some(Version { raw, object })) =
+                    (&self.handling.rested_on, &self.parsed)
+                    && self.handling.tracker.rest(&self.job.kind.set, object)
+                {
+                    self.handling.rested_on = Some(raw.clone());
+                }
+                next
+            }
             Err(Halt::Parked(reason, mut message)) => {
                 if self.is_departing() {
                     self.stop_daemons(&Decision::default()).await;

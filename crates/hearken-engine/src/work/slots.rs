@@ -1,0 +1,150 @@
+//! Every slot, with the idle ones packed small. Nearly all objects are idle nearly all the time,
+//! so this is what decides an operator's memory.
+
+use std::{collections::HashMap, sync::Arc};
+
+use hearken_registry::{Presence, Tracker};
+use hearken_watch::RawObject;
+
+use super::{
+    Notice,
+    board::Key,
+    handling::Handling,
+    queue::shrink,
+    slot::{Inbox, Slot, State},
+};
+use crate::plan::Served;
+
+/// Packing happens under the board's lock, which a larger object would hold for too long.
+const LARGEST_PACKED: usize = 128 * 1024;
+
+/// A key is in one of the two maps at most.
+#[derive(Default)]
+pub(super) struct Slots {
+    awake: HashMap<Key, Slot>,
+    dormant: HashMap<Key, Dormant>,
+}
+
+/// A slot that holds one version of an object and little else.
+struct Dormant {
+    kind: Arc<Served>,
+    object: Box<[u8]>,
+    /// `None` if no worker has seen the object yet.
+    tracker: Option<Box<Tracker>>,
+    shard: u32,
+    unfinished: bool,
+    woken: bool,
+    rolled_back: bool,
+}
+
+impl Slots {
+    pub(super) fn len(&self) -> usize {
+        self.awake.len() + self.dormant.len()
+    }
+
+    /// Each key, with its shard.
+    pub(super) fn keys(&self) -> impl Iterator<Item = (&Key, u32)> {
+        let awake = self.awake.iter().map(|(key, slot)| (key, slot.shard));
+        awake.chain(self.dormant.iter().map(|(key, slot)| (key, slot.shard)))
+    }
+
+    /// The slots that may have work under way.
+    pub(super) fn awake(&self) -> impl Iterator<Item = (&Key, &Slot)> {
+        self.awake.iter()
+    }
+
+    /// A slot's kind and shard, without waking it.
+    pub(super) fn place(&self, key: &Key) -> Option<(&Served, u32)> {
+        let awake = self.awake.get(key).map(|slot| (&*slot.kind, slot.shard));
+        awake.or_else(|| self.dormant.get(key).map(|slot| (&*slot.kind, slot.shard)))
+    }
+
+    /// Wakes a slot, which stays awake until [`doze`](Self::doze).
+    pub(super) fn get_mut(&mut self, key: &Key) -> Option<&mut Slot> {
+        if let Some((key, dormant)) = self.dormant.remove_entry(key) {
+            self.awake.insert(key, dormant.wake()?);
+        }
+        self.awake.get_mut(key)
+    }
+
+    pub(super) fn get_or_insert_with(
+        &mut self,
+        key: &Key,
+        new: impl FnOnce() -> Slot,
+    ) -> &mut Slot {
+        self.get_mut(key);
+        self.awake.entry(key.clone()).or_insert_with(new)
+    }
+
+    /// Packs a slot, if that loses nothing.
+    pub(super) fn doze(&mut self, key: &Key) {
+        let Some(dormant) = self.awake.get_mut(key).and_then(Dormant::take_from) else { return };
+        if let Some((key, _)) = self.awake.remove_entry(key) {
+            self.dormant.insert(key, dormant);
+            shrink(&mut self.awake);
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) {
+        self.awake.remove(key);
+        self.dormant.remove(key);
+        shrink(&mut self.awake);
+        shrink(&mut self.dormant);
+    }
+}
+
+impl Dormant {
+    fn take_from(slot: &mut Slot) -> Option<Self> {
+        let Inbox { notice, events, woken, rolled_back } = &slot.inbox;
+        let (object, tracker, unfinished) = match (&mut slot.state, notice) {
+            (State::Untouched, Some(Notice::Version { raw, .. })) => (raw, None, false),
+            (State::Resting(handling), None) if handling.is_plain() => {
+                (&handling.object, Some(&mut handling.tracker), handling.unfinished)
+            }
+            _ => return None,
+        };
+        (events.is_empty() && object.json().len() <= LARGEST_PACKED).then(|| Self {
+            kind: Arc::clone(&slot.kind),
+            object: pack(&slot.kind, object),
+            tracker: tracker.map(|tracker| Box::new(std::mem::take(tracker))),
+            shard: slot.shard,
+            unfinished,
+            woken: *woken,
+            rolled_back: *rolled_back,
+        })
+    }
+
+    /// Gives `None` only if memory is corrupt: it unpacks what `pack` made.
+    fn wake(self) -> Option<Slot> {
+        let Self { kind, object, tracker, shard, unfinished, woken, rolled_back } = self;
+        let json =
+            lz4_flex::block::decompress_size_prepended_with_dict(&object, kind.sample.get()?);
+        let raw = RawObject::from_json(&json.ok()?).ok()?;
+        let mut inbox = Inbox { woken, rolled_back, ..Inbox::default() };
+        let state = match tracker {
+            Some(tracker) => State::Resting(Box::new(Handling {
+                tracker: *tracker,
+                rested_on: Some(raw.clone()),
+                met: true,
+                unfinished,
+                ..Handling::new(raw, Some(Presence::Served), true)
+            })),
+            None => {
+                inbox.notice = Some(Notice::Version { raw, listed: true });
+                State::Untouched
+            }
+        };
+        Some(Slot { kind, shard, inbox, state })
+    }
+}
+
+/// LZ4, with the kind's first object as the dictionary: objects of one kind have most of their
+/// keys in common, and each holds its own essence twice, once as its stored baseline.
+fn pack(kind: &Served, object: &RawObject) -> Box<[u8]> {
+    // The dictionary is hashed anew for each object, so it is kept short.
+    const SAMPLE_BYTES: usize = 4096;
+    let json = object.json();
+    let sample = kind.sample.get_or_init(|| json[..json.len().min(SAMPLE_BYTES)].into());
+    // A copy, since shrinking the oversized buffer in place would leave holes in the heap.
+    lz4_flex::block::compress_prepend_size_with_dict(json, sample).as_slice().into()
+}
