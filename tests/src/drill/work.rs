@@ -71,18 +71,21 @@ pub(super) async fn late_echo(sheet: Sheet) -> Result<()> {
     lab.widgets().create_from("a", json!({ "spec": { "size": 1, "behave": "slow" } })).await?;
     let call = operator.called("create", "a", 1).await?;
 
-    // The handler takes 2 s, so the label's event comes after its writes, and their echo later still.
-    let watches = Match::watch().resource("widgets").including_open();
-    let delay = lab.balancer().inject(watches, Fault::delay_body(Duration::from_secs(3)));
-    lab.widgets().patch("a", json!({ "metadata": { "labels": { "color": "red" } } })).await?;
+    // The handler takes 2 s, so the label's event comes after its writes, and their echo later
+    // still. That needs a new watch: one that was about to end would be replaced as overdue, and
+    // its successor would deliver both together.
+    let delay = lab.balancer().inject(Match::watch(), Fault::delay_body(Duration::from_secs(3)));
+    lab.balancer().inject(Match::watch().only_open(), Fault::end_early());
+    delay.wait_for_hits(1).await?;
+    let label = json!({ "metadata": { "labels": { "color": "red" } }, "spec": { "behave": null } });
+    lab.widgets().patch("a", label).await?;
     lab.widgets().handled("a", 1).await?;
-    tokio::time::sleep(Duration::from_secs(5)).await;
-    ensure!(delay.hits() > 0, "no watch was delayed");
+    tokio::time::sleep(Duration::from_secs(4)).await;
     delay.lift();
 
     let label = operator.called("update", "a", 1).await?;
     sheet.time("the label is handled as an update", call.at, label.at, None);
-    lab.widgets().patch("a", json!({ "spec": { "size": 2, "behave": null } })).await?;
+    lab.widgets().resize("a", 2).await?;
     lab.widgets().handled("a", 2).await?;
     operator.called("update", "a", 2).await?;
     let history = operator.history("a");
