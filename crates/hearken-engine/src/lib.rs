@@ -26,6 +26,7 @@
 //! An object travels through the modules in this order: `plan` decides what is watched and feeds
 //! what arrives to `caches` and to `work`, which queues it, asks the registry, calls `handlers`
 //! with a `context`, and writes through `cluster`. `report` tells the world how that is going.
+//! `survey` answers questions about an engine without starting it.
 
 mod caches;
 mod cluster;
@@ -38,6 +39,7 @@ mod name;
 mod plan;
 mod report;
 mod settings;
+mod survey;
 mod work;
 
 pub use caches::{Lookup, Store};
@@ -51,4 +53,5 @@ pub use handlers::{
 pub use plan::Namespaces;
 pub use report::{AccessError, Check};
 pub use settings::{EventLevel, Settings};
+pub use survey::{Right, Rights, Survey, SurveyError};
 pub use work::Ownership;

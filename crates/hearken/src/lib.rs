@@ -44,6 +44,8 @@ mod vitals;
 #[cfg(feature = "cli")]
 pub use cli::Args;
 pub use error::RunError;
+#[cfg(feature = "cli")]
+pub use hearken_engine::Right;
 pub use hearken_engine::{
     AccessError, Action, Cache, Callback, Condition, Context, Create, Daemon, Delete, Error,
     EventLevel, EventType, Field, Handler, Index, Leave, Live, Lookup, Namespaces, RawEvent,

@@ -36,6 +36,8 @@ pub struct Operator {
     pub(crate) hooks: Hooks,
     pub(crate) metrics: Metrics,
     pub(crate) shutdown_timeout: Duration,
+    #[cfg(feature = "cli")]
+    pub(crate) declared: crate::cli::Declared,
     #[cfg(feature = "lease")]
     pub(crate) replicas: crate::replicas::Replicas,
     #[cfg(feature = "probe")]
@@ -63,6 +65,8 @@ impl Operator {
             metrics: Metrics::default(),
             // Under the kubelet's 30 s.
             shutdown_timeout: Duration::from_secs(25),
+            #[cfg(feature = "cli")]
+            declared: crate::cli::Declared::default(),
             #[cfg(feature = "lease")]
             replicas: crate::replicas::Replicas::default(),
             #[cfg(feature = "probe")]

@@ -54,11 +54,18 @@ impl Operator {
         self
     }
 
-    /// Where the Leases live, unless that is the client's default namespace.
-    pub(crate) fn chosen_lease_namespace(&self) -> Option<String> {
-        let pod = || Some(std::fs::read_to_string(POD_NAMESPACE).ok()?.trim().to_owned());
-        let first = || Some((*self.namespaces.literal()?.first()?).to_owned());
-        self.replicas.namespace.clone().or_else(pod).or_else(first)
+    /// Where this process counts as installed, unless that is the client's default namespace.
+    pub(crate) fn own_namespace(&self) -> Option<String> {
+        let pod = std::fs::read_to_string(POD_NAMESPACE).ok();
+        pod.map(|name| name.trim().to_owned()).or_else(|| self.first_namespace())
+    }
+
+    pub(crate) fn first_namespace(&self) -> Option<String> {
+        Some((*self.namespaces.literal()?.first()?).to_owned())
+    }
+
+    pub(crate) fn elects(&self, engine: &Engine) -> bool {
+        !self.replicas.standalone && engine.writes()
     }
 
     /// Ties the engine to an elector, if it needs one.
@@ -69,7 +76,7 @@ impl Operator {
         budget: &Budget,
         on_stall: impl Fn() + Send + Sync + 'static,
     ) -> Result<(Engine, Option<Elector>), SetupError> {
-        if self.replicas.standalone || !engine.writes() {
+        if !self.elects(&engine) {
             return Ok((engine, None));
         }
         let default = client.default_namespace();
@@ -77,7 +84,8 @@ impl Operator {
             true => Some(default.to_owned()),
             false => (!self.namespaces.is_all()).then(|| self.namespaces.to_string()),
         };
-        let namespace = self.chosen_lease_namespace().unwrap_or_else(|| default.to_owned());
+        let namespace = self.replicas.namespace.clone().or_else(|| self.own_namespace());
+        let namespace = namespace.unwrap_or_else(|| default.to_owned());
         let builder = Elector::builder(client.clone(), namespace, &self.name)
             .shards(self.replicas.shards.unwrap_or(1))
             .namespaces(served)

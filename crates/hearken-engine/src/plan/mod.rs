@@ -14,7 +14,7 @@ use std::{
     },
 };
 
-pub(crate) use discovery::{Resolved, discover};
+pub(crate) use discovery::{Resolved, discover, group, offers, resolve};
 pub(crate) use feed::Feed;
 use hearken_watch::Monitor;
 pub(crate) use ingest::read_channels;

@@ -6,11 +6,11 @@ use clap::builder::BoolishValueParser;
 use hearken_probe::Endpoint;
 use hearken_vault::Source;
 
-use super::logging::Logging;
+use super::{commands::Command, logging::Logging};
 use crate::{Namespaces, Operator};
 
-/// The flags of every operator. Flatten them into your own clap parser, and pass them to
-/// [`Operator::main_with`].
+/// The flags and commands of every operator. Flatten them into your own clap parser, and pass them
+/// to [`Operator::main_with`]. Make your own flags `global`, so that they may follow a command.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 #[group(id = "hearken")]
@@ -55,6 +55,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub(super) logging: Logging,
+
+    #[command(subcommand)]
+    pub(super) command: Option<Command>,
 }
 
 impl Args {
@@ -79,5 +82,22 @@ impl Args {
                 .login(self.context.iter().fold(source, Source::context).priority(i32::MAX));
         }
         operator
+    }
+
+    /// The flags that mean the same in a Pod, whether they came as flags or as variables.
+    pub(super) fn for_pod(&self) -> Vec<String> {
+        let values = [
+            ("namespace-selector", self.namespace_selector.clone()),
+            ("shards", self.shards.map(|shards| shards.to_string())),
+            ("lease-namespace", self.lease_namespace.clone()),
+        ];
+        let namespaces = self.namespace.iter().map(|pattern| ("namespace", Some(pattern.clone())));
+        let values = namespaces
+            .chain(values)
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+        let switches =
+            [("--all-namespaces", self.all_namespaces), ("--standalone", self.standalone)];
+        let switches = switches.into_iter().chain(self.logging.switches());
+        values.chain(switches.filter(|(_, on)| *on).map(|(flag, _)| flag.to_owned())).collect()
     }
 }

@@ -37,6 +37,18 @@ pub(super) struct Logging {
     log_format: Format,
 }
 
+impl Logging {
+    /// Each flag, and whether it is in force.
+    pub(super) fn switches(&self) -> [(&'static str, bool); 4] {
+        [
+            ("--verbose", self.verbose),
+            ("--debug", self.debug),
+            ("--quiet", self.quiet),
+            ("--log-format=json", self.log_format == Format::Json),
+        ]
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     Text,

@@ -1,13 +1,18 @@
 //! An operator as a program: flags, logging, signals and the exit code.
 
 mod args;
+mod commands;
+mod forward;
+mod install;
 mod logging;
+mod manifests;
 mod signals;
 
 use std::process::ExitCode;
 
 pub use args::Args;
 use clap::Parser;
+pub(crate) use install::Declared;
 use signals::Signals;
 
 use crate::Operator;
@@ -21,7 +26,8 @@ struct Program {
 
 impl Operator {
     /// Runs as the whole program: reads the flags, sets up logging unless a subscriber is set,
-    /// and shuts down on SIGTERM or SIGINT.
+    /// and shuts down on SIGTERM or SIGINT. Given a command, such as `manifests` or `check`, it
+    /// carries that out instead.
     ///
     /// Once a shutdown has begun, the process ends at its deadline even if a thread is blocked,
     /// and at once on a second signal. To go on afterwards, use [`run`](Self::run).
@@ -33,6 +39,12 @@ impl Operator {
     pub async fn main_with(self, args: Args) -> ExitCode {
         logging::init(&args.logging);
         let operator = args.configure(self);
+        if let Some(command) = &args.command {
+            return match command.run(&args, operator).await {
+                Ok(()) => ExitCode::SUCCESS,
+                Err(error) => logging::fatal(&args.logging, &error.to_string()),
+            };
+        }
         let signals = match Signals::listen(operator.shutdown_timeout) {
             Ok(signals) => signals,
             Err(error) => {

@@ -11,7 +11,7 @@ use hearken::{
     Action, Context, Create, Delete, Error, Match, Operator, Reconcile, Registry, Result, Resume,
     Update,
 };
-use hearken_tests::Widget;
+use hearken_tests::{Widget, widget_crd};
 use journal::{Journal, announce, announced};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
@@ -49,7 +49,9 @@ async fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let mut operator = Operator::new("lab.example.com").state(journal);
+    #[expect(clippy::expect_used, reason = "the definition is a constant")]
+    let crd = serde_json::from_value(widget_crd()).expect("the Widget CRD is well formed");
+    let mut operator = Operator::new("lab.example.com").crd_definition(crd).state(journal);
     operator = match cli.style {
         Style::Handlers => operator.on(handlers()),
         Style::Reconcile => {

@@ -1,0 +1,139 @@
+//! What the engine needs of a cluster, and whether it is there.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt as _, TryStreamExt as _, stream};
+use hearken_registry::{Cause, Kind};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::Client;
+use kube_core::discovery::Scope;
+use serde_json::{Value, json};
+
+use super::{Right, Rights, Survey, SurveyError, label, rights::Grant};
+use crate::{
+    EventLevel,
+    cluster::{Failure, send},
+    plan::{offers, resolve},
+};
+
+const REVIEWS_AT_ONCE: usize = 8;
+
+impl Survey<'_> {
+    /// The rights that the engine uses when it is installed in the namespace `home`.
+    pub fn rights(&self, home: &str) -> Rights {
+        let engine = self.engine;
+        let fixed = engine.namespaces.fixed(home);
+        // Namespaces that come and go cannot be given Roles in advance.
+        let mut rights = Rights::new(home, fixed.clone().unwrap_or_else(|| [None].into()));
+        if fixed.is_none() {
+            rights.add(&Right::new("", "namespaces", ["list", "watch"]).cluster_wide());
+        }
+        let relations = engine.registry.handlers().iter().flat_map(|h| &h.action.relations);
+        let owned = Vec::from_iter(relations.filter_map(|relation| relation.owned.as_ref()));
+
+        for kind in &self.kinds {
+            let (group, plural) = (&kind.resource.group, &kind.resource.plural);
+            let namespaced = kind.scope == Scope::Namespaced;
+            let to = |verbs: &[&str]| {
+                let right = Right::new(group, plural, verbs.iter().copied());
+                if namespaced { right } else { right.cluster_wide() }
+            };
+            // Even a single object is read with a list.
+            rights.add(&to(&["list", "watch"]));
+            if engine.storage.is_none() {
+                continue;
+            }
+            if kind.handler_set(&engine.name, engine.storage.as_ref()).writes() {
+                rights.add(&to(&["patch"]));
+                // The status of Kubernetes' own kinds belongs to its own controllers.
+                if group.contains('.') && !group.ends_with(".k8s.io") {
+                    rights.add(&to(&["patch"]).subresource("status"));
+                }
+            }
+            if kind.handlers.iter().any(|handler| owned.contains(&&handler.kind)) {
+                rights.add(&to(&["create", "patch", "delete"]));
+            }
+            let called = kind.handlers.iter().any(|handler| handler.cause != Cause::Index);
+            if called && engine.settings.events != EventLevel::Off {
+                let events = Right::new("events.k8s.io", "events", ["create"]);
+                rights.add(&if namespaced { events } else { events.in_namespace("default") });
+            }
+        }
+        rights
+    }
+
+    /// One sentence for each required kind, and each version of `crds`, that is not served.
+    ///
+    /// # Errors
+    /// Discovery failed.
+    pub async fn missing_kinds(
+        &self,
+        client: &Client,
+        crds: &[CustomResourceDefinition],
+    ) -> Result<BTreeSet<String>, SurveyError> {
+        let offers = offers(client).await;
+        let offers = offers.map_err(|failure| SurveyError::cannot("discover kinds", failure))?;
+        let required = self.kinds.iter().filter(|kind| kind.handlers.iter().any(|h| !h.optional));
+        let handled = required.map(|kind| {
+            (label(kind), &kind.resource.plural, &kind.resource.version, &kind.resource.group)
+        });
+        let declared = crds.iter().map(|crd| &crd.spec).flat_map(|spec| {
+            let (plural, group) = (&spec.names.plural, &spec.group);
+            let served = spec.versions.iter().filter(|version| version.served);
+            served.map(move |version| (format!("{plural}.{group}"), plural, &version.name, group))
+        });
+        let missing = handled.chain(declared).filter_map(|(label, plural, version, group)| {
+            resolve(&Kind::named(format!("{plural}.{version}.{group}")), &offers).err()?;
+            Some(format!("the cluster does not serve {label} at {version}: install its CRD"))
+        });
+        Ok(missing.chain(self.problems.iter().cloned()).collect())
+    }
+}
+
+impl Rights {
+    /// Those of these rights that the cluster denies to the client, or else to the service
+    /// account with this namespace and name.
+    ///
+    /// # Errors
+    /// An access review failed. To ask for another takes `create` on `subjectaccessreviews`.
+    pub async fn denied(
+        &self,
+        client: &Client,
+        account: Option<(&str, &str)>,
+    ) -> Result<Self, SurveyError> {
+        let reviews = stream::iter(self.grants.clone()).map(|grant| async move {
+            Ok::<_, Failure>((!is_allowed(client, account, &grant).await?).then_some(grant))
+        });
+        let denied: Result<Vec<_>, _> = reviews.buffered(REVIEWS_AT_ONCE).try_collect().await;
+        let denied = denied.map_err(|failure| SurveyError::cannot("review access", failure))?;
+        let mut rights = self.clone();
+        rights.grants = denied.into_iter().flatten().collect();
+        Ok(rights)
+    }
+}
+
+async fn is_allowed(
+    client: &Client,
+    account: Option<(&str, &str)>,
+    (on, verb): &Grant,
+) -> Result<bool, Failure> {
+    let (resource, subresource) = on.resource.split_once('/').unwrap_or((&on.resource, ""));
+    let mut spec = json!({ "resourceAttributes": {
+        "namespace": on.namespace, "group": on.group, "name": on.name,
+        "resource": resource, "subresource": subresource, "verb": verb,
+    }});
+    let mut kind = "SelfSubjectAccessReview";
+    if let Some((namespace, name)) = account {
+        kind = "SubjectAccessReview";
+        spec["user"] = format!("system:serviceaccount:{namespace}:{name}").into();
+        let peers = format!("system:serviceaccounts:{namespace}");
+        spec["groups"] = json!(["system:authenticated", "system:serviceaccounts", peers]);
+    }
+    let review = json!({ "apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec });
+    let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
+    let request = http::Request::post(path).header("content-type", "application/json");
+    let request = request.body(review.to_string().into_bytes()).map_err(Failure::other)?;
+    let answer: Value =
+        serde_json::from_slice(&send(client, request).await?).map_err(Failure::other)?;
+    Ok(answer["status"]["allowed"] == true)
+}

@@ -1,0 +1,120 @@
+//! The objects that install an operator.
+
+use std::net::IpAddr;
+
+use hearken_engine::Rights;
+use hearken_probe::Endpoint;
+use serde_json::{Value, json};
+
+use super::install::Installation;
+
+const PROBE_PORT: u16 = 8080;
+/// The kubelet must not kill a process that is still within its own deadline.
+const GRACE_MARGIN_SECONDS: u64 = 5;
+/// The `nonroot` user of distroless images. A static binary runs as any.
+const USER: u32 = 65532;
+
+/// What only the command line can say about the Deployment.
+pub(super) struct Workload {
+    pub(super) image: String,
+    pub(super) replicas: u16,
+    pub(super) args: Vec<String>,
+}
+
+impl Installation<'_> {
+    /// Everything to apply, each object after those that it needs.
+    pub(super) fn manifests(&self, rights: &Rights, workload: Workload) -> Vec<Value> {
+        let mut all = Vec::from_iter(self.operator.declared.crds.iter().map(|crd| json!(crd)));
+        all.push(self.object("v1", "ServiceAccount", &self.name(), Some(&self.home)));
+        for (namespace, rules) in rights.rules() {
+            let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+            let (group, name) = ("rbac.authorization.k8s.io", self.role_name());
+            let object =
+                |kind: &str| self.object(&format!("{group}/v1"), kind, &name, namespace.as_deref());
+            let (mut role, mut binding) = (object(kind), object(&format!("{kind}Binding")));
+            role["rules"] = json!(rules);
+            binding["roleRef"] = json!({ "apiGroup": group, "kind": kind, "name": name });
+            binding["subjects"] =
+                json!([{ "kind": "ServiceAccount", "name": self.name(), "namespace": self.home }]);
+            all.extend([role, binding]);
+        }
+        all.push(self.deployment(workload));
+        #[cfg(feature = "webhook")]
+        if let Some(webhooks) = self.webhooks() {
+            all.extend(webhooks.service);
+            all.extend(webhooks.configurations.into_iter().filter(|_| !webhooks.managed));
+        }
+        all
+    }
+
+    fn object(&self, api_version: &str, kind: &str, name: &str, namespace: Option<&str>) -> Value {
+        let mut metadata = json!({ "name": name, "labels": self.labels() });
+        if let Some(namespace) = namespace {
+            metadata["namespace"] = namespace.into();
+        }
+        json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata })
+    }
+
+    fn deployment(&self, workload: Workload) -> Value {
+        let grace = self.operator.shutdown_timeout.as_secs().saturating_add(GRACE_MARGIN_SECONDS);
+        // With no Lease, nothing else keeps the old Pod and the new from working at once.
+        let strategy = if self.operator.replicas.standalone { "Recreate" } else { "RollingUpdate" };
+        let mut deployment = self.object("apps/v1", "Deployment", &self.name(), Some(&self.home));
+        deployment["spec"] = json!({
+            "replicas": workload.replicas,
+            "strategy": { "type": strategy },
+            "selector": { "matchLabels": self.labels() },
+            "template": {
+                "metadata": { "labels": self.labels() },
+                "spec": {
+                    "serviceAccountName": self.name(),
+                    "terminationGracePeriodSeconds": grace,
+                    "enableServiceLinks": false,
+                    "securityContext": {
+                        "runAsNonRoot": true,
+                        "runAsUser": USER,
+                        "runAsGroup": USER,
+                        "seccompProfile": { "type": "RuntimeDefault" },
+                    },
+                    "containers": [self.container(workload)],
+                },
+            },
+        });
+        deployment
+    }
+
+    fn container(&self, Workload { image, mut args, .. }: Workload) -> Value {
+        let endpoint = self.operator.probes.endpoint.as_ref();
+        let port = endpoint.map(Endpoint::port).filter(|port| *port != 0).unwrap_or(PROBE_PORT);
+        // The kubelet comes from outside the Pod, so of the host only the IP version is kept.
+        let ipv6 = endpoint.is_some_and(|given| matches!(given.host().parse(), Ok(IpAddr::V6(_))));
+        let host = if ipv6 { "[::]" } else { "0.0.0.0" };
+        let path = endpoint.and_then(Endpoint::path).unwrap_or_default();
+        args.insert(0, format!("--liveness=http://{host}:{port}{path}"));
+
+        #[cfg(feature = "webhook")]
+        let webhook_port = self.webhooks().map(|webhooks| webhooks.port);
+        #[cfg(not(feature = "webhook"))]
+        let webhook_port = None;
+        let ports = [("probes", Some(port)), ("webhook", webhook_port)].into_iter();
+        let ports =
+            ports.filter_map(|(name, port)| Some(json!({ "name": name, "containerPort": port? })));
+        // An unready Pod leaves its Service, and a stalled watch must not take admission down.
+        let ready = if webhook_port.is_some() { "/readyz/webhook" } else { "/readyz" };
+        let probe = |path: &str| json!({ "httpGet": { "path": path, "port": "probes" }, "timeoutSeconds": 5 });
+        json!({
+            "name": "operator",
+            "image": image,
+            // The kubelet expands `$(NAME)`, and reads `$$` as `$`.
+            "args": Vec::from_iter(args.iter().map(|arg| arg.replace('$', "$$"))),
+            "ports": Vec::from_iter(ports),
+            "livenessProbe": probe("/livez"),
+            "readinessProbe": probe(ready),
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": { "drop": ["ALL"] },
+            },
+        })
+    }
+}
