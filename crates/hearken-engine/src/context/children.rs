@@ -67,8 +67,8 @@ impl Context {
     /// any other `C` that this operator made for this object is deleted.
     ///
     /// # Errors
-    /// A child could not be applied, or its name is taken by something that this operator did
-    /// not make for this object. The others are applied all the same, and nothing is pruned.
+    /// A child could not be applied, or its name is taken by something that this object does not
+    /// own. The others are applied all the same, and nothing is pruned.
     pub async fn apply_children<C>(&self, children: impl IntoIterator<Item = C>) -> Result<Vec<C>>
     where
         C: Watchable<DynamicType = ()> + Serialize,
@@ -128,15 +128,13 @@ impl Context {
             return Err(Error::permanent(format!("cannot own {subject}: {rule}")));
         }
 
+        // The owner reference is enough, so that a ported operator finds its children again.
         let api = Api::new(&self.0.access.client, &prune.resource);
         if !known.contains(&name)
             && let Found::Object(existing) = api.find(&name).await?
-            && !self.made(&Object::new(existing.decode()?))
+            && !owners(&Object::new(existing.decode()?)).any(|uid| uid == self.object().uid())
         {
-            return Err(format!(
-                "{subject} exists, and this operator did not make it for this object"
-            )
-            .into());
+            return Err(format!("{subject} exists, and this object does not own it").into());
         }
         let mut body = serde_json::to_value(&child)?;
         body["apiVersion"] = prune.resource.api_version.clone().into();
@@ -179,10 +177,8 @@ impl Context {
     }
 
     fn made(&self, child: &Object) -> bool {
-        let meta = &child.json()["metadata"];
-        let owners = meta["ownerReferences"].as_array().into_iter().flatten();
-        let owners = owners.filter_map(|owner| owner["uid"].as_str());
-        self.is_marked(meta["labels"][self.owner_label()].as_str(), owners)
+        let label = &child.json()["metadata"]["labels"][self.owner_label()];
+        self.is_marked(label.as_str(), owners(child))
     }
 
     /// Labels get copied, so the owner reference must agree.
@@ -201,4 +197,10 @@ impl Context {
         let owns = |relation: &&Arc<Relation>| matches!(&relation.owned, Some(Kind::Exact(owned, _)) if owned == resource);
         Some(self.0.relations.iter().find(owns)?.children_of(self.object().uid()))
     }
+}
+
+/// The uids of an object's owners.
+fn owners(child: &Object) -> impl Iterator<Item = &str> {
+    let references = child.json()["metadata"]["ownerReferences"].as_array();
+    references.into_iter().flatten().filter_map(|owner| owner["uid"].as_str())
 }

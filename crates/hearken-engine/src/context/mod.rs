@@ -71,7 +71,7 @@ pub(crate) struct Access {
 pub(crate) struct Pending {
     pub(crate) edits: Edits,
     pub(crate) prunes: Vec<Prune>,
-    steps: BTreeMap<String, Value>,
+    pub(crate) steps: BTreeMap<String, Value>,
 }
 
 /// What the watch said, for a [`RawEvent`](crate::RawEvent) handler.

@@ -13,7 +13,7 @@ impl Context {
     ///
     /// A finished step is stored on the object, after any edits so far, before this returns, so
     /// it does not run again even after a kill. Its result is stored too: keep it small, and
-    /// free of secrets. Steps of reconcilers, timers and resumes are kept in memory only.
+    /// free of secrets. Reconcilers, timers, daemons and resumes keep their steps in memory only.
     ///
     /// # Errors
     /// The step's own error, or that its result could not be stored. Names and results may take

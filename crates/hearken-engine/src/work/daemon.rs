@@ -1,6 +1,7 @@
 //! Tasks that run beside an object's handlers for as long as it exists.
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     sync::{Arc, OnceLock},
 };
@@ -9,6 +10,8 @@ use futures::future::join_all;
 use hearken_registry::{Call, Decision, Outcome, Verdict};
 use hearken_supervisor::{Child, ChildId, Ended, Stop};
 use hearken_watch::RawObject;
+use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{
     sync::{mpsc, watch},
     time::sleep,
@@ -60,6 +63,7 @@ impl Turn<'_> {
                 signal: Arc::default(),
                 memos: self.handling.memos.get_or_insert_default().clone(),
                 live: self.handling.live.get_or_insert_with(|| watch::Sender::new(raw)).subscribe(),
+                steps: Mutex::default(),
                 id: OnceLock::new(),
             });
             let call = Call::new(position, handler, &object, self.core.clock.now());
@@ -126,6 +130,8 @@ struct Task {
     signal: Arc<Signal>,
     memos: Shared,
     live: watch::Receiver<RawObject>,
+    /// What earlier attempts have finished.
+    steps: Mutex<BTreeMap<String, Value>>,
     id: OnceLock<ChildId>,
 }
 
@@ -221,6 +227,7 @@ impl Task {
                 call.clone(),
             )
         }));
+        cx.0.pending.lock().steps = std::mem::take(&mut self.steps.lock());
         let work = async {
             let result = function.call(cx.clone()).await;
             let flushed = cx.flush().await;
@@ -237,6 +244,7 @@ impl Task {
             result = work.instrument(report::call_span(call)) => result,
             never = serve => never,
         };
+        *self.steps.lock() = std::mem::take(&mut cx.0.pending.lock().steps);
         outcome(result, &call.object)
     }
 
