@@ -47,8 +47,8 @@ pub use context::{Condition, Context, EventType, Live, Shared, StopReason, TestC
 pub use engine::{Engine, Handle, SetupError};
 pub use error::{Error, Result, ResultExt};
 pub use handlers::{
-    Action, Cache, Callback, Create, Daemon, Delete, Field, Handler, Index, Leave, RawEvent,
-    Reconcile, Registry, Resume, Timer, Update, Watchable, cause,
+    Action, Cache, Callback, Create, Daemon, Delete, Field, Handler, HandlerFuture, Index, Leave,
+    RawEvent, Reconcile, Registry, Resume, Timer, Update, Watchable, cause,
 };
 pub use plan::Namespaces;
 pub use report::{AccessError, Check};

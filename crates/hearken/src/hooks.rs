@@ -3,7 +3,7 @@
 use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt as _, future::BoxFuture};
-use hearken_engine::{Handle, Lookup, Result, Shared, Store, Watchable};
+use hearken_engine::{Handle, HandlerFuture, Lookup, Result, Shared, Store, Watchable};
 use hearken_supervisor::{BoxError, Child, Fatal, Stop};
 use kube_client::Client;
 
@@ -86,7 +86,7 @@ impl Operator {
     pub fn on_startup<F, Fut>(self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         self.hook(Phase::Startup, id.into(), function)
     }
@@ -96,7 +96,7 @@ impl Operator {
     pub fn on_synced<F, Fut>(self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         let function = Arc::new(function);
         self.task(id, move |cx| {
@@ -104,7 +104,7 @@ impl Operator {
             async move {
                 tokio::select! {
                     () = cx.stopped() => Ok(()),
-                    () = cx.synced() => function(cx.clone()).await,
+                    () = cx.synced() => function(cx.clone()).erase().await,
                 }
             }
         })
@@ -115,7 +115,7 @@ impl Operator {
     pub fn on_cleanup<F, Fut>(self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         self.hook(Phase::Cleanup, id.into(), function)
     }
@@ -126,7 +126,7 @@ impl Operator {
     pub fn task<F, Fut>(self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         self.hook(Phase::Task, id.into(), function)
     }
@@ -134,9 +134,9 @@ impl Operator {
     fn hook<F, Fut>(mut self, phase: Phase, id: String, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
-        self.hooks.0.push((phase, id, Arc::new(move |cx| function(cx).boxed())));
+        self.hooks.0.push((phase, id, Arc::new(move |cx| function(cx).erase())));
         self
     }
 }

@@ -48,9 +48,9 @@ pub use error::RunError;
 pub use hearken_engine::Right;
 pub use hearken_engine::{
     AccessError, Action, Cache, Callback, Condition, Context, Create, Daemon, Delete, Error,
-    EventLevel, EventType, Field, Handler, Index, Leave, Live, Lookup, Namespaces, RawEvent,
-    Reconcile, Registry, Result, ResultExt, Resume, Settings, SetupError, StopReason, Store,
-    TestContext, Timer, Update, Watchable, cause,
+    EventLevel, EventType, Field, Handler, HandlerFuture, Index, Leave, Live, Lookup, Namespaces,
+    RawEvent, Reconcile, Registry, Result, ResultExt, Resume, Settings, SetupError, StopReason,
+    Store, TestContext, Timer, Update, Watchable, cause,
 };
 #[cfg(feature = "probe")]
 pub use hearken_probe::Endpoint;
@@ -64,3 +64,5 @@ pub use hearken_watch as watch;
 pub use hearken_webhook as webhook;
 pub use hooks::OperatorContext;
 pub use operator::Operator;
+/// The version that [`Operator::metrics`] takes a registry of.
+pub use prometheus_client;

@@ -5,7 +5,7 @@ use std::{any::type_name, fmt, marker::PhantomData, sync::Arc, time::Duration};
 use hearken_registry::{Cause, FieldPath, IntoFieldPath, Kind, Match, Register};
 
 use super::{Body, Callback, Function, Registry, Spec, cause};
-use crate::{Context, Result, Watchable};
+use crate::{Context, HandlerFuture, Watchable};
 
 /// A handler for objects of type `K`, being described. Start from one of its aliases:
 /// [`Create`](crate::Create), [`Update`](crate::Update), [`Field`](crate::Field),
@@ -127,7 +127,7 @@ impl<K: Watchable, C: cause::Retries> Handler<K, C> {
     pub fn on_give_up<F, Fut>(mut self, hook: F) -> Self
     where
         F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         self.spec.action.on_give_up = Some(Function::plain(hook));
         self

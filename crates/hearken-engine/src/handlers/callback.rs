@@ -6,7 +6,7 @@ use futures::{FutureExt as _, future::BoxFuture};
 use hearken_registry::{DecodeError, Object};
 
 use crate::{
-    Action, Context, Error, Result, Watchable,
+    Action, Context, Error, HandlerFuture, Result, Watchable,
     caches::{Channel, Relation, Sink},
 };
 
@@ -45,10 +45,12 @@ impl Function {
     where
         K: Watchable,
         T: 'static,
-        Fut: Future<Output = Result<T>> + Send + 'static,
+        Fut: HandlerFuture<T> + Send + 'static,
     {
         Self(Arc::new(move |cx| match cx.object().decode::<K>() {
-            Ok(object) => function(object, cx).map(move |result| result.map(action)).boxed(),
+            Ok(object) => {
+                function(object, cx).erase().map(move |result| result.map(action)).boxed()
+            }
             Err(error) => std::future::ready(Err(Error::permanent(error))).boxed(),
         }))
     }
@@ -58,7 +60,7 @@ impl Function {
     ) -> Self
     where
         K: Watchable,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         Self::new(function, |()| Action::await_change())
     }

@@ -5,6 +5,7 @@ mod caching;
 mod callback;
 pub mod cause;
 mod changes;
+mod future;
 mod reconcile;
 mod recurring;
 
@@ -13,6 +14,7 @@ pub use caching::{Cache, Index};
 pub use callback::Callback;
 pub(crate) use callback::{Body, Function, Spec};
 pub use changes::{Create, Delete, Field, Leave, RawEvent, Resume, Update};
+pub use future::HandlerFuture;
 pub use reconcile::{Action, Reconcile};
 pub use recurring::{Daemon, Timer};
 

@@ -10,7 +10,7 @@ use kube_runtime::reflector::ObjectRef;
 
 use super::{Body, Function, Handler, cause};
 use crate::{
-    Context, Error, Result, Watchable,
+    Context, Error, HandlerFuture, Result, Watchable,
     caches::{Channel, Referrers, Relation, Target},
     name::Name,
 };
@@ -46,7 +46,7 @@ impl<K: Watchable> Reconcile<K> {
     pub fn new<F, Fut>(id: impl Into<String>, function: F) -> Self
     where
         F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<Action>> + Send + 'static,
+        Fut: HandlerFuture<Action> + Send + 'static,
     {
         Self::with_body(Cause::Reconcile, id, Body::Call(Function::new(function, |action| action)))
     }
@@ -83,7 +83,7 @@ impl<K: Watchable> Reconcile<K> {
     pub fn cleanup<F, Fut>(mut self, function: F) -> Self
     where
         F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         self.cleanup = Some(Function::plain(function));
         self

@@ -4,16 +4,23 @@ use std::{sync::Arc, time::Duration};
 
 use hearken_registry::Cause;
 
-use super::{Body, Function, Handler, cause, changes::handlers};
-use crate::{Context, Live, Result, Watchable};
+use super::{Body, Function, Handler, cause};
+use crate::{Context, HandlerFuture, Live, Watchable};
 
-handlers! {
-    /// Runs on a schedule, taking turns with the object's other handlers. With no schedule it
-    /// runs once in each process. Giving up ends only the present tick.
-    Timer = Timer;
-}
+/// Runs on a schedule, taking turns with the object's other handlers. With no schedule it
+/// runs once in each process. Giving up ends only the present tick.
+pub type Timer<K> = Handler<K, cause::Timer>;
 
 impl<K: Watchable> Timer<K> {
+    /// A handler with this id, which its progress is filed under: keep it stable.
+    pub fn new<F, Fut>(id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
+        Fut: HandlerFuture + Send + 'static,
+    {
+        Self::with_body(Cause::Timer, id, Body::Call(Function::plain(function)))
+    }
+
     /// Runs at once, and then this long after each call ends.
     pub fn interval(mut self, interval: Duration) -> Self {
         self.spec.schedule.interval = Some(interval);
@@ -45,7 +52,7 @@ impl<K: Watchable> Daemon<K> {
     pub fn new<F, Fut>(id: impl Into<String>, function: F) -> Self
     where
         F: Fn(Live<K>, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<()>> + Send + 'static,
+        Fut: HandlerFuture + Send + 'static,
     {
         let function = Function::plain(move |object, cx| function(Live::new(object, &cx), cx));
         Self::with_body(Cause::Daemon, id, Body::Call(function))
