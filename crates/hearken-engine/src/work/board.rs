@@ -241,6 +241,7 @@ impl Board {
             let parked = handling.as_ref().is_some_and(|handling| handling.parked.is_some());
             // A successor's news stays in the inbox until this object is done with.
             let successor_waits = handling.as_ref().is_some_and(|h| h.is_gone() && h.unfinished);
+            let backs_off = handling.as_ref().is_some_and(|handling| handling.setbacks > 0);
             if handling.is_none() {
                 (slot.inbox.woken, slot.inbox.events) = (false, Default::default());
             }
@@ -251,7 +252,9 @@ impl Board {
                 _ => None,
             };
             slot.drop_echo();
-            let due = slot.inbox.needs_worker() && !successor_waits;
+            // What a failed turn did not get to, such as raw events, waits for its retry.
+            let waits = successor_waits || (backs_off && news.is_none());
+            let due = slot.inbox.needs_worker() && !waits;
             let mut class =
                 due.then(|| news.unwrap_or(job.class)).into_iter().chain(next.now).min();
             if job.tenure.lost.is_cancelled() {

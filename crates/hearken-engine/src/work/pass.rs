@@ -96,6 +96,8 @@ impl<'a> Turn<'a> {
     /// Each handler runs once at most, so that an object which is always due takes turns.
     async fn work(&mut self) -> Result<Next, Halt> {
         let (mut called, mut rewrites, mut conflicts) = (Vec::new(), 0, 0);
+        // The version that the last state write led to, unless somebody else had a part in it.
+        let mut written = None;
         loop {
             self.refresh().await?;
             self.empty_outbox().await?;
@@ -110,9 +112,16 @@ impl<'a> Turn<'a> {
             self.stop_daemons(&decision).await;
             if let Some(patch) = &decision.write {
                 if rewrites >= MOST_REWRITES {
+                    // Each edit by somebody else may call for a write of its own.
+                    if written.as_deref() != Some(self.handling.object.resource_version()) {
+                        return Ok(Next { now: Some(Class::Fresh), ..Next::default() });
+                    }
                     return Err(Failure::invalid("the state that was written does not stay").into());
                 }
-                match self.write_state(patch, conflicts).await? {
+                let landed = self.write_state(patch, conflicts).await?;
+                let version = self.handling.object.resource_version();
+                written = (landed && conflicts == 0).then(|| version.to_owned());
+                match landed {
                     true => (rewrites, conflicts) = (rewrites + 1, 0),
                     false => conflicts += 1,
                 }
@@ -269,6 +278,10 @@ impl<'a> Turn<'a> {
     }
 
     async fn wind_up(&mut self, ended: Result<Next, Halt>) -> Next {
+        // However the turn ended: there may be no more news of this object to stop them.
+        if self.is_departing() || self.handling.presence == Some(Presence::OutOfScope) {
+            self.stop_daemons(&Decision::default()).await;
+        }
         let setbacks = std::mem::take(&mut self.handling.setbacks);
         let parked = self.handling.parked.take();
         let next = match ended {
@@ -282,9 +295,6 @@ impl<'a> Turn<'a> {
                 next
             }
             Err(Halt::Parked(reason, mut message)) => {
-                if self.is_departing() {
-                    self.stop_daemons(&Decision::default()).await;
-                }
                 if is_terminating(&self.handling.object) && !self.handling.is_gone() {
                     message = format!("its deletion is blocked until it is repaired: {message}");
                 }
@@ -352,7 +362,8 @@ impl<'a> Turn<'a> {
 fn urgency(cause: Cause) -> Class {
     match cause {
         Cause::Resume => Class::Idle,
-        Cause::Timer | Cause::Reconcile => Class::Backlog,
+        Cause::Timer => Class::Backlog,
+        // Reconcilers too: one that is due again as its call ends has been overtaken by a change.
         _ => Class::Fresh,
     }
 }
