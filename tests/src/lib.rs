@@ -24,6 +24,7 @@
 //! | Run real kopf | [`kopf`] |
 //! | Wait for anything else | [`eventually`] |
 //! | Write a scenario that is both a test and a timed drill | [`drill`] |
+//! | Strike an operator at random, and check its work | [`soak`] |
 //!
 //! Labs share a control plane, and with it the Widget CRD and all that is cluster-scoped. That is
 //! why each operator is confined to its lab's namespace.
@@ -34,6 +35,7 @@ mod gap;
 pub mod kopf;
 mod lab;
 mod process;
+pub mod soak;
 mod wait;
 mod widget;
 

@@ -10,6 +10,7 @@ mod credentials;
 mod kubeconfigs;
 mod load;
 mod plugin;
+mod replicas;
 mod responses;
 mod rotation;
 mod server;
@@ -61,6 +62,12 @@ macro_rules! each_drill {
             work::edit_during_retry,
             work::edit_during_retry_with_kill,
             work::late_echo,
+            replicas::leader_cut_off,
+            replicas::leader_paused,
+            replicas::takeover_after_stop,
+            replicas::takeover_after_kill,
+            replicas::no_right_to_leases,
+            replicas::replicas_disagree,
         }
     };
 }
@@ -94,6 +101,11 @@ impl Drill {
     /// The reference operator, in a style, relists and sees many names come and go.
     pub fn churn(style: &'static str, names: usize) -> Self {
         Self::new(&format!("churn-{style}"), move |sheet| load::churn(sheet, style, names))
+    }
+
+    /// Slow Widgets, for one replica and then for three. Its whole outcome is a time.
+    pub fn shard_speedup() -> Self {
+        Self::new("shard-speedup", replicas::shard_speedup)
     }
 
     /// Every drill that is also a test.

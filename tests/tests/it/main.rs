@@ -4,6 +4,7 @@
 
 mod drills;
 mod observability;
+mod soak;
 mod startup;
 mod swaps;
 mod writes;

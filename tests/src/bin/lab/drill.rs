@@ -8,7 +8,8 @@ use hearken_tests::drill::{Drill, Figure, Sheet};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A drill, or the first words of several, such as `token-rotation`. `idle` runs only if named
+    /// A drill, or the first words of several, such as `token-rotation`. `idle`, `backlog` and
+    /// `churn` take minutes, and run only if named
     name: Option<String>,
     /// How many drills run at once
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
@@ -51,7 +52,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 fn choose(args: &Args) -> Result<Vec<Drill>> {
     let mut drills = Drill::all();
     let Some(name) = &args.name else { return Ok(drills) };
+    drills.push(Drill::shard_speedup());
     drills.push(Drill::idle(Duration::from_mins(args.minutes.into())));
+    for style in ["handlers", "reconcile", "observe"] {
+        drills.extend([Drill::backlog(style, 5_000), Drill::churn(style, 20_000)]);
+    }
     let names: Vec<_> = drills.iter().map(|drill| format!("\n  {}", drill.name())).collect();
     drills.retain(|drill| format!("{}-", drill.name()).starts_with(&format!("{name}-")));
     ensure!(

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use hearken_testkit::{ControlPlane, Installer};
+use hearken_tests::soak::Soak;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Parser)]
@@ -23,6 +24,8 @@ enum Command {
     Demo,
     /// Time the recovery from each fault, or from one
     Drill(drill::Args),
+    /// Strike the reference operator with random faults, and check its work
+    Soak(Soak),
 }
 
 #[tokio::main]
@@ -40,7 +43,14 @@ async fn run(command: Command) -> Result<()> {
         Command::Cluster => cluster().await,
         Command::Demo => demo::run().await,
         Command::Drill(args) => drill::run(args).await,
+        Command::Soak(settings) => soak(settings).await,
     }
+}
+
+async fn soak(soak: Soak) -> Result<()> {
+    println!("Soaking with --seed {}.", soak.seed);
+    println!("{}", soak.run(|round| println!("{round}")).await?);
+    Ok(())
 }
 
 fn install() -> Result<()> {
