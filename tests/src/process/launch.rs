@@ -32,6 +32,7 @@ pub struct Launch {
     dir: PathBuf,
     kubeconfig: Kubeconfig,
     namespace: Option<String>,
+    probes: bool,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
 }
@@ -44,7 +45,15 @@ impl Launch {
         namespace: &str,
     ) -> Self {
         let (program, namespace) = (program.into(), Some(namespace.into()));
-        Self { program, dir, kubeconfig, namespace, args: Vec::new(), env: Vec::new() }
+        Self {
+            program,
+            dir,
+            kubeconfig,
+            namespace,
+            probes: true,
+            args: Vec::new(),
+            env: Vec::new(),
+        }
     }
 
     /// Adds an argument.
@@ -66,6 +75,12 @@ impl Launch {
     /// Leaves out the lab's `-n`. `-A` is only for a private control plane.
     pub fn without_namespace(mut self) -> Self {
         self.namespace = None;
+        self
+    }
+
+    /// Leaves out `--liveness`. Nothing then answers its probes, so [`spawn`](Self::spawn) it.
+    pub fn without_probes(mut self) -> Self {
+        self.probes = false;
         self
     }
 
@@ -98,7 +113,9 @@ impl Launch {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", WATCHDOG, "lab-watchdog"]).arg(binary(&self.program)?).args(&self.args);
         command.args(self.namespace.iter().flat_map(|namespace| ["-n", namespace]));
-        command.arg("--liveness").arg(format!("http://{address}/healthz"));
+        if self.probes {
+            command.arg("--liveness").arg(format!("http://{address}/healthz"));
+        }
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &home).env("KUBECONFIG", &kubeconfig).envs(self.env.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
