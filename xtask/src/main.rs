@@ -1,5 +1,6 @@
 //! The workspace's chores: `cargo xtask <command>`.
 
+mod bench;
 mod cargo;
 mod suite;
 mod tidy;
@@ -21,6 +22,8 @@ Usage: cargo xtask <command>
   test [suite] [-- filter]  Run every test, or one suite
   drill [name]              Time the recovery from each fault, or from one
   soak [options]            Strike an operator with random faults, then check its work
+  bench [options]           Measure the reference operator beside kube-rs and kopf
+  bench micro [filter]      Run the Criterion benchmarks
   cluster                   Keep a control plane up, and print its kubeconfig
   tidy                      Check the dependency directions and the sizes of files
   python                    Check the Python files with ruff and mypy
@@ -48,6 +51,8 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["test", "--", filter @ ..] => suite::run_all(filter),
         ["test", name] => suite::run_one(&Workspace::load()?, name, &[]),
         ["test", name, "--", filter @ ..] => suite::run_one(&Workspace::load()?, name, filter),
+        ["bench", "micro", filter @ ..] => bench::micro(filter),
+        ["bench", options @ ..] => bench::compare(options),
         ["tidy"] => tidy::run(&Workspace::load()?),
         ["python"] => python(),
         ["ci"] => ci(),
