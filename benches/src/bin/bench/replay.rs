@@ -1,0 +1,104 @@
+//! A recorded watch, served from memory, so that the API server is not the limit.
+
+use std::{collections::HashMap, fmt::Write as _};
+
+use anyhow::{Context as _, Result, ensure};
+use futures::{AsyncBufReadExt as _, StreamExt as _, TryStreamExt as _, stream};
+use hearken_testkit::{Fault, Match};
+use hearken_tests::{Lab, PATIENCE};
+use kube::api::{ListParams, Patch, PatchParams, WatchParams};
+use serde_json::json;
+
+use crate::{
+    cluster,
+    contender::Programs,
+    results::{Figure, READERS, Results, Workload},
+    usage::{self, Threads},
+    workloads::follows,
+};
+
+/// How many objects are recorded. Copies under other names make up the rest.
+const RECORDED: usize = 250;
+/// Each is created, and then gets a finalizer and a status.
+const CHANGES: usize = 3;
+/// Above any version of the real server, which answers the first list.
+const FIRST_VERSION: u64 = 1_000_000;
+
+pub(crate) async fn run(
+    programs: &Programs,
+    size: u32,
+    rounds: usize,
+    results: &mut Results,
+) -> Result<()> {
+    READERS.iter().for_each(|reader| results.forget(size, reader, &[Workload::Replay]));
+    let (lab, objects) = (Lab::start().await?, size as usize);
+    let (body, checksum) = multiply(&record(&lab).await?, objects)?;
+    let replay = Fault::replay(body);
+    let empty = Lab::builder().balancer().start().await?;
+    for reader in READERS.iter().cycle().take(rounds * READERS.len()) {
+        empty.balancer().inject(Match::watch().when(follows).times(1), replay.clone());
+        let launch = programs.binary(&empty, "stream-reader")?;
+        let process = launch.arg(reader).arg((CHANGES * objects).to_string()).spawn()?;
+        let held = process.nth_call("the stream is read", 1, |_| true).await?;
+        ensure!(held.size == Some(checksum.try_into()?), "{reader} holds the wrong objects");
+        let cpu = Threads::read(&process)?.since(&Threads::default());
+        results.record(size, reader, Figure::ReplayCpu, 1e6 * cpu.as_secs_f64() / objects as f64);
+        results.record(size, reader, Figure::ReplayRss, usage::peak(&process)?);
+    }
+    Ok(())
+}
+
+async fn record(lab: &Lab) -> Result<Vec<String>> {
+    let widgets = lab.widgets();
+    let head = widgets.api().list(&ListParams::default()).await?.metadata.resource_version;
+    let params = WatchParams::default().disable_bookmarks();
+    let watch = cluster::requests(lab).watch(&params, &head.context("a list has no version")?)?;
+    let lines = lab.client().request_stream(watch).await?.lines();
+    let read = async { Ok(lines.take(CHANGES * RECORDED).try_collect().await?) };
+    let handle = async |name: String| {
+        widgets
+            .patch(&name, json!({ "metadata": { "finalizers": ["lab.example.com/f"] } }))
+            .await?;
+        let status = Patch::Merge(json!({ "status": { "size": 1 } }));
+        widgets.api().patch_status(&name, &PatchParams::default(), &status).await?;
+        anyhow::Ok(())
+    };
+    let write = async {
+        let names = (0..RECORDED).map(cluster::name);
+        cluster::create(lab, names.clone()).await?;
+        stream::iter(names).map(&handle).buffer_unordered(16).try_collect::<()>().await
+    };
+    let both = tokio::time::timeout(PATIENCE, async { tokio::try_join!(read, write) });
+    Ok(both.await.context("the recording never ended")??.0)
+}
+
+/// Repeats the recording until it covers `objects`, each with its own name and uid, and with rising
+/// versions. Also returns the sum of the objects' last versions.
+fn multiply(lines: &[String], objects: usize) -> Result<(String, u64)> {
+    let cut_lines =
+        lines.iter().map(|line| cut(line).with_context(|| format!("cannot copy {line}")));
+    let cut_lines = cut_lines.collect::<Result<Vec<_>>>()?;
+    let (mut body, mut version, mut last) = (String::new(), FIRST_VERSION, HashMap::new());
+    for first in (0..objects).step_by(RECORDED) {
+        for (index, [a, b, c, d]) in &cut_lines {
+            let index = first + index;
+            if index < objects {
+                version += 1;
+                last.insert(index, version);
+                let name = cluster::name(index);
+                write!(body, r#"{a}"name":"{name}"{b}"resourceVersion":"{version}""#)?;
+                writeln!(body, r#"{c}"uid":"00000000-0000-4000-8000-{index:012}"{d}"#)?;
+            }
+        }
+    }
+    Ok((body, last.values().sum()))
+}
+
+/// The object's number, and what surrounds its name, version and uid. The server sorts the keys.
+fn cut(line: &str) -> Option<(usize, [&str; 4])> {
+    let (a, rest) = line.split_once(r#""name":"w-"#)?;
+    let (index, rest) = rest.split_once('"')?;
+    let (b, rest) = rest.split_once(r#""resourceVersion":""#)?;
+    let (c, rest) = rest.split_once('"')?.1.split_once(r#""uid":""#)?;
+    Some((index.parse().ok()?, [a, b, c, rest.split_once('"')?.1]))
+}
