@@ -19,6 +19,7 @@
 //! | Get a namespace, an identity and proxies | [`Lab`] |
 //! | Create, edit, delete and await Widgets | [`Widgets`] |
 //! | Run an operator, and read its calls, log and probes | [`Launch`], [`Process`] |
+//! | Install it from its `manifests`, and test its RBAC | [`Lab::install`] |
 //! | Check that a fault is reported | [`Alarm`] |
 //! | Change things unheard, and force a relist | [`Gap`] |
 //! | Run real kopf | [`kopf`] |
@@ -33,7 +34,9 @@ mod alarm;
 pub mod drill;
 mod gap;
 pub mod kopf;
+mod install;
 mod lab;
+mod manual;
 mod process;
 pub mod soak;
 mod wait;
@@ -42,6 +45,7 @@ mod widget;
 pub use alarm::Alarm;
 pub use anyhow::Result;
 pub use gap::Gap;
+pub use install::Installed;
 pub use lab::{Lab, LabBuilder, full_lists};
 pub use process::{Answer, Call, Launch, Metrics, Probes, Process, Signal, with_logs};
 pub use wait::{PATIENCE, eventually, throughout, until};
