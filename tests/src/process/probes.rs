@@ -1,6 +1,9 @@
 //! Asks an operator's probe server, as the kubelet and Prometheus do.
 
-use std::{net::SocketAddr, time::Instant};
+use std::{
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    time::Instant,
+};
 
 use anyhow::{Context as _, Result, ensure};
 use tokio::{
@@ -43,6 +46,16 @@ impl Probes {
     /// The server at `address`.
     pub fn new(address: SocketAddr) -> Self {
         Self { address }
+    }
+
+    /// A server that is yet to start, on a port in TIME_WAIT: for a minute the kernel hands that
+    /// port to nobody, yet a server can bind it.
+    pub fn reserve() -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let address = listener.local_addr()?;
+        let _client = std::net::TcpStream::connect(address)?;
+        drop(listener.accept()?);
+        Ok(Self { address })
     }
 
     /// Where it listens.

@@ -53,13 +53,10 @@ impl Context {
         }
     }
 
-    /// Whether this operator made `object` for this object, going by what
-    /// [`adopt`](Self::adopt) put on it.
+    /// Whether `object` names this object as an owner, as [`adopt`](Self::adopt) makes it do.
     pub fn is_child(&self, object: &impl Resource) -> bool {
-        let meta = object.meta();
-        let label = meta.labels.as_ref().and_then(|labels| labels.get(&self.owner_label()));
-        let owners = meta.owner_references.iter().flatten().map(|owner| owner.uid.as_str());
-        self.is_marked(label.map(String::as_str), owners)
+        let mut owners = object.meta().owner_references.iter().flatten();
+        owners.any(|owner| owner.uid == self.object().uid())
     }
 
     /// Makes `children` this object's whole set of `C`: each is [adopted](Self::adopt) and
@@ -176,19 +173,11 @@ impl Context {
         owner_label(&self.0.operator.name)
     }
 
-    fn made(&self, child: &Object) -> bool {
-        let label = &child.json()["metadata"]["labels"][self.owner_label()];
-        self.is_marked(label.as_str(), owners(child))
-    }
-
     /// Labels get copied, so the owner reference must agree.
-    fn is_marked<'a>(
-        &self,
-        label: Option<&str>,
-        mut owners: impl Iterator<Item = &'a str>,
-    ) -> bool {
+    fn made(&self, child: &Object) -> bool {
         let uid = self.object().uid();
-        label == Some(uid) && owners.any(|owner| owner == uid)
+        child.json()["metadata"]["labels"][self.owner_label()] == uid
+            && owners(child).any(|owner| owner == uid)
     }
 
     /// What the watch has shown of this object's children, if the handler owns their kind. Any
