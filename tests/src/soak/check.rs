@@ -93,7 +93,14 @@ impl Life<'_> {
         } else if deletion.is_some_and(|call| self.restores_after(call).next().is_none()) {
             Some(Breach::FalseDeletion)
         } else {
-            let called = self.done().any(|call| call.size == now.size);
+            // A living process takes its handlers back to a restored version. A reconciler that
+            // finds its status right says nothing, and a replica that lost its Lease has forgotten.
+            let goes_back = self.evidence.style == Style::Handlers && !self.evidence.leases;
+            let last = self.done().next_back().filter(|call| call.handler != Handler::Delete);
+            let called = match last.filter(|_| goes_back) {
+                Some(last) => last.size == now.size,
+                None => self.done().any(|call| call.size == now.size),
+            };
             (!called || now.status != size || now.recorded != size).then_some(Breach::MissedVersion)
         }
     }
@@ -135,15 +142,22 @@ impl Life<'_> {
         let unexcused = done.iter().enumerate().any(|(position, again)| {
             let earlier = &done[..position];
             let first = earlier.iter().rposition(|first| is_same_work(first, again));
-            first.is_some_and(|at| !self.is_excused(earlier[at], &earlier[at + 1..], again))
+            !self.goes_back(earlier, again)
+                && first.is_some_and(|at| !self.is_excused(earlier[at], &earlier[at + 1..], again))
         });
         unexcused.then_some(Breach::Repeat)
+    }
+
+    /// An update from a version that a restore has undone is new work, whatever ran meanwhile.
+    fn goes_back(&self, earlier: &[&Call], call: &Call) -> bool {
+        let last = earlier.iter().rfind(|last| last.handler == Handler::Update);
+        let undone = last.filter(|last| call.handler == Handler::Update && last.size > call.size);
+        undone.is_some_and(|last| self.restores_after(last).any(|it| it.at <= call.start))
     }
 
     fn is_excused(&self, first: &Call, between: &[&Call], again: &Call) -> bool {
         let Evidence { style, leases, breaks, .. } = self.evidence;
         let mut restores = self.restores_after(first).filter(|restore| restore.at <= again.start);
-        // Going back from a later version to the restored one is new work.
         let undone = !between.is_empty();
         if *style == Style::Observe {
             return first.pid != again.pid || (undone && restores.next().is_some());

@@ -94,6 +94,7 @@ fn a_missed_final_version_is_found() {
         assert_eq!(judge(style, false, &[CREATED, &[Holds(2, 2)]]), [MissedVersion]);
     }
     assert_eq!(alone(&[CREATED, &UPDATED[..2]]), [MissedVersion]);
+    assert_eq!(alone(&[CREATED, &UPDATED[..2], &[Restored(1, 1)]]), [MissedVersion]);
 }
 
 #[test]
@@ -139,6 +140,9 @@ fn a_lost_lease_excuses_only_what_was_not_recorded() {
 fn a_restore_excuses_only_what_it_undid() {
     assert_eq!(alone(&[CREATED, UPDATED, &[Restored(2, 1)], &UPDATED[1..]]), []);
     assert_eq!(alone(&[CREATED, UPDATED, &[Restored(1, 1), Calls(1, "update", 1)]]), []);
+    let back: &[Line] = &[Calls(1, "update", 1)];
+    assert_eq!(alone(&[CREATED, UPDATED, &[Restored(1, 0)], &CREATED[1..], back]), []);
+    assert_eq!(alone(&[CREATED, UPDATED, &[Restored(1, 1)], back, back]), [Repeat]);
     assert_eq!(alone(&[CREATED, UPDATED, &[Restored(2, 2)], &UPDATED[1..]]), [Repeat]);
 }
 

@@ -52,7 +52,7 @@ impl Kind {
     fn copies(self) -> usize {
         match self {
             Self::Restart | Self::Restore | Self::Partition | Self::RollingRestart => 1,
-            _ => 3,
+            _ => 4,
         }
     }
 }

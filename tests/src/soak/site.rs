@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashSet,
     convert::Infallible,
     fs::File,
     io::{BufRead as _, BufReader},
@@ -35,6 +36,8 @@ pub(super) struct Site {
     account: ServiceAccount,
     token: RefCell<Token>,
     token_file: PathBuf,
+    /// The ids of all its processes so far.
+    pids: RefCell<HashSet<u32>>,
     /// The trace file, and as much of its last line as has been written.
     trace: RefCell<(BufReader<File>, String)>,
 }
@@ -89,6 +92,7 @@ impl Site {
         Ok(Self {
             style,
             writer: Writer::new(widgets.clone(), soak.seed.wrapping_add(style as u64)),
+            pids: RefCell::new(replicas.iter().map(|it| it.process().id()).collect()),
             replicas,
             evidence: Evidence { style, leases, newest, ..Evidence::default() }.into(),
             lists: 0.into(),
@@ -121,14 +125,25 @@ impl Site {
         let kill = Break { pid: old.id(), at: Timestamp::now(), how: How::Killed };
         self.evidence.borrow_mut().breaks.push(kill);
         old.exited().await?;
-        self.succeed(replica, old, replica.launch.spawn()?).await
+        self.succeed(replica, old, self.spawn(replica)?).await
     }
 
     /// As a Deployment does it: the old one stops once the new one is ready.
     pub(super) async fn replace(&self, replica: &Replica) -> Result<()> {
-        let (old, new) = (replica.process(), replica.launch.start().await?);
+        let (old, new) = (replica.process(), self.spawn(replica)?);
+        new.ready().await?;
         old.stop().await?;
         self.succeed(replica, old, new).await
+    }
+
+    /// The trace knows a process by its id, and a busy machine soon gives an id out again.
+    fn spawn(&self, replica: &Replica) -> Result<Process> {
+        loop {
+            let process = replica.launch.spawn()?;
+            if self.pids.borrow_mut().insert(process.id()) {
+                return Ok(process);
+            }
+        }
     }
 
     async fn succeed(&self, replica: &Replica, old: Rc<Process>, new: Process) -> Result<()> {

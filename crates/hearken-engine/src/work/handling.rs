@@ -108,7 +108,12 @@ impl Handling {
             Some(Notice::Version { raw, .. }) => {
                 self.watched = true;
                 if std::mem::take(&mut inbox.rolled_back) {
-                    (self.rolled_back, self.outbox) = (true, None);
+                    self.rolled_back = true;
+                    // Its edits are for a version that was lost. The call itself still counts, so
+                    // that the handler is asked to undo it.
+                    if let Some(outbox) = &mut self.outbox {
+                        outbox.edits = Edits::default();
+                    }
                 } else if self.has_seen(&raw) {
                     self.presence = Some(if gone { Presence::Gone } else { Presence::Served });
                     return;
