@@ -35,8 +35,8 @@ async def configure(settings: kopf.OperatorSettings, **_: Any) -> None:
 
 
 @kopf.on.login()
-async def login(**_: Any) -> kopf.ConnectionInfo | None:
-    return kopf.login_with_kubeconfig()
+async def login(**call: Any) -> kopf.ConnectionInfo | None:
+    return kopf.login_with_kubeconfig(**call)
 
 
 def announce(handler: str, call: dict[str, Any], **details: Any) -> None:

@@ -50,6 +50,7 @@ pub struct Call {
     /// The version that it runs on.
     pub object: Object,
     pub(crate) id: String,
+    pub(crate) result_key: Option<String>,
     pub(crate) field: Option<FieldPath>,
     pub(crate) old: Option<Baseline>,
     /// Tells this cycle of the handler from its others, for the idempotency key.
@@ -68,6 +69,7 @@ impl Call {
             cause: handler.cause,
             object: object.clone(),
             id: handler.id.clone(),
+            result_key: None,
             field: handler.field.clone(),
             old: None,
             cycle: object.version().into(),
@@ -87,6 +89,11 @@ impl Call {
     /// The handler's id.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// The key in the status for the handler's result.
+    pub fn result_key(&self) -> &str {
+        self.result_key.as_deref().unwrap_or(&self.id)
     }
 
     /// How many attempts at this version have failed.

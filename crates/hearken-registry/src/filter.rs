@@ -135,6 +135,14 @@ impl Filter {
         Ok(None)
     }
 
+    /// The fields that it has conditions on.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &FieldPath> {
+        self.0.iter().filter_map(|condition| match condition {
+            Condition::Field(path, _) => Some(path),
+            _ => None,
+        })
+    }
+
     /// The label conditions that all of `filters` share and that a server can check.
     pub(crate) fn shared<'a>(mut filters: impl Iterator<Item = &'a Self>) -> Self {
         let Some(first) = filters.next() else { return Self::default() };

@@ -126,6 +126,16 @@ impl<A> Handler<A> {
         }
     }
 
+    /// As much of it as a storage may depend on.
+    pub(crate) fn outline(&self) -> Handler<()> {
+        Handler {
+            filter: self.filter.clone(),
+            field: self.field.clone(),
+            observe: self.observe,
+            ..Handler::new(self.kind.clone(), self.cause, &self.id, ())
+        }
+    }
+
     /// What is wrong with this handler, seen alone.
     pub(crate) fn mistakes(&self) -> Vec<String> {
         // Ids become metric labels and log fields, so they need no escaping anywhere.

@@ -53,5 +53,7 @@ pub use progress::Retry;
 pub use registry::{Register, Registry};
 pub use schedule::Schedule;
 pub use set::HandlerSet;
-pub use storage::{AnnotationStorage, MemoryStorage, StateError, Storage};
-pub use tracker::{Decision, Parked, Presence, Situation, Tracker};
+pub use storage::{AnnotationStorage, Kopf, KopfPlace, MemoryStorage, StateError, Storage};
+pub use tracker::{
+    Decision, Explanation, Forecast, Parked, Presence, Situation, Standing, Tracker,
+};

@@ -103,6 +103,12 @@ impl Object {
         &self.json()["metadata"][key]
     }
 
+    /// The same version, with another idea of what counts as a change.
+    pub(crate) fn with_essence(&self, essence: Arc<str>) -> Self {
+        let json = self.json().clone();
+        Self(Arc::new(Inner { json, essence: essence.into(), decoded: Mutex::default() }))
+    }
+
     /// The canonical text of all that counts as a change.
     pub(crate) fn essence(&self) -> &Arc<str> {
         self.0.essence.get_or_init(|| essence::of(self.json()))

@@ -129,13 +129,17 @@ impl Progress {
     /// Notes an attempt that did not succeed.
     pub(crate) fn set_back(&mut self, outcome: &Outcome, verdict: Verdict, now: Timestamp) {
         self.failures = self.failures.saturating_add(u32::from(outcome.is_failure()));
-        self.message = outcome.message().map(|text| text.chars().take(ERROR_CHARS).collect());
+        self.message = outcome.message().map(abridged);
         self.gave_up = verdict == Verdict::GiveUp;
         self.retry_at = match verdict {
             Verdict::RetryIn(delay) => Some(after(now, delay)),
             _ => None,
         };
     }
+}
+
+pub(crate) fn abridged(message: &str) -> String {
+    message.chars().take(ERROR_CHARS).collect()
 }
 
 #[cfg(test)]

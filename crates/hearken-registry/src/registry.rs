@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Cause, Handler, Kind};
+use crate::{Cause, Handler, Kind, Storage};
 
 /// A list of handlers. It is a plain value: build it anywhere, and merge one into another.
 #[derive(Debug)]
@@ -73,6 +73,11 @@ impl<A> Registry<A> {
             found.extend(all.map(|mistake| format!("{handler}: {mistake}")));
         }
         found
+    }
+
+    /// The further mistakes if state is kept in `storage`.
+    pub fn mistakes_with(&self, storage: &dyn Storage) -> Vec<String> {
+        storage.mistakes(&mut self.handlers.iter().map(|handler| handler.outline()))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::{ops::Deref, sync::Arc};
 
 use crate::{
-    AnnotationStorage, Cause, Filter, Handler, MemoryStorage, Object, Storage, baseline::digest,
-    essence,
+    AnnotationStorage, Cause, FieldPath, Filter, Handler, MemoryStorage, Object, Storage,
+    baseline::digest, essence,
 };
 
 /// The handlers of one resource, and where their state is kept. Derefs to the handlers.
@@ -34,7 +34,8 @@ impl<A> HandlerSet<A> {
         storage: Arc<dyn Storage>,
     ) -> Self {
         let pause = format!("{operator}/hearken-pause");
-        Self { handlers, storage, pause, retry: format!("{operator}/hearken-retry") }
+        let bound = storage.for_handlers(&mut handlers.iter().map(|handler| handler.outline()));
+        Self { handlers, storage: bound.unwrap_or(storage), pause, retry: retry_key(operator) }
     }
 
     /// Where state is kept.
@@ -64,10 +65,18 @@ impl<A> HandlerSet<A> {
 
     /// Changes when the object is edited, or when its owner asks for a retry.
     pub fn fingerprint(&self, handler: &Handler<A>, object: &Object) -> String {
-        let field = handler.field.as_ref().map(|field| essence::view(object, Some(field)));
-        let retry = object.annotation(&self.retry).unwrap_or_default();
-        digest(&[object.uid(), object.essence(), field.as_deref().unwrap_or_default(), retry])
+        fingerprint(&self.retry, handler.field.as_ref(), object)
     }
+}
+
+pub(crate) fn retry_key(operator: &str) -> String {
+    format!("{operator}/hearken-retry")
+}
+
+pub(crate) fn fingerprint(retry_key: &str, field: Option<&FieldPath>, object: &Object) -> String {
+    let field = field.map(|field| essence::view(object, Some(field)));
+    let retry = object.annotation(retry_key).unwrap_or_default();
+    digest(&[object.uid(), object.essence(), field.as_deref().unwrap_or_default(), retry])
 }
 
 impl<A> Deref for HandlerSet<A> {

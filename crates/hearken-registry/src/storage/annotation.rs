@@ -79,7 +79,11 @@ impl Codec for AnnotationStorage {
                 Unreadable::Newer(format) => StateError::Newer { place, format },
             }
         })?;
-        Ok(written_on.names(object).then_some(Stored { record, uid: written_on.uid }))
+        Ok(written_on.names(object).then_some(Stored {
+            record,
+            uid: written_on.uid,
+            foreign: false,
+        }))
     }
 
     fn save(&self, record: &Record, object: &Object) -> Option<Value> {

@@ -2,10 +2,12 @@
 
 mod annotation;
 mod format;
+mod kopf;
 
 use std::fmt::Debug;
 
 pub use annotation::AnnotationStorage;
+pub use kopf::{Kopf, KopfPlace};
 use serde_json::Value;
 
 use crate::{Object, record::Record};
@@ -23,20 +25,58 @@ pub trait Storage: sealed::Codec + Debug + Send + Sync {
 }
 
 pub(crate) mod sealed {
-    use super::{Object, Record, StateError, Value};
+    use std::sync::Arc;
+
+    use super::{Object, Record, StateError, Storage, Value};
+    use crate::{FieldPath, Handler};
 
     /// A record, and the uid of the object that it was written on.
     pub struct Stored {
         pub(crate) record: Record,
         pub(crate) uid: String,
+        /// It is in a format without serials, so only `save` can tell whether it is up to date.
+        pub(crate) foreign: bool,
     }
 
     pub trait Codec {
         /// The record on an object, unless it has none or has a copy of another object's.
         fn load(&self, object: &Object) -> Result<Option<Stored>, StateError>;
 
-        /// A merge patch that stores the record as its next serial.
+        /// A merge patch that stores the record as its next serial, if there is anything to write.
         fn save(&self, record: &Record, object: &Object) -> Option<Value>;
+
+        /// The storage for one kind, if its format depends on that kind's handlers.
+        fn for_handlers(
+            &self,
+            _: &mut dyn Iterator<Item = Handler<()>>,
+        ) -> Option<Arc<dyn Storage>> {
+            None
+        }
+
+        /// What is wrong with its settings, or cannot be stored for these handlers.
+        fn mistakes(&self, _: &mut dyn Iterator<Item = Handler<()>>) -> Vec<String> {
+            Vec::new()
+        }
+
+        /// A predecessor's finalizer, which holds objects for us until it is replaced.
+        fn inherited_finalizer(&self) -> Option<&str> {
+            None
+        }
+
+        /// The object with another essence, if parts of it that normally count are no change.
+        fn lens(&self, _: &Object) -> Option<Object> {
+            None
+        }
+
+        /// Whether two views that differ as JSON count as equal all the same.
+        fn is_unchanged(&self, _old: &str, _new: &str) -> bool {
+            false
+        }
+
+        /// The key in the status for a handler's result, if not its id.
+        fn result_key(&self, _id: &str, _field: Option<&FieldPath>) -> Option<String> {
+            None
+        }
     }
 }
 
@@ -59,6 +99,12 @@ pub enum StateError {
         place: String,
         /// The format that it claims.
         format: u64,
+    },
+    /// The storage must not be used for this object.
+    #[error("its state cannot be stored: {reason}")]
+    Refused {
+        /// Why, and what to do.
+        reason: String,
     },
 }
 

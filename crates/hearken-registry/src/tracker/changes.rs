@@ -129,7 +129,8 @@ fn plan_updates<A>(record: &mut Record, turn: &mut Turn<'_, A>) -> bool {
             continue;
         }
         // A failed attempt may have had effects, so even an edit that is undone is still owed.
-        if entry.progress.is_none() && baseline.is(&current, &salt) {
+        let equivalent = || matches!(&baseline, Baseline::Text(old) if turn.set.storage().is_unchanged(old, &current));
+        if entry.progress.is_none() && (baseline.is(&current, &salt) || equivalent()) {
             // After a restart this turns a digest back into a value that `old` can give.
             entry.baseline = entry.baseline.take().map(|_| Baseline::Text(current));
             continue;

@@ -43,7 +43,8 @@ impl Tracker {
         } else if let Some(progress) = self.progress(set, call) {
             progress.set_back(outcome, verdict, now);
             if let Some(patched) = &call.patched {
-                progress.on = set.fingerprint(handler, patched);
+                let seen = set.storage().lens(patched);
+                progress.on = set.fingerprint(handler, seen.as_ref().unwrap_or(patched));
             }
         }
         verdict

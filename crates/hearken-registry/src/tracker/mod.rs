@@ -2,11 +2,15 @@
 
 mod changes;
 mod decision;
+mod explain;
 mod finish;
+mod forecast;
 mod recurring;
 mod turn;
 
 pub use decision::{Decision, Parked, Presence, Situation};
+pub use explain::{Explanation, Standing};
+pub use forecast::Forecast;
 use serde_json::{Value, json};
 use turn::Turn;
 
@@ -56,9 +60,12 @@ impl Tracker {
             Err(parked) if situation.presence != Presence::Gone => return Err(parked),
             _ => {}
         }
-        let mut turn = Turn::new(set, object, &situation)?;
+        let seen = set.storage().lens(object);
+        let mut turn = Turn::new(set, seen.as_ref().unwrap_or(object), &situation)?;
         let finalizer = set.storage().finalizer();
-        let held = object.finalizers().any(|name| Some(name) == finalizer);
+        let inherited = set.storage().inherited_finalizer();
+        let is_ours = |name: &str| Some(name) == finalizer || Some(name) == inherited;
+        let held = object.finalizers().any(is_ours);
         self.engaged |= held;
 
         let wanted = match situation.presence {
@@ -86,13 +93,17 @@ impl Tracker {
         if let Some(finalizer) =
             finalizer.filter(|_| situation.presence != Presence::Gone && !let_go)
         {
+            // An object that is being deleted takes no new finalizer, so it keeps an inherited one.
+            let replace =
+                !object.is_terminating() && object.finalizers().any(|name| Some(name) == inherited);
+            let refinalize = wanted != held || replace;
             // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
-            let urgent = wanted != held || self.unsaved == Unsaved::Results;
+            let urgent = refinalize || self.unsaved == Unsaved::Results;
             if urgent || decision.calls.is_empty() {
                 decision.write = self.pending_state(set, object);
             }
-            if wanted != held {
-                let others = object.finalizers().filter(|name| *name != finalizer);
+            if refinalize {
+                let others = object.finalizers().filter(|name| !is_ours(name));
                 let list: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
                 decision.write.get_or_insert(json!({}))["metadata"]["finalizers"] = list.into();
             }
@@ -115,8 +126,9 @@ impl Tracker {
         // Under another uid it is a restored backup, unless we saw the original being deleted.
         let stored = stored.filter(|s| s.uid == object.uid() || !(situation.was_deleted)(&s.uid));
         let first_sight = !std::mem::replace(&mut self.met, true);
+        let foreign = stored.as_ref().is_some_and(|stored| stored.foreign);
         match (&mut self.record, stored) {
-            (None, Some(stored)) if self.unsaved == Unsaved::Nothing => {
+            (None, Some(stored)) if self.unsaved == Unsaved::Nothing || foreign => {
                 if stored.uid != object.uid() {
                     self.mark(Unsaved::Bookkeeping);
                 }
@@ -136,6 +148,9 @@ impl Tracker {
             // Somebody dropped the record, or put back an old copy. Memory knows better.
             (Some(_), _) if set.writes() => self.mark(Unsaved::Bookkeeping),
             _ => {}
+        }
+        if foreign {
+            self.mark(Unsaved::Bookkeeping);
         }
         Ok(())
     }

@@ -66,6 +66,7 @@ impl<'a, A> Turn<'a, A> {
                 Progress { since: progress.since.or(Some(self.now)), ..progress.clone() };
         }
         call.due = due;
+        call.result_key = self.set.storage().result_key(&handler.id, handler.field.as_ref());
         describe(&mut call);
         self.decision.calls.push(call);
     }

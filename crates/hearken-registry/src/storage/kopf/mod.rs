@@ -1,0 +1,186 @@
+//! State as Python's kopf keeps it. All of kopf's quirks are in this module.
+
+mod diff_base;
+mod keys;
+mod load;
+mod note;
+mod places;
+mod save;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+pub use settings::{Kopf, KopfPlace};
+
+use super::{
+    AnnotationStorage, StateError, Storage,
+    sealed::{Codec, Stored},
+};
+use crate::{Cause, FieldPath, Handler, Kind, Object, essence, names, record::Record, set};
+
+const SECRETS: &str = "kopf's format would copy a Secret's data into its diff-base; \
+    use Kopf::adopt(), or accept that with .exposing_secrets()";
+
+#[derive(Clone, Debug)]
+struct KopfStorage {
+    kopf: Kopf,
+    operator: String,
+    /// What adoption converts to.
+    own: AnnotationStorage,
+    /// The handlers of one kind. kopf's records mean nothing without them.
+    handlers: Vec<Handler<()>>,
+}
+
+impl Kopf {
+    /// The storage for the operator with this name.
+    pub fn into_storage(self, operator: &str) -> Arc<dyn Storage> {
+        let (own, operator) = (AnnotationStorage::new(operator), operator.to_owned());
+        Arc::new(KopfStorage { kopf: self, operator, own, handlers: Vec::new() })
+    }
+}
+
+/// kopf appends a followed field to the id. An id that already ends so is left alone.
+fn kopf_id(id: &str, field: Option<&FieldPath>) -> String {
+    let suffix = field.map(|field| format!("/{}", field.keys().join("."))).unwrap_or_default();
+    format!("{}{suffix}", id.strip_suffix(&suffix).unwrap_or(id))
+}
+
+fn id_of(handler: &Handler<()>) -> String {
+    kopf_id(&handler.id, handler.field.as_ref())
+}
+
+impl KopfStorage {
+    /// The handlers that kopf would keep records for.
+    fn recorded(&self) -> impl Iterator<Item = &Handler<()>> {
+        self.handlers.iter().filter(|h| h.cause.keeps_state() || h.cause.is_deletion())
+    }
+
+    fn fingerprint(&self, handler: &Handler<()>, object: &Object) -> String {
+        set::fingerprint(&set::retry_key(&self.operator), handler.field.as_ref(), object)
+    }
+
+    fn seen(&self, object: &Object) -> Object {
+        self.lens(object).unwrap_or_else(|| object.clone())
+    }
+
+    fn exposes_secrets(&self, handler: &Handler<()>) -> bool {
+        !self.kopf.adopts && !self.kopf.exposes_secrets && handler.cause.keeps_state()
+    }
+
+    fn mistakes_of(&self, handler: &Handler<()>) -> impl Iterator<Item = &'static str> {
+        let secrets = matches!(&handler.kind, Kind::Exact(..) | Kind::Named(_))
+            && ["secrets", "secret"].contains(&&*handler.kind.to_string().to_lowercase());
+        let compatible = !self.kopf.adopts;
+        let (id, field) = (id_of(handler), handler.field.as_ref());
+        let keys = keys::keys(&self.kopf.progress_prefix, &id, self.kopf.v1_keys);
+        let unfit = self.kopf.progress.has_annotations()
+            && (handler.cause.keeps_state() || handler.cause.is_deletion())
+            && !keys.iter().all(|key| names::is_qualified_name(key));
+        let holds = |inner: &FieldPath| field.is_some_and(|f| inner.keys().starts_with(f.keys()));
+        let follows_state = (self.kopf.progress.has_status() && holds(&self.kopf.progress_field))
+            || (self.kopf.diff_base.has_status() && holds(&self.kopf.diff_base_field))
+            || (self.kopf.has_unmarked_prefix()
+                && field.is_some_and(|field| field.is(&["metadata", "annotations"])));
+        let rules = [
+            (secrets && self.exposes_secrets(handler), SECRETS),
+            (compatible && unfit, "kopf cannot make an annotation key from its id"),
+            (
+                compatible && follows_state,
+                "its field holds kopf's state; follow something narrower",
+            ),
+        ];
+        rules.into_iter().filter_map(|(broken, rule)| broken.then_some(rule))
+    }
+}
+
+impl Storage for KopfStorage {
+    fn finalizer(&self) -> Option<&str> {
+        if self.kopf.adopts { self.own.finalizer() } else { Some(&self.kopf.finalizer) }
+    }
+
+    fn marks(&self, object: &Object) -> bool {
+        object.finalizers().any(|name| name == self.kopf.finalizer)
+            || (self.kopf.adopts && self.own.marks(object))
+    }
+
+    /// kopf's state stays on an object that no handler matches, as it does under kopf: it may be
+    /// that of another operator with the same prefix.
+    fn erase(&self, object: &Object) -> Option<Value> {
+        if !self.kopf.adopts {
+            return None;
+        }
+        let mut called = self.handlers.iter().filter(|handler| handler.cause != Cause::Index);
+        match called.any(|handler| handler.filter.accepts(object) == Ok(true)) {
+            true => self.without_traces(object, self.own.erase(object)),
+            false => self.own.erase(object),
+        }
+    }
+}
+
+impl Codec for KopfStorage {
+    fn load(&self, object: &Object) -> Result<Option<Stored>, StateError> {
+        if self.kopf.adopts
+            && let Some(stored) = self.own.load(object)?
+        {
+            return Ok(Some(Stored { foreign: !self.traces(object).is_empty(), ..stored }));
+        }
+        let exposed = |handler: &Handler<()>| {
+            self.exposes_secrets(handler) && handler.filter.accepts(object) != Ok(false)
+        };
+        if object.is_secret() && self.handlers.iter().any(exposed) {
+            return Err(StateError::Refused { reason: SECRETS.to_owned() });
+        }
+        let record = self.read(&self.seen(object))?;
+        Ok(record.map(|record| Stored { record, uid: object.uid().to_owned(), foreign: true }))
+    }
+
+    fn save(&self, record: &Record, object: &Object) -> Option<Value> {
+        match self.kopf.adopts {
+            true => self.without_traces(object, self.own.save(record, object)),
+            false => self.write(record, &self.seen(object)),
+        }
+    }
+
+    fn for_handlers(
+        &self,
+        handlers: &mut dyn Iterator<Item = Handler<()>>,
+    ) -> Option<Arc<dyn Storage>> {
+        Some(Arc::new(Self { handlers: handlers.collect(), ..self.clone() }))
+    }
+
+    fn mistakes(&self, handlers: &mut dyn Iterator<Item = Handler<()>>) -> Vec<String> {
+        let mut found = self.kopf.mistakes();
+        for handler in handlers.filter(|handler| !handler.observe) {
+            found.extend(self.mistakes_of(&handler).map(|rule| format!("{handler}: {rule}")));
+        }
+        found
+    }
+
+    fn inherited_finalizer(&self) -> Option<&str> {
+        self.kopf.adopts.then_some(&self.kopf.finalizer)
+    }
+
+    fn lens(&self, object: &Object) -> Option<Object> {
+        if self.kopf.has_default_prefixes() && self.kopf.ignored.is_empty() {
+            return None;
+        }
+        let mut json = object.json().clone();
+        if self.kopf.adopts {
+            self.traces(object).iter().for_each(|path| diff_base::remove(&mut json, path));
+        } else {
+            self.drop_ignored(&mut json, object);
+        }
+        Some(object.with_essence(essence::of(&json)))
+    }
+
+    fn is_unchanged(&self, old: &str, new: &str) -> bool {
+        !self.kopf.adopts && diff_base::same_text(old, new)
+    }
+
+    fn result_key(&self, id: &str, field: Option<&FieldPath>) -> Option<String> {
+        Some(kopf_id(id, field))
+    }
+}
