@@ -33,8 +33,8 @@
 mod alarm;
 pub mod drill;
 mod gap;
-pub mod kopf;
 mod install;
+pub mod kopf;
 mod lab;
 mod manual;
 mod process;

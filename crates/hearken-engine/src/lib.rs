@@ -53,5 +53,5 @@ pub use handlers::{
 pub use plan::Namespaces;
 pub use report::{AccessError, Check};
 pub use settings::{EventLevel, Settings};
-pub use survey::{Right, Rights, Survey, SurveyError};
+pub use survey::{ObjectPlan, PlannedCall, Right, Rights, Survey, SurveyError};
 pub use work::Ownership;

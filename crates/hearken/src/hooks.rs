@@ -20,12 +20,15 @@ pub struct OperatorContext {
     engine: Handle,
     shared: Shared,
     stop: Stop,
+    /// The client of a leader task.
+    fenced: Option<Client>,
 }
 
 impl OperatorContext {
-    /// The operator's client. It is not tied to any shard, so it can write on a standby too.
+    /// The operator's client. It is not tied to any shard, so it can write on a standby too,
+    /// except in a [`leader_task`](Operator::leader_task).
     pub fn client(&self) -> Client {
-        self.engine.client()
+        self.fenced.clone().unwrap_or_else(|| self.engine.client())
     }
 
     /// Shares a value with all handlers, as [`Operator::state`] does.
@@ -131,6 +134,29 @@ impl Operator {
         self.hook(Phase::Task, id.into(), function)
     }
 
+    /// A [`task`](Self::task) that runs only while this replica holds the Lease, or the first
+    /// shard's. It is cancelled when that ends, and its client can then no longer write. It starts
+    /// anew each time that the Lease is taken. An operator that elects nobody always runs it.
+    pub fn leader_task<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    where
+        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
+        Fut: HandlerFuture + Send + 'static,
+    {
+        let function = Arc::new(function);
+        self.task(id, move |cx| {
+            let function = Arc::clone(&function);
+            async move {
+                let lead = |client| {
+                    function(OperatorContext { fenced: Some(client), ..cx.clone() }).erase()
+                };
+                tokio::select! {
+                    () = cx.stopped() => Ok(()),
+                    error = cx.engine.while_owning(0, lead) => Err(error),
+                }
+            }
+        })
+    }
+
     fn hook<F, Fut>(mut self, phase: Phase, id: String, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
@@ -158,8 +184,12 @@ impl Hooks {
         shared: &Shared,
         stop: &Stop,
     ) -> Result<(), RunError> {
-        let cx =
-            OperatorContext { engine: engine.clone(), shared: shared.clone(), stop: stop.clone() };
+        let cx = OperatorContext {
+            engine: engine.clone(),
+            shared: shared.clone(),
+            stop: stop.clone(),
+            fenced: None,
+        };
         for (id, function) in self.of(Phase::Startup) {
             let mut backoff = FIRST_RETRY;
             loop {
@@ -193,7 +223,12 @@ impl Hooks {
             let (engine, shared, function) = (engine.clone(), shared.clone(), Arc::clone(function));
             let name = format!("{}:{id}", if phase == Phase::Task { "task" } else { "cleanup" });
             Child::new(name, move |stop| {
-                let cx = OperatorContext { engine: engine.clone(), shared: shared.clone(), stop };
+                let cx = OperatorContext {
+                    engine: engine.clone(),
+                    shared: shared.clone(),
+                    stop,
+                    fenced: None,
+                };
                 let function = Arc::clone(&function);
                 async move {
                     if phase == Phase::Cleanup {

@@ -15,6 +15,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct ProbeServer {
     pub(crate) endpoint: Option<Endpoint>,
+    pub(crate) explain: bool,
     probes: Probes,
 }
 
@@ -23,6 +24,13 @@ impl Operator {
     /// liveness at its path too. `--liveness` overrides it.
     pub fn probes(mut self, endpoint: Endpoint) -> Self {
         self.probes.endpoint = Some(endpoint);
+        self
+    }
+
+    /// Serves `/explain/KIND/NAMESPACE/NAME` beside the probes, as `--explain` does. It shows
+    /// names and handlers' errors to anybody who can reach the port.
+    pub fn serve_explanations(mut self) -> Self {
+        self.probes.explain = true;
         self
     }
 
@@ -58,9 +66,13 @@ impl ProbeServer {
     ) -> Result<(), RunError> {
         let Some(endpoint) = self.endpoint else { return Ok(()) };
         let (live, ready) = (Arc::clone(vitals), Arc::clone(vitals));
-        let probes = (self.probes.metrics(Arc::clone(metrics)))
+        let mut probes = (self.probes.metrics(Arc::clone(metrics)))
             .liveness(move || live.task_findings(&[State::Failed]).map(check).collect())
             .readiness(move || ready.readiness().into_iter().map(check).collect());
+        if self.explain {
+            let vitals = Arc::clone(vitals);
+            probes = probes.explain(move |target| explain(Arc::clone(&vitals), target));
+        }
         let server =
             Arc::new(probes.bind(&endpoint).await.map_err(|error| RunError::Listen(error.into()))?);
         tracing::info!(address = %server.local_addr(), "serving probes");
@@ -74,6 +86,14 @@ impl ProbeServer {
         vitals.add(task.restart(Restart::Always));
         Ok(())
     }
+}
+
+/// Why there is no explanation is an explanation too.
+async fn explain(vitals: Arc<Vitals>, target: String) -> Option<String> {
+    let Some(engine) = vitals.engine.get() else {
+        return Some("the operator is still starting\n".to_owned());
+    };
+    Some(engine.explain(&target).await.unwrap_or_else(|error| format!("{error}\n")))
 }
 
 fn check((name, problem): Finding) -> Check {

@@ -7,7 +7,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     os::unix::process::CommandExt as _,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
 };
 
 use anyhow::{Context as _, Result};
@@ -101,6 +101,20 @@ impl Launch {
         let process = self.spawn()?;
         process.ready().await?;
         Ok(process)
+    }
+
+    /// Runs a command such as `check` to its end. It gets no `--liveness`.
+    pub async fn output(&self) -> Result<Output> {
+        let home = tempfile::tempdir_in(&self.dir)?;
+        let kubeconfig = home.path().join("kubeconfig");
+        self.kubeconfig.write(&kubeconfig)?;
+        let mut command = tokio::process::Command::new(binary(&self.program)?);
+        command.args(&self.args).args(self.namespace.iter().flat_map(|name| ["-n", name]));
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", home.path()).env("KUBECONFIG", &kubeconfig).envs(self.env.clone());
+        let ended = command.current_dir(&home).stdin(Stdio::null()).kill_on_drop(true).output();
+        let ended = tokio::time::timeout(crate::PATIENCE, ended).await;
+        Ok(ended.with_context(|| format!("{} did not end", self.program))??)
     }
 
     /// Starts the operator, and returns at once.

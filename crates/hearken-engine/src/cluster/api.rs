@@ -88,8 +88,31 @@ impl<'a> Api<'a> {
         let Some(item) = list.items.and_then(|items| items.first().copied()) else {
             return Ok(Found::Absent);
         };
+        self.item(item).map(Found::Object)
+    }
 
-        // Items of built-in kinds come without their type.
+    /// Shows `each` every object, read in pages.
+    pub(crate) async fn list(
+        self,
+        namespace: Option<&str>,
+        mut each: impl FnMut(RawObject),
+    ) -> Result<(), Failure> {
+        let mut params = ListParams::default().limit(500);
+        loop {
+            let body = self.send(self.request(namespace).list(&params)).await?;
+            let list: List<'_> = serde_json::from_slice(&body).map_err(malformed)?;
+            for item in list.items.into_iter().flatten() {
+                each(self.item(item)?);
+            }
+            if list.metadata.next.is_empty() {
+                return Ok(());
+            }
+            params.continue_token = Some(list.metadata.next);
+        }
+    }
+
+    /// Items of built-in kinds come without their type.
+    fn item(self, item: &RawValue) -> Result<RawObject, Failure> {
         #[derive(Deserialize)]
         struct Typed {
             kind: Option<IgnoredAny>,
@@ -99,7 +122,7 @@ impl<'a> Api<'a> {
             Some(fields) => format!("{},{fields}", self.types().to_string().trim_end_matches('}')),
             None => item.get().to_owned(),
         };
-        read(text.as_bytes()).map(Found::Object)
+        read(text.as_bytes())
     }
 
     /// The metadata of the objects that `keep` accepts, read in pages.
@@ -135,7 +158,7 @@ impl<'a> Api<'a> {
         }
     }
 
-    pub(super) async fn patch(
+    pub(crate) async fn patch(
         self,
         name: &Name,
         subresource: Option<&str>,

@@ -2,6 +2,10 @@
 //! what it would do, and how to take it out again.
 
 mod access;
+mod explain;
+mod forecast;
+mod objects;
+mod release;
 mod rights;
 
 use std::{
@@ -9,6 +13,7 @@ use std::{
     fmt,
 };
 
+pub use forecast::{ObjectPlan, PlannedCall};
 use hearken_registry::Kind;
 use kube_client::Client;
 pub use rights::{Right, Rights};

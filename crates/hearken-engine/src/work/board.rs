@@ -12,6 +12,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Class, Notice,
+    glance::Glance,
     graveyard::Graveyard,
     handling::Handling,
     queue::Queue,
@@ -286,6 +287,27 @@ impl Board {
 
     pub(super) fn was_deleted(&self, uid: &str) -> bool {
         self.table.lock().graveyard.holds(uid)
+    }
+
+    pub(crate) fn glance(&self, plan: &Plan, kind: &Served, name: &Name) -> Glance {
+        let (key, table) = ((kind.id, name.clone()), &mut *self.table.lock());
+        let slot = table.slots.get_mut(&key);
+        let running = slot.as_ref().is_some_and(|slot| matches!(slot.state, State::Running { .. }));
+        let mut glance = slot.map(|slot| Glance::of(slot)).unwrap_or_default();
+        table.slots.doze(&key);
+        glance.failing = table.failing.get(&key).cloned();
+        glance.activity = match (table.calls.get(&key), table.queue.place(&key)) {
+            (Some((call, since)), _) => format!("running for {:.1?}: {call}", since.elapsed()),
+            _ if running => "a worker has it".to_owned(),
+            _ if table.held.contains_key(&key) && table.is_held(&key, plan) => {
+                "held until the caches have caught up, or its shard is handed over".to_owned()
+            }
+            (_, Some((class, since))) => {
+                format!("queued as {} for {:.1?}", class.as_str(), since.elapsed())
+            }
+            _ => "neither queued nor running".to_owned(),
+        };
+        glance
     }
 
     pub(crate) fn load(&self) -> Load {

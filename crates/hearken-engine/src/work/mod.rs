@@ -4,6 +4,7 @@ mod board;
 mod call;
 mod daemon;
 mod dispatch;
+mod glance;
 mod graveyard;
 mod handling;
 mod pass;

@@ -74,6 +74,12 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         }
     }
 
+    /// The class that a key waits in, and since when.
+    pub(super) fn place(&self, key: &K) -> Option<(Class, Instant)> {
+        let (class, ticket) = self.places.get(key)?;
+        Some((*class, self.lines[*class as usize].get(ticket)?.1))
+    }
+
     pub(super) fn next_alarm(&self) -> Option<Instant> {
         self.alarms.first().map(|(at, _)| *at)
     }

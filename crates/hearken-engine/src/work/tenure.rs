@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use kube_client::Client;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Shared, StopReason, cluster,
+    Handle, Shared, StopReason, cluster,
     context::{Access, Signal},
     core::Core,
     name::Name,
@@ -68,6 +69,34 @@ pub(crate) fn acquire(core: &Core, shard: u32) {
         holds: Arc::new(holds),
     };
     core.board.acquire(shard, tenure);
+    // For those who wait for the tenure itself.
+    core.plan.epoch.send_modify(|_| {});
+}
+
+impl Handle {
+    /// Runs `work` each time that this replica comes to own a shard, with a client that can write
+    /// only meanwhile, and cancels it when that ends. Completes only with an error of `work`.
+    pub async fn while_owning<E, Fut>(&self, shard: u32, work: impl Fn(Client) -> Fut) -> E
+    where
+        Fut: Future<Output = Result<(), E>>,
+    {
+        let mut acquisitions = self.0.plan.epoch.subscribe();
+        loop {
+            let open =
+                self.0.board.tenure(shard).filter(|tenure| tenure.closing.reason().is_none());
+            let Some(tenure) = open else {
+                let _sender_outlives_us = acquisitions.changed().await;
+                continue;
+            };
+            let _drain_waits = tenure.work.token();
+            tokio::select! {
+                biased;
+                _ = tenure.closing.wait() => {}
+                () = tenure.lost.cancelled() => {}
+                Err(error) = work(tenure.access.client.clone()) => return error,
+            }
+        }
+    }
 }
 
 impl Core {

@@ -15,7 +15,7 @@ pub(super) struct Run {
     position: usize,
     cause: Cause,
     /// `None` once there is nothing more to do until something changes.
-    due: Option<Timestamp>,
+    pub(super) due: Option<Timestamp>,
     /// The version that a reconciler last ran on, or the fingerprint that an idle timer last saw.
     seen: Box<str>,
     /// When an idle timer last saw a change.

@@ -45,6 +45,10 @@ pub struct Args {
     #[arg(long, env = "HEARKEN_LIVENESS", value_name = "URL", global = true)]
     liveness: Option<Endpoint>,
 
+    /// Serve /explain/KIND/NAMESPACE/NAME on that port, to anybody who can reach it
+    #[arg(long, env = "HEARKEN_EXPLAIN", value_parser = BoolishValueParser::new(), global = true)]
+    explain: bool,
+
     /// Use this kubeconfig, in place of KUBECONFIG or the pod's account
     #[arg(long, env = "HEARKEN_KUBECONFIG", value_name = "FILE", global = true)]
     kubeconfig: Option<PathBuf>,
@@ -76,6 +80,7 @@ impl Args {
         }
         replicas.namespace = self.lease_namespace.clone().or(replicas.namespace.take());
         operator.probes.endpoint = self.liveness.clone().or(operator.probes.endpoint.take());
+        operator.probes.explain |= self.explain;
         if self.kubeconfig.is_some() || self.context.is_some() {
             let source = self.kubeconfig.as_ref().map_or_else(Source::infer, Source::kubeconfig);
             operator = operator
@@ -95,8 +100,11 @@ impl Args {
         let values = namespaces
             .chain(values)
             .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
-        let switches =
-            [("--all-namespaces", self.all_namespaces), ("--standalone", self.standalone)];
+        let switches = [
+            ("--all-namespaces", self.all_namespaces),
+            ("--standalone", self.standalone),
+            ("--explain", self.explain),
+        ];
         let switches = switches.into_iter().chain(self.logging.switches());
         values.chain(switches.filter(|(_, on)| *on).map(|(flag, _)| flag.to_owned())).collect()
     }

@@ -2,13 +2,14 @@
 
 use std::{fmt::Display, io::Write as _};
 
+use clap::builder::BoolishValueParser;
 use hearken_engine::{Engine, SetupError, Survey};
 use hearken_registry::check_namespace;
 use hearken_supervisor::BoxError;
 use kube_client::Client;
 use serde::Serialize;
 
-use super::{Args, forward, install::Installation, manifests::Workload};
+use super::{Args, forward, install::Installation, manifests::Workload, plan::Format};
 use crate::{Operator, Right};
 
 type Result<T = ()> = std::result::Result<T, BoxError>;
@@ -22,6 +23,26 @@ pub(super) enum Command {
     Manifests(Manifests),
     /// Ask the cluster for each right and CRD that is needed, and print what is missing
     Check(Check),
+    /// Say why an object is or is not being handled
+    Explain {
+        /// The object, in the namespace of -n unless it is written KIND/NAMESPACE/NAME
+        #[arg(id = "hearken-object", value_name = "KIND/NAME")]
+        object: String,
+    },
+    /// List the calls that a start would make, without running a handler or writing
+    Plan {
+        /// How to print them
+        #[arg(id = "hearken-output", long = "output", env = "HEARKEN_OUTPUT")]
+        #[arg(value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Remove the stopped operator's finalizers, state and webhook configurations
+    Release {
+        /// Only say what would be removed
+        #[arg(id = "hearken-dry-run", long = "dry-run", env = "HEARKEN_DRY_RUN")]
+        #[arg(value_parser = BoolishValueParser::new())]
+        dry_run: bool,
+    },
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -66,6 +87,16 @@ impl Command {
         match self {
             Self::Manifests(manifests) => manifests.run(args, operator, &engine).await,
             Self::Check(check) => check.run(operator, &engine).await,
+            Self::Explain { object } => {
+                let (client, _vault) = operator.connect().await?;
+                print(engine.survey(Some(&client)).await?.explain(&client, object).await?)
+            }
+            Self::Plan { output } => {
+                let (client, _vault) = operator.connect().await?;
+                let plans = whole_survey(&engine, Some(&client)).await?.plan(&client).await?;
+                output.lines(&plans).iter().try_for_each(|line| print(format_args!("{line}\n")))
+            }
+            Self::Release { dry_run } => release(operator, &engine, *dry_run).await,
         }
     }
 }
@@ -135,6 +166,40 @@ impl Check {
                 Err(format!("missing for {whom}: {kinds} kind(s), {rules} rule(s)").into())
             }
         }
+    }
+}
+
+async fn release(mut operator: Operator, engine: &Engine, dry_run: bool) -> Result {
+    let (client, _vault) = operator.connect().await?;
+    let survey = engine.survey(Some(&client)).await?;
+    let (mut released, mut failures) = (0, 0);
+    let (delete, release) =
+        if dry_run { ("would delete", "would release") } else { ("deleted", "released") };
+    // A closed pipe is no reason to stop halfway. The summary reports it.
+    let mut report = |verb: &str, outcome: std::result::Result<String, String>| match outcome {
+        Ok(what) => {
+            released += usize::from(verb != delete);
+            let _closed = print(format_args!("{verb} {what}\n"));
+        }
+        Err(error) => {
+            failures += 1;
+            tracing::error!(error, "not removed");
+        }
+    };
+    // First, since a webhook that nobody serves would refuse the writes.
+    #[cfg(feature = "webhook")]
+    if let Some(webhooks) = &operator.webhooks {
+        match webhooks.uninstall(&client, dry_run).await {
+            Ok(deleted) => deleted.into_iter().for_each(|name| report(delete, Ok(name))),
+            Err(error) => report(delete, Err(error.to_string())),
+        }
+    }
+    survey.problems().for_each(|problem| report(release, Err(problem.to_owned())));
+    survey.release(&client, dry_run, |one| report(release, one.map_err(|e| e.to_string()))).await;
+    print(format_args!("{release} {released} object(s)\n"))?;
+    match failures {
+        0 => Ok(()),
+        _ => Err(format!("{failures} failure(s): mend them, and release again").into()),
     }
 }
 

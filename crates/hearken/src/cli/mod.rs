@@ -6,6 +6,7 @@ mod forward;
 mod install;
 mod logging;
 mod manifests;
+mod plan;
 mod signals;
 
 use std::process::ExitCode;
