@@ -139,6 +139,9 @@ impl Engine {
         let mut found = Vec::from_iter(check_operator_name(&self.name).err());
         found.extend(self.settings.mistakes().chain(self.namespaces.mistakes()));
         found.extend(self.registry.mistakes());
+        found.extend(
+            self.storage.iter().flat_map(|storage| self.registry.mistakes_with(&**storage)),
+        );
         for (resource, _) in &self.streams {
             let mut handlers = self.registry.handlers().iter();
             if !handlers.any(|h| matches!(&h.kind, Kind::Exact(exact, _) if exact == resource)) {

@@ -55,7 +55,7 @@ pub use hearken_engine::{
 #[cfg(feature = "probe")]
 pub use hearken_probe::Endpoint;
 pub use hearken_registry::{
-    Cause, Difference, FieldPath, IntoFieldPath, Kind, Match, Old, Register,
+    Cause, Difference, FieldPath, IntoFieldPath, Kind, Kopf, KopfPlace, Match, Old, Register,
 };
 pub use hearken_supervisor as supervisor;
 pub use hearken_vault as vault;

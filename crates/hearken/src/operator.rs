@@ -8,7 +8,7 @@ use std::{
 
 use futures::Stream;
 use hearken_engine::{Callback, Engine, Namespaces, Registry, Settings, Shared};
-use hearken_registry::{AnnotationStorage, MemoryStorage, Register, Storage};
+use hearken_registry::{AnnotationStorage, Kopf, MemoryStorage, Register, Storage};
 use hearken_supervisor::{BoxError, Child, Report};
 use hearken_vault::{Source, Vault, VaultBuilder};
 use hearken_watch::{Events, Monitor};
@@ -103,6 +103,15 @@ impl Operator {
     /// list and watch, posts no Events and elects no leader.
     pub fn read_only(self) -> Self {
         Self { storage: Arc::new(MemoryStorage), ..self }
+    }
+
+    /// Takes over from a kopf operator: `.kopf(Kopf::compatible())`. Handlers need the ids that
+    /// they had there. A [read-only](Self::read_only) operator keeps no state, and ignores this.
+    pub fn kopf(mut self, kopf: Kopf) -> Self {
+        if self.storage.finalizer().is_some() {
+            self.storage = kopf.into_storage(&self.name);
+        }
+        self
     }
 
     /// Adds a source of credentials, such as [`Source::login`] for your own function. With none,

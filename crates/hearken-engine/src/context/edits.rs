@@ -48,10 +48,11 @@ impl Context {
         self.merge(serde_json::to_value(status).map(|status| json!({ "status": status })));
     }
 
-    /// Merges `result` into `status.<handler id>`.
+    /// Merges `result` into `status.<handler id>`. With kopf's storage, the id of a handler that
+    /// follows a field ends in that field, as it does in kopf.
     pub fn result(&self, result: impl Serialize) {
-        let result = serde_json::to_value(result);
-        self.merge(result.map(|result| json!({ "status": { self.id(): result } })));
+        let (key, result) = (self.0.call.result_key(), serde_json::to_value(result));
+        self.merge(result.map(|result| json!({ "status": { key: result } })));
     }
 
     /// Merges `patch` into the object. A change to its spec, labels or annotations is an update

@@ -241,6 +241,20 @@ impl<'a> Turn<'a> {
         patch: &Value,
         conflicts: u32,
     ) -> Result<bool, Halt> {
+        let mut patch = patch;
+        // A request goes to the status or to the rest, and kopf's state may be in both. The rest
+        // goes first: it holds what replaces the progress that leaves the status.
+        let status = patch.get("status").map(|status| serde_json::json!({ "status": status }));
+        if let (Some(status), Some(metadata)) = (&status, patch.get("metadata")) {
+            let (base, rest) = (self.version()?, serde_json::json!({ "metadata": metadata }));
+            let attempt = self.writer().attempt(&base, &rest, conflicts).await?;
+            let undisturbed = matches!(attempt, Attempt::Landed { alone: true, .. });
+            self.note(attempt);
+            if !undisturbed {
+                return Ok(false);
+            }
+            patch = status;
+        }
         let base = self.version()?;
         let attempt = self.writer().attempt(&base, patch, conflicts).await?;
         let landed = matches!(attempt, Attempt::Landed { .. });

@@ -8,8 +8,8 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::{Parser, ValueEnum};
 use hearken::{
-    Action, Context, Create, Delete, Error, Match, Operator, Reconcile, Registry, Result, Resume,
-    Update,
+    Action, Context, Create, Delete, Error, Kopf, Match, Operator, Reconcile, Registry, Result,
+    Resume, Update,
 };
 use hearken_tests::{Widget, widget_crd};
 use journal::{Journal, announce, announced};
@@ -25,6 +25,9 @@ struct Cli {
     /// Also handle Secrets that have the label `findme`
     #[arg(long, global = true)]
     secrets: bool,
+    /// Keep state as a kopf operator with default settings does
+    #[arg(long, global = true)]
+    kopf: bool,
     /// Append a JSON line to FILE at the start and the end of each call
     #[arg(long, value_name = "FILE", global = true)]
     trace: Option<PathBuf>,
@@ -59,6 +62,9 @@ async fn main() -> ExitCode {
         }
         Style::Observe => operator.on(observers()).read_only(),
     };
+    if cli.kopf {
+        operator = operator.kopf(Kopf::compatible());
+    }
     if cli.secrets {
         operator = operator.on(secrets(cli.style));
     }
