@@ -1,0 +1,110 @@
+# Prometheus rules for any operator built on Hearken. With the Prometheus Operator, put `groups`
+# under the `spec` of a PrometheusRule. docs/health.md says what to do about each alert.
+groups:
+  - name: hearken
+    rules:
+      # A replica that is down or blocked serves no metric, so no other rule can fire for it.
+      - alert: HearkenDown
+        expr: up == 0 and on (job, instance) last_over_time(hearken_ready[1d])
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} on {{ $labels.instance }} does not answer scrapes"
+
+      - alert: HearkenNotReady
+        expr: hearken_checks_failing > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} fails its {{ $labels.check }} check; /readyz says why"
+
+      - alert: HearkenWatchStale
+        expr: hearken_watch_staleness_seconds > 3 * hearken_watch_bound_seconds
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} last heard of {{ $labels.kind }} {{ $value | humanizeDuration }} ago"
+
+      - alert: HearkenWatchStalling
+        expr: increase(hearken_watch_stalls_total[30m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "The watch of {{ $labels.kind }} in {{ $labels.job }} keeps falling silent"
+
+      - alert: HearkenWatchRelisting
+        expr: increase(hearken_watch_relists_total[30m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} keeps listing {{ $labels.kind }} again"
+
+      - alert: HearkenChangesMissed
+        expr: increase(hearken_watch_audit_repairs_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "An audit in {{ $labels.job }} found changes to {{ $labels.kind }} that the watch had not delivered"
+
+      - alert: HearkenStorageRolledBack
+        expr: increase(hearken_watch_rollbacks_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} saw {{ $labels.kind }} go back in time, so handlers may repeat"
+
+      - alert: HearkenLoginFailing
+        expr: increase(hearken_login_failures_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} gets no credentials from {{ $labels.source }}"
+
+      - alert: HearkenTaskRestarting
+        expr: increase(hearken_task_restarts_total[30m]) > 2
+        labels: { severity: warning }
+        annotations:
+          summary: "The task {{ $labels.task }} of {{ $labels.job }} keeps failing"
+
+      - alert: HearkenQueueSlow
+        expr: hearken_queue_age_seconds > 300
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} work in {{ $labels.job }} has waited {{ $value | humanizeDuration }}"
+
+      # Backoff reaches 5 minutes, so the window is longer than that.
+      - alert: HearkenHandlerFailing
+        expr: |
+          sum without (outcome) (rate(hearken_handler_calls_total{outcome="retry"}[15m]))
+            / sum without (outcome) (rate(hearken_handler_calls_total[15m])) > 0.25
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.handler }} in {{ $labels.job }} fail"
+
+      # The series is born at 1, which `increase` cannot see.
+      - alert: HearkenHandlerGaveUp
+        expr: |
+          increase(hearken_handler_calls_total{outcome="gave_up"}[15m]) > 0
+            or (hearken_handler_calls_total{outcome="gave_up"}
+              unless last_over_time(hearken_handler_calls_total[1h] offset 15m))
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.handler }} in {{ $labels.job }} gave up on an object of {{ $labels.kind }}"
+
+      - alert: HearkenObjectsParked
+        expr: hearken_objects_parked > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} cannot read {{ $value }} objects; their Events say why"
+
+      - alert: HearkenOwnershipFlapping
+        expr: changes(hearken_shard_transitions_total[30m]) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} on {{ $labels.instance }} keeps gaining and losing shards"
+
+      - alert: HearkenWebhookCertificateExpiring
+        expr: hearken_webhook_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The webhook certificate of {{ $labels.job }} expires in {{ $value | humanizeDuration }}"
