@@ -84,6 +84,10 @@ impl Tracker {
             _ => {
                 self.plan_changes(&mut turn);
                 self.recurring.plan(&mut turn);
+                // Nothing else may ever run for a delete handler that cannot hold its object.
+                self.engaged |= turn.matching().any(|(_, handler)| {
+                    handler.cause.is_deletion() && !(handler.finalizer && set.writes())
+                });
                 turn.matching().any(|(_, handler)| handler.finalizer)
             }
         };
