@@ -119,12 +119,14 @@ impl Share {
     }
 
     /// Renews the siblings, which may share the dead path. One stream that keeps stalling must not
-    /// keep them all busy, so this acts at most once in a quarter window, or 5 s.
-    pub(crate) fn stalled(&self, now: Instant) {
+    /// keep them all busy, so this acts at most once in a quarter window, or 5 s. Says whether it did.
+    pub(crate) fn stalled(&self, now: Instant) -> bool {
         let pause = (self.budget.window() / 4).max(Duration::from_secs(5));
-        if claim(&mut self.budget.common.ledger.lock().next_sweep, now, pause).is_ok() {
+        let sweeps = claim(&mut self.budget.common.ledger.lock().next_sweep, now, pause).is_ok();
+        if sweeps {
             self.budget.common.stalled.send_replace(());
         }
+        sweeps
     }
 
     /// Releases every stream that waits for its [`turn`](Self::turn).

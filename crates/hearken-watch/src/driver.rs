@@ -102,8 +102,11 @@ impl Driver {
             Output::Stalled => {
                 tracing::debug!("a request for {} stalled", shared.subject());
                 shared.state.lock().status.counters.stalls += 1;
-                self.on_stall.iter().for_each(|hook| hook());
-                share.stalled(Instant::now());
+                // On an overloaded server some of many streams always look stalled. Dropping every
+                // connection for each of them would let none finish its list.
+                if share.stalled(Instant::now()) {
+                    self.on_stall.iter().for_each(|hook| hook());
+                }
             }
             Output::ForgetEchoes => shared.state.lock().echoes.forget(),
             Output::Proven(mark) => {

@@ -106,7 +106,8 @@ impl Watch {
         self
     }
 
-    /// Calls `hook` on each stall, so that the client's owner can drop its other connections too.
+    /// Calls `hook` on a stall, so that the client's owner can drop its other connections too.
+    /// Streams that share a budget do so at most once in 5 s or a quarter window, if that is longer.
     /// It runs inside the stream's poll and must not block.
     pub fn on_stall(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.on_stall = Some(Arc::new(hook));
