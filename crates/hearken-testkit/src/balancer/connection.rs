@@ -141,8 +141,16 @@ impl Connection {
         for name in HOP_BY_HOP {
             parts.headers.remove(name);
         }
-        let mut response =
-            self.client.request(http::Request::from_parts(parts, body.into())).await?;
+        // After a 401 the API server closes the connection, and turns away the requests that were
+        // on their way. A balancer sends those again, if they are reads.
+        let mut retries = 0..if parts.method.is_safe() { 5 } else { 0 };
+        let mut response = loop {
+            let request = http::Request::from_parts(parts.clone(), body.clone().into());
+            match self.client.request(request).await {
+                Err(error) if !error.is_connect() && retries.next().is_some() => {}
+                answer => break answer?,
+            }
+        };
         *response.version_mut() = Version::default();
         Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
     }
