@@ -25,8 +25,20 @@ struct Health;
 struct KopfFeatures;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/migrating-from-kopf.md")]
+struct MigratingFromKopf;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/migrating-from-kopf.md")]
+struct MigratingFromKopf;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating-from-kube-runtime.md")]
 struct MigratingFromKubeRuntime;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/performance.md")]
+struct Performance;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/reconcilers.md")]
