@@ -3,8 +3,16 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
 mod drills;
+mod finalizers;
+mod isolation;
+mod load;
+mod lost_work;
 mod observability;
+mod odd_objects;
+mod rig;
 mod soak;
 mod startup;
+mod stored_state;
 mod swaps;
+mod write_failures;
 mod writes;

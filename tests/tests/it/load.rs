@@ -1,0 +1,60 @@
+//! The drills on load at a small size, for their outcomes alone, and the order of the queue.
+
+use std::{sync::Arc, time::Duration};
+
+use hearken::{Action, Context, Index, Lookup, Reconcile};
+use hearken_tests::{
+    Lab, Result, Widget,
+    drill::{Drill, Sheet},
+    until,
+};
+use kube::ResourceExt as _;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::rig::{Diary, during, embedded, in_styles};
+
+in_styles!(a_backlog_and_endless_edits_both_get_handled: handlers, reconcile, observe);
+async fn a_backlog_and_endless_edits_both_get_handled(style: &'static str) -> Result<()> {
+    Drill::backlog(style, 150).run(Sheet::default()).await.map(drop)
+}
+
+in_styles!(relists_and_passing_names_leave_nothing_behind: handlers, reconcile, observe);
+async fn relists_and_passing_names_leave_nothing_behind(style: &'static str) -> Result<()> {
+    Drill::churn(style, 60).run(Sheet::default()).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_edit_during_a_reconcile_goes_ahead_of_the_backlog() -> Result<()> {
+    const BACKLOG: usize = 30;
+    let (lab, diary, sizes) = (Lab::start().await?, Diary::default(), Lookup::new());
+    lab.widgets().create("a", 1).await?;
+    lab.widgets().create_many("later", BACKLOG, json!({ "spec": { "size": 0 } })).await?;
+    let (noted, seen) = (diary.clone(), sizes.clone());
+    let reconcile = move |widget: Arc<Widget>, _: Context| {
+        let (diary, sizes) = (noted.clone(), seen.clone());
+        async move {
+            diary.note(format!("size {}", widget.spec.size));
+            if widget.spec.size == 1 {
+                until("the edit has arrived", || sizes.get("a") == [2]).await?;
+                sleep(Duration::from_millis(100)).await;
+            }
+            Ok(Action::await_change())
+        }
+    };
+    let operator = (embedded(&lab).await?.on(Reconcile::new("reconcile", reconcile)))
+        .on(Index::filling("sizes", &sizes, |w: &Widget| [(w.name_any(), w.spec.size)]))
+        .settings(|settings| (settings.workers, settings.slow_workers) = (1, 0));
+    during(operator, async {
+        diary.saw("size 1", 1).await?;
+        lab.widgets().resize("a", 2).await?;
+        diary.saw("size 2", 1).await?;
+        diary.saw("size 0", BACKLOG).await
+    })
+    .await?;
+    let lines = diary.lines();
+    let between = lines.iter().skip_while(|l| *l != "size 1").take_while(|l| *l != "size 2");
+    // The backlog gets one turn in four.
+    assert!(between.skip(1).count() <= 1, "{lines:?}");
+    Ok(())
+}
