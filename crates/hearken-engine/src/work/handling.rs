@@ -1,7 +1,7 @@
 //! What the owner of one object knows and has yet to do, between turns.
 
 use hearken_registry::{Call, Outcome, Presence, Tracker};
-use hearken_watch::RawObject;
+use hearken_watch::{RawObject, compare_versions};
 use tokio::sync::watch;
 
 use super::{
@@ -23,6 +23,8 @@ pub(super) struct Handling {
     /// Whether the registry was ever asked about it. If not, its deletion is none of our business.
     pub(super) met: bool,
     pub(super) rolled_back: bool,
+    /// Our own request met a restore before the watch did, and the watch is still behind it.
+    foresaw_restore: bool,
     pub(super) tracker: Tracker,
     /// The version that holds the tracker's record for it, until the next decision.
     pub(super) rested_on: Option<RawObject>,
@@ -67,6 +69,7 @@ impl Handling {
             presence,
             met: false,
             rolled_back: false,
+            foresaw_restore: false,
             tracker: Tracker::default(),
             rested_on: None,
             unfinished: false,
@@ -107,7 +110,9 @@ impl Handling {
         match inbox.notice.take() {
             Some(Notice::Version { raw, .. }) => {
                 self.watched = true;
-                if std::mem::take(&mut inbox.rolled_back) {
+                if std::mem::take(&mut inbox.rolled_back)
+                    && !std::mem::take(&mut self.foresaw_restore)
+                {
                     self.rolled_back = true;
                     // Its edits are for a version that was lost. The call itself still counts, so
                     // that the handler is asked to undo it.
@@ -139,11 +144,17 @@ impl Handling {
     pub(super) fn has_seen(&mut self, version: &RawObject) -> bool {
         let seen = version.uid() == self.object.uid() && !may_be_newer(version, &self.object);
         self.ahead &= !(seen && version.resource_version() == self.object.resource_version());
+        self.foresaw_restore &= self.ahead;
         seen
     }
 
     /// Moves on to a newer version.
     pub(super) fn advance(&mut self, version: RawObject, ahead: bool) {
+        // The server answers with an older version only after a restore.
+        let order = compare_versions(version.resource_version(), self.object.resource_version());
+        let restored = ahead && order.is_some_and(|order| order.is_lt());
+        self.rolled_back |= restored;
+        self.foresaw_restore = ahead && (restored || self.foresaw_restore);
         if version.resource_version() != self.object.resource_version() {
             self.ahead = ahead;
             self.live.as_ref().map(|live| live.send_replace(version.clone()));
