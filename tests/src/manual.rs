@@ -9,6 +9,10 @@ struct Architecture;
 struct Credentials;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/deploying.md")]
+struct Deploying;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/guarantees.md")]
 struct Guarantees;
 
