@@ -97,7 +97,19 @@ async fn keep_resolving(core: &Arc<Core>) {
                 Err(_) => {}
             }
         }
-        let resolved = group(handlers, &found, &mut problems);
+        let open = |(kind, known): (&Kind, &Matches)| {
+            known.is_empty() || matches!(kind, Kind::Category(_))
+        };
+        let mut resolved = group(handlers, &found, &mut problems);
+        if let Ok(offers) = &offers
+            && found.iter().any(open)
+        {
+            let waiting = resolved.extract_if(.., |kind| is_awaited(core, kind, offers));
+            for handler in waiting.flat_map(|kind| kind.handlers).filter(|h| !h.optional) {
+                problems.insert(handler.kind.to_string(), Some(not_served(&handler.kind)));
+                cache_missing |= handler.action.sink().is_some_and(|sink| sink.is_read());
+            }
+        }
         let missing = problems.values().any(Option::is_some);
         core.plan.cache_missing.store(cache_missing, SeqCst);
         *core.plan.named.lock() = problems;
@@ -106,9 +118,6 @@ async fn keep_resolving(core: &Arc<Core>) {
             core.replan(|inputs| inputs.kinds = Some(resolved));
         }
 
-        let open = |(kind, known): (&Kind, &Matches)| {
-            known.is_empty() || matches!(kind, Kind::Category(_))
-        };
         let troubled =
             || core.plan.kinds().iter().flat_map(|k| k.feeds()).any(|f| f.trouble().is_some());
         tokio::time::sleep(if missing { WHILE_MISSING } else { OTHERWISE }).await;
@@ -116,6 +125,17 @@ async fn keep_resolving(core: &Arc<Core>) {
             tokio::time::sleep(OTHERWISE).await;
         }
     }
+}
+
+/// Whether a kind must wait for discovery, though its type is known. Its watch would find a late
+/// CRD first, and a handler that names the kind would then join too late to see those creations.
+fn is_awaited(core: &Core, kind: &Resolved, offers: &[Offer]) -> bool {
+    !offers.iter().any(|offer| is_same(&offer.resource, &kind.resource))
+        && !core.plan.kinds().iter().any(|served| served.resource == kind.resource)
+}
+
+fn not_served(kind: &Kind) -> String {
+    format!("the cluster does not serve {kind}: install its CRD")
 }
 
 fn is_same(one: &ApiResource, other: &ApiResource) -> bool {
@@ -198,7 +218,7 @@ pub(crate) fn resolve(kind: &Kind, offers: &[Offer]) -> Result<Matches, String> 
         }
     }
     if fitting.is_empty() {
-        return Err(format!("the cluster does not serve {kind}: install its CRD"));
+        return Err(not_served(kind));
     }
     Ok(fitting.into_iter().map(|offer| (offer.resource.clone(), offer.scope.clone())).collect())
 }
