@@ -24,7 +24,7 @@ pub(super) struct Handling {
     pub(super) met: bool,
     pub(super) rolled_back: bool,
     /// Our own request met a restore before the watch did, and the watch is still behind it.
-    foresaw_restore: bool,
+    pub(super) foresaw_restore: bool,
     pub(super) tracker: Tracker,
     /// The version that holds the tracker's record for it, until the next decision.
     pub(super) rested_on: Option<RawObject>,
