@@ -33,10 +33,6 @@ struct KopfFeatures;
 struct MigratingFromKopf;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/migrating-from-kopf.md")]
-struct MigratingFromKopf;
-
-#[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating-from-kube-runtime.md")]
 struct MigratingFromKubeRuntime;
 
