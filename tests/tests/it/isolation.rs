@@ -3,7 +3,7 @@
 use std::{future::ready, time::Duration};
 
 use hearken::{Context, Create, Daemon, Index, Live, Lookup};
-use hearken_tests::{Alarm, Lab, Result, Widget, eventually};
+use hearken_tests::{Alarm, Gap, Lab, Result, Widget, eventually};
 use kube::ResourceExt as _;
 use serde_json::json;
 
@@ -140,14 +140,16 @@ async fn more_hung_handlers_than_workers_starve_nobody(style: &str) -> Result<()
 
 #[tokio::test]
 async fn a_change_that_waits_ten_seconds_for_a_worker_raises_an_alarm() -> Result<()> {
-    let lab = Lab::start().await?;
+    let lab = Lab::builder().balancer().start().await?;
     let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
     let alarm = Alarm::arm(&operator, "queue", &["wait for a worker", "hung-"]).await?;
-    let began = std::time::Instant::now();
-    // Hung calls free their workers after 5 s, so the last of these waits for 20 s.
+    // They all arrive at once, and hung calls free their workers after 5 s: the last waits 20 s.
+    let gap = Gap::open(&lab, &["widgets"]).await?;
     let hung = json!({ "spec": { "size": 1, "behave": "hang" } });
     widgets.create_many("hung", 4 * WORKERS, hung).await?;
     widgets.create("well", 1).await?;
+    let began = std::time::Instant::now();
+    gap.close();
 
     assert!(alarm.raised().await?.at - began >= Duration::from_secs(10));
     operator.probes().expect("/livez").await?;
