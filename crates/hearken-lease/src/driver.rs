@@ -119,6 +119,9 @@ fn publish(ownership: &Ownership, replica: &Replica, mut trouble: Option<Trouble
         if status.members != members {
             status.members = members.into_iter().map(String::from).collect();
         }
+        if !status.holders.iter().map(Option::as_deref).eq(replica.holders(now)) {
+            status.holders = replica.holders(now).map(|name| name.map(String::from)).collect();
+        }
         if let (Some(old), Some(new)) = (&status.trouble, &mut trouble)
             && old.kind == new.kind
         {
@@ -178,6 +181,7 @@ impl<W: Worker> Drop for Work<'_, W> {
             status.transitions += self.shards.len() as u64;
             status.synced = false;
             status.members.clear();
+            status.holders.clear();
         });
         for &shard in self.shards.keys() {
             // We may be unwinding from this worker's panic, and a second would abort the process.

@@ -32,6 +32,8 @@ pub struct Status {
     pub held: Vec<u32>,
     /// The live replicas, sorted. With one shard standbys write nothing, so only the leader is known.
     pub members: Vec<String>,
+    /// Who holds each shard, as far as this replica has seen.
+    pub holders: Vec<Option<String>>,
     /// How often this replica has gained or lost a shard.
     pub transitions: u64,
     /// Whether it is running and has read the Leases.

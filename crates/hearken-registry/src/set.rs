@@ -2,6 +2,8 @@
 
 use std::{ops::Deref, sync::Arc};
 
+use serde_json::{Value, json};
+
 use crate::{
     AnnotationStorage, Cause, FieldPath, Filter, Handler, MemoryStorage, Object, Storage,
     baseline::digest, essence,
@@ -46,6 +48,22 @@ impl<A> HandlerSet<A> {
     /// Whether objects are ever written.
     pub fn writes(&self) -> bool {
         self.storage.finalizer().is_some()
+    }
+
+    /// Whether this finalizer is the operator's own, or that of a predecessor which it replaces.
+    pub fn owns_finalizer(&self, name: &str) -> bool {
+        [self.storage.finalizer(), self.storage.inherited_finalizer()].contains(&Some(name))
+    }
+
+    /// The merge patch that takes all of the operator's state and finalizers off an object, if it
+    /// has any. It is only right for this version, so it needs a precondition.
+    pub fn release(&self, object: &Object) -> Option<Value> {
+        let mut patch = self.storage.uninstall(object, self.storage.erase(object));
+        if object.finalizers().any(|name| self.owns_finalizer(name)) {
+            let others = Vec::from_iter(object.finalizers().filter(|f| !self.owns_finalizer(f)));
+            patch.get_or_insert(json!({}))["metadata"]["finalizers"] = others.into();
+        }
+        patch
     }
 
     /// Whether any handler has this cause.

@@ -121,6 +121,10 @@ impl hearken_engine::Ownership for Leases {
     fn holds(&self, shard: u32) -> bool {
         self.0.holds(shard)
     }
+
+    fn holder(&self, shard: u32) -> Option<String> {
+        self.0.status().holders.into_iter().nth(shard as usize)?
+    }
 }
 
 struct Shards {

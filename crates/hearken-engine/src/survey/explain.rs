@@ -108,7 +108,10 @@ impl Handle {
         let owner = match (&core.ownership, core.board.tenure(shard)) {
             (None, _) => "this process, which shares nothing".to_owned(),
             (_, Some(_)) => format!("this replica, which holds shard {shard}"),
-            (_, None) => format!("not this replica: ask the one that holds shard {shard}"),
+            (Some(ownership), None) => match ownership.holder(shard) {
+                Some(holder) => format!("another replica, {holder:?}, which holds shard {shard}"),
+                None => format!("none: no replica is known to hold shard {shard}"),
+            },
         };
         page.fact("owner", &owner);
         page.fact("work", &glance.activity);

@@ -1,7 +1,7 @@
 //! Taking an operator's finalizers and state off its objects.
 
 use futures::{StreamExt as _, stream};
-use hearken_registry::{Object, Storage};
+use hearken_registry::{HandlerSet, Object};
 use hearken_watch::RawObject;
 use kube_client::Client;
 use kube_core::params::{Patch, PatchParams};
@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Survey, SurveyError, label};
 use crate::{
+    Callback,
     cluster::{Api, Failure, Found, Version},
+    error::guard,
     name::Name,
     report::redact,
 };
@@ -30,13 +32,14 @@ impl Survey<'_> {
         dry_run: bool,
         mut each: impl FnMut(Result<String, SurveyError>),
     ) {
-        let Some(storage) = self.engine.storage.as_deref() else { return };
-        for (kind, _) in self.handled() {
+        for (kind, set) in self.handled().filter(|(_, set)| set.writes()) {
+            let set = &set;
             // Read first: a list's pages expire sooner than many writes would end.
             let mut marked = Vec::new();
             let listed = self.visit(client, kind, |raw| {
-                let parsed = Version::parse(raw.clone()).ok();
-                if parsed.is_none_or(|version| remains(storage, &version.object).is_some()) {
+                // One that cannot be read is kept too, to be reported.
+                let parsed = Version::parse(raw.clone()).map_err(Failure::other);
+                if !matches!(parsed.and_then(|version| remains(set, &version.object)), Ok(None)) {
                     marked.push(raw);
                 }
             });
@@ -46,7 +49,7 @@ impl Survey<'_> {
             let api = Api::new(client, &kind.resource);
             let releases = stream::iter(marked).map(|raw| async move {
                 let subject = format!("{} {}", label(kind), Name::of(&raw));
-                let released = if dry_run { Ok(()) } else { self.clear(api, storage, raw).await };
+                let released = if dry_run { Ok(()) } else { self.clear(api, set, raw).await };
                 match released {
                     Ok(()) => Ok(subject),
                     Err(cause) => Err(SurveyError::cannot(format!("release {subject}"), cause)),
@@ -61,7 +64,7 @@ impl Survey<'_> {
     async fn clear(
         &self,
         api: Api<'_>,
-        storage: &dyn Storage,
+        set: &HandlerSet<Callback>,
         mut raw: RawObject,
     ) -> Result<(), Failure> {
         let params =
@@ -69,7 +72,7 @@ impl Survey<'_> {
         let (name, mut inline_status) = (Name::of(&raw), false);
         for _ in 0..MOST_WRITES {
             let object = Version::parse(raw).map_err(Failure::other)?.object;
-            let Some(mut patch) = remains(storage, &object) else { return Ok(()) };
+            let Some(mut patch) = remains(set, &object)? else { return Ok(()) };
             // The status goes first, since without its finalizer the object may be gone.
             let status = patch.get("status").is_some() && !inline_status;
             if status {
@@ -96,13 +99,8 @@ impl Survey<'_> {
     }
 }
 
-/// The merge patch that removes all that is ours, if anything is.
-fn remains(storage: &dyn Storage, object: &Object) -> Option<Value> {
-    let mut patch = storage.erase(object);
-    let ours = |name: &&str| storage.finalizer() == Some(*name);
-    if object.finalizers().any(|name| ours(&name)) {
-        let others = Vec::from_iter(object.finalizers().filter(|name| !ours(name)));
-        patch.get_or_insert(json!({}))["metadata"]["finalizers"] = others.into();
-    }
-    patch
+/// A storage may ask the user's filters.
+fn remains(set: &HandlerSet<Callback>, object: &Object) -> Result<Option<Value>, Failure> {
+    let panicked = |error| Failure::other(redact(&format!("a filter {error}"), object));
+    guard(|| set.release(object)).map_err(panicked)
 }

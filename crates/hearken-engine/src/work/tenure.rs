@@ -20,6 +20,11 @@ pub trait Ownership: Send + Sync {
 
     /// Whether this replica owns the shard right now. It must not block.
     fn holds(&self, shard: u32) -> bool;
+
+    /// The name of the replica that owns the shard, if it is known. It is only for explanations.
+    fn holder(&self, _shard: u32) -> Option<String> {
+        None
+    }
 }
 
 pub(crate) struct Tenure {

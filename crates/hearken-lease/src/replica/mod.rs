@@ -195,6 +195,10 @@ impl Replica {
         self.view.synced
     }
 
+    pub(crate) fn holders(&self, now: Instant) -> impl Iterator<Item = Option<&str>> {
+        (0..).take(self.shards.len()).map(move |shard| self.view.holder(shard, now))
+    }
+
     /// The replicas that are known to be alive, sorted. With one shard that is the leader alone.
     pub(crate) fn members(&self, now: Instant) -> Vec<&str> {
         if self.shards.len() == 1 {

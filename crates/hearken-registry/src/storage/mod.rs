@@ -63,6 +63,11 @@ pub(crate) mod sealed {
             None
         }
 
+        /// What an uninstall removes beyond what [`Storage::erase`] does, added to that `patch`.
+        fn uninstall(&self, _: &Object, patch: Option<Value>) -> Option<Value> {
+            patch
+        }
+
         /// The object with another essence, if parts of it that normally count are no change.
         fn lens(&self, _: &Object) -> Option<Object> {
             None

@@ -147,7 +147,8 @@ impl<A> View<'_, A> {
     }
 
     fn finalizer(&self, standings: &[Standing]) -> String {
-        let ours = self.set.storage().finalizer();
+        let (ours, others): (Vec<_>, Vec<_>) =
+            self.object.finalizers().partition(|name| self.set.owns_finalizer(name));
         let matching = standings.iter().filter(|standing| standing.objection.is_none());
         let holders = matching.map(|standing| &self.set[standing.handler]).filter(|handler| {
             let outlasts = handler.cause.is_deletion() || handler.cause == Cause::Daemon;
@@ -156,12 +157,11 @@ impl<A> View<'_, A> {
                 && (outlasts || !self.object.is_terminating())
         });
         let holders = Vec::from_iter(holders.map(|h| format!("{} {:?}", h.cause, h.id))).join(", ");
-        let mut text = match ours.filter(|ours| self.object.finalizers().any(|f| f == *ours)) {
+        let mut text = match ours.first() {
             None => "none of ours".to_owned(),
             Some(ours) if !holders.is_empty() => format!("{ours}, held for {holders}"),
             Some(ours) => format!("{ours}, which no handler needs any more"),
         };
-        let others = Vec::from_iter(self.object.finalizers().filter(|name| Some(*name) != ours));
         if !others.is_empty() {
             text.push_str(&format!("; others hold {others:?}"));
         }

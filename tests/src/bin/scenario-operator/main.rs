@@ -1,6 +1,7 @@
 //! `scenario-operator <scenario>`: operators for the drills that need other handlers than the
 //! reference operator's. They print their calls as it does, and keep the default settings.
 
+mod commanded;
 mod embedded;
 mod scenarios;
 

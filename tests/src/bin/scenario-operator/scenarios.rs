@@ -21,7 +21,7 @@ use kube::{Api, Config, Resource, ResourceExt as _};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use crate::{NAME, announce, say};
+use crate::{NAME, announce, commanded, say};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Scenario {
@@ -37,6 +37,12 @@ pub(crate) enum Scenario {
     BlockedThread,
     /// Three mistakes in the set-up
     WrongSetUp,
+    /// Handlers of many sorts, children, a store and a declared right
+    Assorted,
+    /// A kind that is given by its short name
+    Named,
+    /// A validating webhook. GUARDED_NAMESPACE confines it, and serves it on loopback
+    Policy,
 }
 
 impl Scenario {
@@ -50,6 +56,9 @@ impl Scenario {
                     .on(Create::new("created", copy_size))
                     .on(Update::new("updated", copy_size))
             }
+            Self::Assorted => commanded::assorted(operator),
+            Self::Named => commanded::named(operator),
+            Self::Policy => commanded::policy(operator),
             Self::Labelled => operator
                 .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))
                 .on(Create::<ConfigMap>::new("found", found).label("findme", Match::PRESENT)),

@@ -163,6 +163,15 @@ impl Codec for KopfStorage {
         self.kopf.adopts.then_some(&self.kopf.finalizer)
     }
 
+    /// Without the finalizer or a matching handler, nothing says that kopf's state is ours.
+    fn uninstall(&self, object: &Object, patch: Option<Value>) -> Option<Value> {
+        let mut called = self.handlers.iter().filter(|handler| handler.cause != Cause::Index);
+        match self.marks(object) || called.any(|h| h.filter.accepts(object) != Ok(false)) {
+            true => self.without_traces(object, patch),
+            false => patch,
+        }
+    }
+
     fn lens(&self, object: &Object) -> Option<Object> {
         if self.kopf.has_default_prefixes() && self.kopf.ignored.is_empty() {
             return None;
