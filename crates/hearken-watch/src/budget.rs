@@ -14,6 +14,13 @@ const ALLOWANCE: Duration = Duration::from_secs(2);
 /// Spaces the shared retries of an outage. With the jitter they stay under 2 s apart.
 const SHARED_RETRY: Duration = Duration::from_millis(1500);
 
+/// Hedges cost a connection each, and a slow server makes every stream want one. A burst covers
+/// three each for five streams, and a prompt answer allows another burst.
+const HEDGE_BURST: u32 = 15;
+const HEDGE_SPACING: Duration = Duration::from_secs(1);
+/// How long a slow answer is taken as the server's pace.
+const SLOWNESS_MEMORY: Duration = Duration::from_secs(30);
+
 /// The rate of watch renewals that a set of streams may use together. Clones share it.
 ///
 /// Each watch request lasts one *window*: the number of streams divided by the rate, rounded up to
@@ -40,6 +47,17 @@ struct Ledger {
     joined: u32,
     next_retry: Option<Instant>,
     next_sweep: Option<Instant>,
+    /// When the hedges so far will have been paid for.
+    hedged_until: Option<Instant>,
+    /// The longest that a watch has lately waited for its headers, and when.
+    slowest: Option<(Duration, Instant)>,
+}
+
+impl Ledger {
+    fn pace(&self, now: Instant) -> Duration {
+        let recent = self.slowest.filter(|(_, at)| now < *at + SLOWNESS_MEMORY);
+        recent.map_or(Duration::ZERO, |(waited, _)| waited)
+    }
 }
 
 impl Default for Budget {
@@ -129,6 +147,29 @@ impl Share {
         sweeps
     }
 
+    /// Notes how long a watch that did get its headers waited for them.
+    pub(crate) fn answered(&self, waited: Duration, now: Instant) {
+        let mut ledger = self.budget.common.ledger.lock();
+        if waited >= ledger.pace(now) {
+            ledger.slowest = Some((waited, now));
+        }
+        if ledger.pace(now) < HEDGE_SPACING {
+            ledger.hedged_until = None;
+        }
+    }
+
+    /// Takes leave for a second try beside one that has `waited`. There is none while the server
+    /// has lately been nearly that slow, or when the streams have used up their hedges.
+    pub(crate) fn try_hedge(&self, waited: Duration, now: Instant) -> bool {
+        let mut ledger = self.budget.common.ledger.lock();
+        let until = ledger.hedged_until.map_or(now, |until| until.max(now)) + HEDGE_SPACING;
+        let allowed = waited >= ledger.pace(now) * 2 && until <= now + HEDGE_SPACING * HEDGE_BURST;
+        if allowed {
+            ledger.hedged_until = Some(until);
+        }
+        allowed
+    }
+
     /// Releases every stream that waits for its [`turn`](Self::turn).
     pub(crate) fn reachable(&self) {
         self.budget.common.reachable.send_replace(());
@@ -205,6 +246,19 @@ mod tests {
             per_second[share.window(true).as_secs() as usize - 1] += 1;
         }
         assert!(per_second.iter().all(|count| (7..=10).contains(count)), "{per_second:?}");
+    }
+
+    #[test]
+    fn a_slow_server_is_not_buried_in_hedges() {
+        let (share, now) = (Budget::default().join(), Instant::now());
+        let seconds = Duration::from_secs;
+        let hedges = |waited, at| {
+            (0..500).filter(|_| share.try_hedge(seconds(waited), now + seconds(at))).count()
+        };
+        assert_eq!([hedges(1, 0), hedges(2, 1), hedges(4, 3)], [15, 1, 2]);
+
+        share.answered(seconds(3), now + seconds(20));
+        assert_eq!([hedges(4, 21), hedges(8, 21), hedges(1, 51)], [0, 15, 15]);
     }
 
     #[test]

@@ -106,6 +106,14 @@ impl Race {
 
     /// Cancel-safe. Not to be called again after an answer or a failure.
     pub(super) async fn next(&mut self, wire: &Wire, request: &Request) -> Progress {
+        let progress = self.wait(wire, request).await;
+        if let (Progress::Answered(answer), Request::Watch { .. }) = (&progress, request) {
+            wire.share.answered(answer.sent.elapsed(), Instant::now());
+        }
+        progress
+    }
+
+    async fn wait(&mut self, wire: &Wire, request: &Request) -> Progress {
         loop {
             let hedge = async {
                 match &mut self.hedge {
@@ -144,7 +152,8 @@ impl Race {
             let detail = format!("no answer in {} s", self.seconds);
             return Some(Progress::Failed(Failure::new(TroubleKind::Stalled, &detail)));
         }
-        if self.should_hedge(wire, request, now) {
+        let waited = SECOND * self.seconds;
+        if self.should_hedge(wire, request, now) && wire.share.try_hedge(waited, now) {
             self.poison();
             self.hedge = Some(Attempt::send(wire, request, self.window));
         }
