@@ -4,7 +4,6 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs,
-    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     os::unix::process::CommandExt as _,
     path::PathBuf,
     process::{Command, Output, Stdio},
@@ -122,7 +121,7 @@ impl Launch {
         let home = tempfile::Builder::new().prefix("home-").tempdir_in(&self.dir)?.keep();
         let kubeconfig = home.join("kubeconfig");
         self.kubeconfig.write(&kubeconfig)?;
-        let address = reserve_port().context("cannot reserve a port")?;
+        let address = Probes::reserve().context("cannot reserve a port")?.address();
 
         let mut command = Command::new("/bin/sh");
         command.args(["-c", WATCHDOG, "lab-watchdog"]).arg(binary(&self.program)?).args(&self.args);
@@ -146,13 +145,4 @@ fn binary(name: &str) -> Result<PathBuf> {
     places
         .find(|path| fs::metadata(path).is_ok_and(|file| file.is_file()))
         .with_context(|| format!("{name} is not built; run `cargo build --workspace --bins`"))
-}
-
-/// A port in TIME_WAIT: for a minute the kernel hands it to nobody, yet a server can bind it.
-fn reserve_port() -> std::io::Result<SocketAddr> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let address = listener.local_addr()?;
-    let _client = TcpStream::connect(address)?;
-    drop(listener.accept()?);
-    Ok(address)
 }
