@@ -8,6 +8,7 @@ mod finalizers;
 mod isolation;
 mod load;
 mod lost_work;
+mod model;
 mod observability;
 mod odd_objects;
 mod rig;
