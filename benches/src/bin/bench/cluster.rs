@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use hearken_testkit::{ControlPlane, Snapshot};
-use hearken_tests::{Lab, Metrics, Widget, WidgetStatus, eventually};
+use hearken_tests::{Lab, Metrics, PATIENCE, Widget, WidgetStatus, eventually};
 use kube::{
     Api, Resource as _,
     api::{ListParams, WatchEvent, WatchParams},
@@ -69,17 +69,26 @@ impl Cluster {
 
     /// Waits until no Widget has changed for a second, and returns when the last one did.
     pub(crate) async fn last_write(&self) -> Result<Option<Instant>> {
+        let (began, mut last) = (Instant::now(), None);
         let head = self.metadata().list(&ListParams::default().limit(1)).await?;
-        let version = head.metadata.resource_version.context("a list has no version")?;
+        let mut version = head.metadata.resource_version.context("a list has no version")?;
         let params = WatchParams::default().disable_bookmarks();
-        let mut events = self.metadata().watch(&params, &version).await?.boxed();
-        let mut last = None;
-        while let Ok(event) = timeout(Duration::from_secs(1), events.try_next()).await {
-            let event = event?.context("the operator never stops writing")?;
-            ensure!(matches!(event, WatchEvent::Modified(_)), "unexpected: {event:?}");
-            last = Some(Instant::now());
+        // The server closes a watch that falls behind.
+        while began.elapsed() < 5 * PATIENCE {
+            let mut events = self.metadata().watch(&params, &version).await?.boxed();
+            loop {
+                match timeout(Duration::from_secs(1), events.try_next()).await {
+                    Err(_) => return Ok(last),
+                    Ok(Ok(None)) => break,
+                    Ok(Ok(Some(WatchEvent::Modified(widget)))) => {
+                        last = Some(Instant::now());
+                        version = widget.metadata.resource_version.unwrap_or(version);
+                    }
+                    Ok(other) => bail!("cannot follow the writes: {:?}", other?),
+                }
+            }
         }
-        Ok(last)
+        bail!("the operator never stops writing")
     }
 
     /// How many Widgets lack a finalizer, or have a status that differs from their spec.

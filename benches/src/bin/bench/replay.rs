@@ -4,8 +4,8 @@ use std::{collections::HashMap, fmt::Write as _};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::{AsyncBufReadExt as _, StreamExt as _, TryStreamExt as _, stream};
-use hearken_testkit::{Fault, Match};
-use hearken_tests::{Lab, PATIENCE};
+use hearken_testkit::{Fault, Match, Request};
+use hearken_tests::Lab;
 use kube::api::{ListParams, Patch, PatchParams, WatchParams};
 use serde_json::json;
 
@@ -33,10 +33,9 @@ pub(crate) async fn run(
     READERS.iter().for_each(|reader| results.forget(size, reader, &[Workload::Replay]));
     let (lab, objects) = (Lab::start().await?, size as usize);
     let (body, checksum) = multiply(&record(&lab).await?, objects)?;
-    let replay = Fault::replay(body);
     let empty = Lab::builder().balancer().start().await?;
+    empty.balancer().inject(Match::watch().when(follows).when(is_behind), Fault::replay(body));
     for reader in READERS.iter().cycle().take(rounds * READERS.len()) {
-        empty.balancer().inject(Match::watch().when(follows).times(1), replay.clone());
         let launch = programs.binary(&empty, "stream-reader")?;
         let process = launch.arg(reader).arg((CHANGES * objects).to_string()).spawn()?;
         let held = process.nth_call("the stream is read", 1, |_| true).await?;
@@ -48,28 +47,33 @@ pub(crate) async fn run(
     Ok(())
 }
 
+/// A reader may send its request twice, and each must get the stream.
+fn is_behind(request: &Request) -> bool {
+    let version = request.query("resourceVersion").and_then(|version| version.parse::<u64>().ok());
+    version.is_some_and(|version| version < FIRST_VERSION)
+}
+
 async fn record(lab: &Lab) -> Result<Vec<String>> {
     let widgets = lab.widgets();
     let head = widgets.api().list(&ListParams::default()).await?.metadata.resource_version;
-    let params = WatchParams::default().disable_bookmarks();
-    let watch = cluster::requests(lab).watch(&params, &head.context("a list has no version")?)?;
-    let lines = lab.client().request_stream(watch).await?.lines();
-    let read = async { Ok(lines.take(CHANGES * RECORDED).try_collect().await?) };
     let handle = async |name: String| {
-        widgets
-            .patch(&name, json!({ "metadata": { "finalizers": ["lab.example.com/f"] } }))
-            .await?;
+        let finalizer = json!({ "metadata": { "finalizers": ["lab.example.com/finalizer"] } });
+        widgets.patch(&name, finalizer).await?;
         let status = Patch::Merge(json!({ "status": { "size": 1 } }));
         widgets.api().patch_status(&name, &PatchParams::default(), &status).await?;
         anyhow::Ok(())
     };
-    let write = async {
-        let names = (0..RECORDED).map(cluster::name);
-        cluster::create(lab, names.clone()).await?;
-        stream::iter(names).map(&handle).buffer_unordered(16).try_collect::<()>().await
-    };
-    let both = tokio::time::timeout(PATIENCE, async { tokio::try_join!(read, write) });
-    Ok(both.await.context("the recording never ended")??.0)
+    let names = (0..RECORDED).map(cluster::name);
+    cluster::create(lab, names.clone()).await?;
+    stream::iter(names).map(&handle).buffer_unordered(16).try_collect::<()>().await?;
+
+    // Read afterwards, since the server closes a live watch that falls behind.
+    let params = WatchParams::default().disable_bookmarks().timeout(30);
+    let watch = cluster::requests(lab).watch(&params, &head.context("a list has no version")?)?;
+    let lines = lab.client().request_stream(watch).await?.lines();
+    let lines: Vec<_> = lines.take(CHANGES * RECORDED).try_collect().await?;
+    ensure!(lines.len() == CHANGES * RECORDED, "the recording ends with {:?}", lines.last());
+    Ok(lines)
 }
 
 /// Repeats the recording until it covers `objects`, each with its own name and uid, and with rising
