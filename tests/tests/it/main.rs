@@ -2,12 +2,14 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod commands;
 mod drills;
 mod examples;
 mod finalizers;
 mod isolation;
 mod load;
 mod lost_work;
+mod manifests;
 mod model;
 mod observability;
 mod odd_objects;

@@ -97,6 +97,8 @@ impl Installation<'_> {
         #[cfg(not(feature = "webhook"))]
         let webhook_port = None;
         let ports = [("probes", Some(port)), ("webhook", webhook_port)].into_iter();
+        // A port that the system picks cannot be declared.
+        let ports = ports.filter(|(_, port)| *port != Some(0));
         let ports =
             ports.filter_map(|(name, port)| Some(json!({ "name": name, "containerPort": port? })));
         // An unready Pod leaves its Service, and a stalled watch must not take admission down.
