@@ -18,5 +18,6 @@ mod soak;
 mod startup;
 mod stored_state;
 mod swaps;
+mod takeover;
 mod write_failures;
 mod writes;
