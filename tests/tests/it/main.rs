@@ -10,6 +10,7 @@ mod isolation;
 mod load;
 mod lost_work;
 mod manifests;
+mod metrics;
 mod model;
 mod observability;
 mod odd_objects;
