@@ -5,6 +5,7 @@ Each call prints one JSON line. Calls for Widgets with the label `stuck` fail wh
 
 import json
 import os
+from importlib.metadata import version
 from typing import Any
 
 import kopf
@@ -18,6 +19,9 @@ LONG_ID = "a_handler_with_a_name_that_is_much_too_long_for_an_annotation"
 async def configure(settings: kopf.OperatorSettings, **_: Any) -> None:
     settings.scanning.disabled = True
     settings.posting.enabled = False
+    if version("kopf") == "1.36.1":
+        # It does not wait to see its own writes, so it acts on any that it sees half done.
+        settings.batching.batch_window = 1.0
     persistence = settings.persistence
     match os.environ.get("STORAGE"):
         case "prefix":

@@ -9,6 +9,7 @@ use hearken_tests::{
 use serde_json::{Value, json};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kopf/widgets.py");
+const DIFF_BASE: &str = "last-handled-configuration";
 const PAINTED: &str = "a_handler_with_a_name_that_is_much_too_long_for_an_annotation/spec.colour";
 
 /// Those that are left unfinished, each with the handler that fails.
@@ -101,9 +102,12 @@ impl Pair {
         let (widgets, stuck) = (&self.widgets, json!({ "second": "", "stuck": "" }));
         widgets.create_many("updating", 2, labelled(json!({ "second": "" }))).await?;
         widgets.create_many("deleting", 2, labelled(json!({ "stuck": "" }))).await?;
-        widgets.create_many("settled", settled, json!({ "spec": spec(1) })).await?;
         operator.called("created", "updating-0", None).await?;
         self.settled().await?;
+        // Under load, an old kopf may leave records of a finished cycle behind. They stay, for
+        // the port to cope with.
+        widgets.create_many("settled", settled, json!({ "spec": spec(1) })).await?;
+        self.until_all("every object is created", |_, json| json.contains(DIFF_BASE)).await?;
 
         let status = kube::api::Patch::Merge(json!({ "status": { "phase": "Up" } }));
         widgets.api().patch_status("settled-1", &Default::default(), &status).await?;
@@ -120,11 +124,8 @@ impl Pair {
             let retried = |call: &Call| call.is(handler, name) && call.line["retry"] == 2;
             operator.nth_call(format!("{handler} is retried for {name}"), 1, retried).await?;
         }
-        let unfinished = |name: &str| STUCK.iter().any(|(stuck, _)| *stuck == name);
-        self.until_all("only the stuck are unfinished", |name, json| {
-            is_settled(json) != unfinished(name)
-        })
-        .await
+        let recorded = |name: &str, json: &str| name != "settled-1" || json.contains(r#"\"Up\""#);
+        self.until_all("the phase is in the diff-base", recorded).await
     }
 
     /// kopf handles the objects and stops, and one of them is edited.
@@ -190,9 +191,7 @@ impl Pair {
 }
 
 fn is_settled(json: &str) -> bool {
-    json.contains("last-handled-configuration")
-        && !json.contains("purpose")
-        && !json.contains("deletionTimestamp")
+    json.contains(DIFF_BASE) && !json.contains("purpose") && !json.contains("deletionTimestamp")
 }
 
 #[tokio::test]
