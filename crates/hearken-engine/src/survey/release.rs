@@ -55,7 +55,7 @@ impl Survey<'_> {
                     Err(cause) => Err(SurveyError::cannot(format!("release {subject}"), cause)),
                 }
             });
-            releases.buffered(AT_ONCE).for_each(|one| std::future::ready(each(one))).await;
+            releases.buffered(AT_ONCE).map(&mut each).collect::<()>().await;
         }
     }
 
