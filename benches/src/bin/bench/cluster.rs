@@ -30,19 +30,29 @@ pub(crate) fn requests(lab: &Lab) -> Request {
     Request::new(Widget::url_path(&(), Some(lab.namespace())))
 }
 
-/// Creates Widgets of size 1, with 20 payload entries of 40 bytes.
+/// 20 entries of 40 random letters and digits. Hearken compresses what it keeps, so a payload that
+/// repeats, within an object or between them, would flatter it.
+fn spec(seed: usize) -> Value {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    let entry = |index| {
+        let value = String::from_iter((0..40).map(|_| random.alphanumeric()));
+        (format!("key-{index:02}"), value.into())
+    };
+    json!({ "size": 1, "payload": (0..20).map(entry).collect::<Map<_, _>>() })
+}
+
+/// Creates Widgets of size 1.
 pub(crate) async fn create(lab: &Lab, names: impl IntoIterator<Item = String>) -> Result<()> {
-    let entry = |index| (format!("key-{index:02}"), json!(format!("{index:040}")));
-    let spec = json!({ "size": 1, "payload": (0..20).map(entry).collect::<Map<_, _>>() });
-    let (spec, client, requests) = (&spec.to_string(), &lab.client(), &requests(lab));
-    let create = |name: String| async move {
+    let (client, requests) = (&lab.client(), &requests(lab));
+    let create = |(seed, name): (usize, String)| async move {
+        let spec = spec(seed);
         let head = r#""apiVersion":"lab.example.com/v1","kind":"Widget""#;
         let body =
             format!(r#"{{{head},"metadata":{{"name":{}}},"spec":{spec}}}"#, Value::from(name));
         client.request_text(requests.create(&Default::default(), body.into())?).await?;
         anyhow::Ok(())
     };
-    let created = stream::iter(names).map(create).buffer_unordered(32).try_collect();
+    let created = stream::iter(names).enumerate().map(create).buffer_unordered(32).try_collect();
     created.await.context("cannot create the Widgets")
 }
 
