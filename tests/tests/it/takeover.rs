@@ -46,7 +46,11 @@ fn spec(size: i64) -> Value {
 
 /// Each call but the resumes, as `name handler`, sorted.
 fn changes(process: &Process) -> Vec<String> {
-    let calls = process.calls().into_iter().filter(|call| call.handler != "resumed");
+    listed(process.calls())
+}
+
+fn listed(calls: Vec<Call>) -> Vec<String> {
+    let calls = calls.into_iter().filter(|call| call.handler != "resumed");
     let mut calls = Vec::from_iter(calls.map(|call| format!("{} {}", call.name, call.handler)));
     calls.sort();
     calls
@@ -262,7 +266,14 @@ async fn kopf_finishes_what_hearken_left_unfinished() -> Result<()> {
     kopf.nth_call("kopf resumes the settled objects", 3, resumed).await?;
     pair.settled().await?;
     kopf.stop().await?;
-    assert_eq!(changes(&kopf), stuck_and(&[]));
+    // kopf purges its records one request before it drops its finalizer, and may start the
+    // deletion again in between. Only what it does up to there depends on what we left.
+    let (mut calls, mut released) = (kopf.calls(), BTreeSet::new());
+    calls.retain(|call| match &*call.handler {
+        "released" => released.insert(call.name.clone()),
+        _ => !released.contains(&call.name),
+    });
+    assert_eq!(listed(calls), stuck_and(&[]));
     assert!(first(&kopf, "updating-0", "second")["retry"].as_u64().unwrap() >= 2);
     Ok(())
 }
