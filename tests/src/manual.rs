@@ -75,3 +75,11 @@ struct Watches;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/webhooks.md")]
 struct Webhooks;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../crates/hearken/README.md")]
+struct CrateReadme;

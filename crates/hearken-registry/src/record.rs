@@ -91,7 +91,7 @@ impl Entry {
         self.key.split_once('/') == Some((cause.as_str(), id))
     }
 
-    fn has(&self, cause: Cause) -> bool {
+    pub(crate) fn has(&self, cause: Cause) -> bool {
         self.key.split_once('/').is_some_and(|(ours, _)| ours == cause.as_str())
     }
 

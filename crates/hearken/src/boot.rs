@@ -7,7 +7,7 @@ use std::{
 
 use hearken_engine::SetupError;
 use hearken_supervisor::{Child, Fatal, Stop, Supervisor};
-use hearken_vault::Vault;
+use hearken_vault::{Vault, VaultBuilder};
 
 use crate::{Operator, RunError, metrics, vitals::Vitals};
 
@@ -83,7 +83,8 @@ impl Operator {
         if let Some(client) = self.client.clone() {
             return Ok((client, None));
         }
-        let vault = std::mem::replace(&mut self.vault, Vault::builder()).connect().await?;
+        let vault = std::mem::replace(&mut self.vault, Vault::builder());
+        let vault = self.sources.drain(..).fold(vault, VaultBuilder::source).connect().await?;
         Ok((vault.client(), Some(vault)))
     }
 }

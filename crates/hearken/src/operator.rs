@@ -31,6 +31,7 @@ pub struct Operator {
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) shared: Shared,
     pub(crate) vault: VaultBuilder,
+    pub(crate) sources: Vec<Source>,
     pub(crate) client: Option<Client>,
     pub(crate) streams: Vec<(ApiResource, (Events, Monitor))>,
     pub(crate) hooks: Hooks,
@@ -59,6 +60,7 @@ impl Operator {
             namespaces: Namespaces::default(),
             shared: Shared::default(),
             vault: Vault::builder(),
+            sources: Vec::new(),
             client: None,
             streams: Vec::new(),
             hooks: Hooks::default(),
@@ -117,7 +119,7 @@ impl Operator {
     /// Adds a source of credentials, such as [`Source::login`] for your own function. With none,
     /// they come from the kubeconfig or the pod.
     pub fn login(mut self, source: Source) -> Self {
-        self.vault = self.vault.source(source);
+        self.sources.push(source);
         self
     }
 

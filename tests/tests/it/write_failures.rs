@@ -8,7 +8,7 @@ use hearken_tests::{Alarm, Lab, Result, Widget, Widgets, eventually};
 use kube::ResourceExt as _;
 use serde_json::json;
 
-use crate::rig::{Diary, STATE, during, embedded, events, in_styles, recorded, reference};
+use crate::rig::{Diary, STATE, during, embedded, event, events, in_styles, recorded, reference};
 
 in_styles!(a_failed_write_is_retried_without_another_call: handlers, reconcile);
 async fn a_failed_write_is_retried_without_another_call(style: &str) -> Result<()> {
@@ -61,6 +61,55 @@ async fn a_failing_write_backs_off_even_while_raw_events_wait() -> Result<()> {
         diary.saw("event a", 2).await
     })
     .await
+}
+
+#[tokio::test]
+async fn a_proxys_403_is_an_alarm_and_its_stray_404_loses_no_status() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
+    let status = || Match::write().path_contains("/status");
+    let alarm = Alarm::arm(&operator, "writes", &["cannot write", "403"]).await?;
+    let refusing = lab.balancer().inject(status(), Fault::status(403));
+    widgets.create("a", 1).await?;
+    alarm.raised().await?;
+    refusing.lift();
+    widgets.handled("a", 1).await?;
+
+    let stray = lab.balancer().inject(status().times(1), Fault::status(404));
+    widgets.resize("a", 2).await?;
+    widgets.handled("a", 2).await?;
+    assert_eq!(stray.hits(), 1);
+    assert_eq!(operator.history("a"), ["create 1", "update 2"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_status_that_cannot_be_written_does_not_block_deletion() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
+    let failing =
+        lab.balancer().inject(Match::write().path_contains("/status"), Fault::api_status(500));
+    widgets.create("a", 1).await?;
+    failing.wait_for_hits(1).await?;
+    widgets.delete("a").await?;
+    widgets.gone("a").await?;
+    assert_eq!(operator.history("a"), ["create 1", "delete 1"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_long_call_prolongs_no_alarm_and_an_edit_behind_it_is_reported() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
+    let alarm = Alarm::arm(&operator, "writes", &["cannot write"]).await?;
+    let failing = lab.balancer().inject(Match::write().resource("widgets"), Fault::api_status(500));
+    widgets.create_from("a", json!({ "spec": { "size": 1, "behave": "hang" } })).await?;
+    alarm.raised().await?;
+    failing.lift();
+    operator.called("create", "a", 1).await?;
+    alarm.cleared().await?;
+    widgets.resize("a", 2).await?;
+    event(&lab, "a", &["an edit waits for handler \"created\""]).await.map(drop)
 }
 
 in_styles!(forbidden_writes_raise_an_alarm_and_other_namespaces_work: handlers, reconcile);

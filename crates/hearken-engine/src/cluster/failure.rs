@@ -50,11 +50,12 @@ impl Failure {
         self.code == Some(code)
     }
 
-    /// Whether the server objects to the content, so that sending it again cannot help. Admission
-    /// also answers 403, but only RBAC says that somebody "cannot" do something.
+    /// Whether the server objects to the content, so that sending it again cannot help. A 403 is
+    /// about who we are, unless it comes from admission.
     pub(crate) fn is_rejection(&self) -> bool {
+        let admission = ["admission webhook", "AdmissionPolicy", "exceeded quota", "PodSecurity"];
         match self.code {
-            Some(403) => !self.message.contains("\" cannot "),
+            Some(403) => admission.iter().any(|phrase| self.message.contains(phrase)),
             code => matches!(code, Some(400 | 405 | 413 | 415 | 422)),
         }
     }

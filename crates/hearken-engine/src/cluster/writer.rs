@@ -102,8 +102,19 @@ impl Writer<'_> {
         }
         // An object that is edited without pause would win every race for its version.
         let guarded = conflicts >= 2 && conflicts.is_multiple_of(2);
-        let status = patch.get("status").is_some() && !self.kind.inline_status.load(Relaxed);
+        let inline = patch.get("status").map(|_| self.kind.inline_status.load(Relaxed));
+        let status = inline == Some(false);
         let failure = match self.send(base, patch, status.then_some("status"), guarded).await {
+            // The 404 that told us that there is no subresource may have been a stray, or the CRD
+            // has gained one since. Either way the status was ignored, so ask once more.
+            Ok(raw)
+                if inline == Some(true)
+                    && conflicts < 2
+                    && raw.resource_version() == base.raw.resource_version() =>
+            {
+                self.kind.inline_status.store(false, Relaxed);
+                return Ok(Attempt::Overtaken(base.clone()));
+            }
             Ok(raw) => return self.landed(base, patch, raw, !guarded),
             Err(failure) => failure,
         };

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Context, report::redact};
+use crate::{Context, report::redact_call};
 
 /// One entry of `status.conditions`, for [`Context::condition`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Context {
             "type": condition.kind,
             "status": condition.status.map_or("Unknown", |holds| if holds { "True" } else { "False" }),
             "reason": condition.reason,
-            "message": redact(&condition.message, self.object()),
+            "message": redact_call(&condition.message, &self.0.call),
             "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
         });
         if let generation @ Value::Number(_) = self.generation() {

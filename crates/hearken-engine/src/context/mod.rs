@@ -232,7 +232,7 @@ impl Context {
 
     fn post(&self, level: EventLevel, reason: &str, message: &str) {
         let Inner { operator, access, .. } = &*self.0;
-        let message = crate::report::redact(message, self.object());
+        let message = crate::report::redact_call(message, &self.0.call);
         operator.recorder.post(&access.client, self.object(), level, reason, &message);
     }
 

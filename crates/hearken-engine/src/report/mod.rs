@@ -12,7 +12,7 @@ use hearken_registry::{Call, Object, Outcome, Verdict};
 use hearken_watch::RawObject;
 use kube_core::ApiResource;
 pub(crate) use metrics::{Metrics, register};
-pub(crate) use redact::redact;
+pub(crate) use redact::{redact, redact_call};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 

@@ -41,7 +41,7 @@ struct Table {
     slots: Slots,
     queue: Queue<Key>,
     /// Due, but waiting for a cache.
-    held: HashMap<Key, Class>,
+    held: HashMap<Key, (Class, Instant)>,
     tenures: HashMap<u32, Arc<Tenure>>,
     /// The calls under way: what, and since when.
     calls: HashMap<Key, (String, Instant)>,
@@ -144,9 +144,9 @@ impl Board {
 
     pub(crate) fn retry_held(&self, plan: &Plan) {
         let mut table = self.table.lock();
-        for (key, class) in std::mem::take(&mut table.held) {
+        for (key, (class, since)) in std::mem::take(&mut table.held) {
             if table.is_held(&key, plan) {
-                table.held.insert(key, class);
+                table.held.insert(key, (class, since));
             } else {
                 table.settle(&key, Some(class));
                 self.changed.notify_one();
@@ -202,7 +202,8 @@ impl Board {
         let table = &mut *self.table.lock();
         while let Some((key, class)) = table.queue.pop(Instant::now()) {
             if table.is_held(&key, plan) {
-                table.held.entry(key).and_modify(|held| *held = class.min(*held)).or_insert(class);
+                let wait = (class, Instant::now());
+                table.held.entry(key).and_modify(|held| *held = wait.min(*held)).or_insert(wait);
                 continue;
             }
             let Some(slot) = table.slots.get_mut(&key) else { continue };
@@ -277,6 +278,11 @@ impl Board {
         });
     }
 
+    /// Ends an object's part in the alarm about writes, without waiting for its turn to end.
+    pub(super) fn note_writes_done(&self, key: &Key) {
+        self.table.lock().failing.remove(key);
+    }
+
     pub(super) fn note_call(&self, key: &Key, call: Option<String>) {
         let calls = &mut self.table.lock().calls;
         match call {
@@ -319,10 +325,15 @@ impl Board {
                 failing.push(reason.clone());
             }
         }
+        let mut waiting = Class::ALL.map(|class| table.queue.waiting(class));
+        for (class, since) in table.held.values() {
+            let (count, first) = &mut waiting[*class as usize];
+            (*count, *first) = (*count + 1, Some(first.map_or(*since, |first| first.min(*since))));
+        }
         Load {
             objects: table.slots.len(),
             parked: table.parked.len(),
-            waiting: Class::ALL.map(|class| table.queue.waiting(class)),
+            waiting,
             calls: table.calls.values().cloned().collect(),
             failing,
         }

@@ -19,7 +19,7 @@ use crate::{
     context::{Edits, Flush, Inner},
     error::guard,
     handlers::{Function, Spec},
-    report::{self, redact},
+    report::{self, redact, redact_call},
 };
 
 impl Turn<'_> {
@@ -38,9 +38,12 @@ impl Turn<'_> {
     /// Writes the last call's edits, and only then lets the tracker record it as made.
     pub(super) async fn empty_outbox(&mut self) -> Result<(), Halt> {
         let set = &self.job.kind.set;
-        while let Some(edits) = self.handling.outbox.as_ref().map(|outbox| outbox.edits.clone()) {
+        while let Some(outbox) = &self.handling.outbox {
+            let (edits, cause) = (outbox.edits.clone(), outbox.call.cause);
             let before = self.handling.object.resource_version().to_owned();
             let written = match self.write_edits(&edits).await {
+                // Edits to an object that is going are not worth holding up its deletion for.
+                Err(_) if !cause.is_deletion() && self.is_departing() => Ok(None),
                 Err(failure) if !failure.is_rejection() => return Err(failure.into()),
                 written => written,
             };
@@ -137,7 +140,7 @@ impl Turn<'_> {
         match guard(|| Ok(handler.filter.accepts(&call.object)?)).flatten() {
             Ok(true) if self.job.tenure.is_open() => {}
             Ok(_) => return None,
-            Err(error) => return Some(outcome(Err(error), &call.object)),
+            Err(error) => return Some(outcome(Err(error), call)),
         }
         let context = Inner { event: Some(event), ..self.context(call.clone()) };
         let (ended, edits) = self.drive(handler, handler.action.function()?, context).await?;
@@ -145,7 +148,7 @@ impl Turn<'_> {
             true => Some(
                 self.write_edits(&edits)
                     .await
-                    .map_or_else(|f| outcome(Err(f.into()), &call.object), |_| ended),
+                    .map_or_else(|f| outcome(Err(f.into()), call), |_| ended),
             ),
             false => Some(ended),
         }
@@ -181,11 +184,18 @@ impl Turn<'_> {
         };
         let mut work = std::pin::pin!(work.instrument(report::call_span(&cx.0.call)));
         let mut timeout = std::pin::pin!(sleep(limit));
+        let (mut blocking, mut edited) = (std::pin::pin!(sleep(limit)), false);
         let result = loop {
             tokio::select! {
                 biased;
                 result = &mut work => break Some(result),
                 () = &mut timeout => break Some(Err(format!("timed out after {limit:?}").into())),
+                () = &mut blocking, if edited => {
+                    blocking.set(sleep(limit));
+                    let (id, seconds) = (&handler.id, started.elapsed().as_secs());
+                    let message = format!("an edit waits for handler {id:?}, which has run for {seconds} s");
+                    self.complain("EditWaiting", &message);
+                }
                 reason = job.tenure.closing.wait(), if cx.stop_reason().is_none() => cx.0.signal.raise(reason),
                 Some(Flush { step, done }) = requests.recv() => {
                     let _caller_left = done.send(self.flush(&cx, step).await);
@@ -200,6 +210,10 @@ impl Turn<'_> {
                     if self.handling.presence == Some(Presence::OutOfScope) && handler.cause != Cause::Leave {
                         cx.0.signal.raise(StopReason::Left);
                     }
+                    if !edited && self.is_edited_since(handler, cx.object()) {
+                        edited = true;
+                        blocking.set(sleep(self.core.settings.queue_alarm));
+                    }
                 }
             }
         };
@@ -208,7 +222,14 @@ impl Turn<'_> {
         if result.is_none() {
             self.core.metrics.count_call(&job.kind, &cx.0.call, "cancelled");
         }
-        Some((outcome(result?, cx.object()), cx.take_edits()))
+        Some((outcome(result?, &cx.0.call), cx.take_edits()))
+    }
+
+    fn is_edited_since(&mut self, handler: &Spec, seen: &Object) -> bool {
+        let set = &self.job.kind.set;
+        self.version().is_ok_and(|newest| {
+            set.fingerprint(handler, &newest.object) != set.fingerprint(handler, seen)
+        })
     }
 
     /// Writes a running call's edits, and then the step that it has finished.
@@ -266,9 +287,9 @@ impl Turn<'_> {
     }
 }
 
-pub(super) fn outcome(result: Result<Action>, object: &Object) -> Outcome {
+pub(super) fn outcome(result: Result<Action>, call: &Call) -> Outcome {
     match result {
         Ok(action) => Outcome::Done { requeue: action.requeue_after() },
-        Err(error) => error.outcome(redact(&error.to_string(), object)),
+        Err(error) => error.outcome(redact_call(&error.to_string(), call)),
     }
 }

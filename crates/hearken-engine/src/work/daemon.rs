@@ -245,7 +245,7 @@ impl Task {
             never = serve => never,
         };
         *self.steps.lock() = std::mem::take(&mut cx.0.pending.lock().steps);
-        outcome(result, &call.object)
+        outcome(result, call)
     }
 
     async fn flush(&self, cx: &Context) -> Result<()> {

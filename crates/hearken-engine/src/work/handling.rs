@@ -2,7 +2,7 @@
 
 use hearken_registry::{Call, Outcome, Presence, Tracker};
 use hearken_watch::{RawObject, compare_versions};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     daemon::Daemon,
@@ -33,6 +33,8 @@ pub(super) struct Handling {
     pub(super) outbox: Option<Box<Outbox>>,
     /// Turns in a row that ended in trouble of the engine's own.
     pub(super) setbacks: u32,
+    /// The end of the server's last `Retry-After`.
+    pub(super) throttled: Option<Instant>,
     /// Why the object is parked.
     pub(super) parked: Option<String>,
     pub(super) memos: Option<Shared>,
@@ -75,6 +77,7 @@ impl Handling {
             unfinished: false,
             outbox: None,
             setbacks: 0,
+            throttled: None,
             parked: None,
             memos: None,
             daemons: Vec::new(),

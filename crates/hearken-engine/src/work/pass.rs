@@ -98,6 +98,14 @@ impl<'a> Turn<'a> {
         let (mut called, mut rewrites, mut conflicts) = (Vec::new(), 0, 0);
         // The version that the last state write led to, unless somebody else had a part in it.
         let mut written = None;
+        // News does not cut short a wait that the server asked for.
+        if let Some(until) = self.handling.throttled.take().filter(|until| *until > Instant::now())
+        {
+            let retry_after = Some(until.saturating_duration_since(Instant::now()));
+            return Err(
+                Failure { retry_after, ..Failure::other("the server asked us to wait") }.into()
+            );
+        }
         loop {
             self.refresh().await?;
             self.empty_outbox().await?;
@@ -148,6 +156,7 @@ impl<'a> Turn<'a> {
             };
             called.push(call.handler);
             rewrites = 0;
+            self.core.board.note_writes_done(&self.job.key);
             self.run_call(call).await;
         }
     }
@@ -350,7 +359,8 @@ impl<'a> Turn<'a> {
         tracing::debug!(error = failure.to_string(), "a request failed and will be retried");
         let longest = Duration::from_secs(if failure.is(403) { 5 } else { 2 });
         let mut next = self.back_off(setbacks, first, longest);
-        next.at = next.at.max(failure.retry_after.map(|delay| Instant::now() + delay));
+        self.handling.throttled = failure.retry_after.map(|delay| Instant::now() + delay);
+        next.at = next.at.max(self.handling.throttled);
         // One failure is routine, and a conflict is not a failure of ours.
         if failure.is(403) || (setbacks > 0 && !failure.is(409)) {
             let name = &self.job.key.1;

@@ -18,14 +18,17 @@ impl Tracker {
         let record = self.record.get_or_insert_with(|| Record::new(turn.object));
 
         let mut changed = is_new;
+        // Only a backup that was taken during a deletion has these. The next deletion is another.
+        let entries = record.entries.len();
+        record.entries.retain(|entry| !(entry.has(Cause::Delete) || entry.has(Cause::Cleanup)));
+        changed |= record.entries.len() < entries;
         changed |= enrol(record, turn, is_new);
         changed |= plan_creates_and_leaves(record, turn);
         changed |= plan_updates(record, turn);
 
         // An object that has left keeps nothing of ours, unless another build's handlers need it.
         let spent = |entry: &Entry| {
-            let handler = turn.set.iter().find(|handler| entry.is(handler.cause, &handler.id));
-            handler.is_some_and(|handler| entry.idle || handler.cause.is_deletion())
+            entry.idle && turn.set.iter().any(|handler| entry.is(handler.cause, &handler.id))
         };
         if !tracked && record.entries.iter().all(spent) {
             (self.record, changed) = (None, true);

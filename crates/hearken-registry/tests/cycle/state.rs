@@ -82,6 +82,15 @@ fn a_copy_is_new_and_a_backup_resumes_unless_its_original_was_seen_to_go() {
 }
 
 #[test]
+fn a_backup_taken_during_a_deletion_is_deleted_anew() {
+    let mut world = World::new([handler(Delete, "d")]);
+    world.run();
+    assert_eq!(world.delete().run(), "d 1");
+    world.patch(json!({ "metadata": { "uid": "2", "deletionTimestamp": null } })).restart().run();
+    assert_eq!(world.delete().run(), "d 1");
+}
+
+#[test]
 fn after_a_restore_a_handler_goes_from_what_it_last_saw_to_what_was_restored() {
     let mut world = handled();
     let snapshot = world.object.clone();

@@ -83,8 +83,9 @@ impl Args {
         operator.probes.explain |= self.explain;
         if self.kubeconfig.is_some() || self.context.is_some() {
             let source = self.kubeconfig.as_ref().map_or_else(Source::infer, Source::kubeconfig);
-            operator = operator
-                .login(self.context.iter().fold(source, Source::context).priority(i32::MAX));
+            // The program's own sources are no fallback: they may lead to another cluster.
+            (operator.client, operator.sources) =
+                (None, vec![self.context.iter().fold(source, Source::context)]);
         }
         operator
     }

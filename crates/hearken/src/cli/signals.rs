@@ -49,8 +49,14 @@ impl Signals {
             _ = self.failing.wait() => 1,
         };
         let _never_set_before = self.signalled.set(());
+        let second_signal = async {
+            if code != 0 {
+                listener.next().await;
+            }
+            listener.next().await;
+        };
         tokio::select! {
-            () = listener.next() => {
+            () = second_signal => {
                 tracing::warn!("ending at once on a further signal");
                 1
             }

@@ -8,8 +8,8 @@ use hearken_tests::drill::{Drill, Figure, Sheet};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A drill, or the first words of several, such as `token-rotation`. `idle`, `backlog` and
-    /// `churn` take minutes, and run only if named
+    /// A drill, or the first words of several, such as `token-rotation`. `idle`, `backlog`,
+    /// `churn` and `shard-speedup` take minutes, and run only if named
     name: Option<String>,
     /// How many drills run at once
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
