@@ -6,6 +6,7 @@ mod commands;
 mod drills;
 mod examples;
 mod finalizers;
+mod interface;
 mod isolation;
 mod load;
 mod lost_work;

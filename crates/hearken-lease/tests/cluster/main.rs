@@ -1,6 +1,7 @@
 //! Replicas in one process, against a real API server.
 #![allow(clippy::unwrap_used, reason = "a failed unwrap fails the test")]
 
+mod format_1;
 mod replica;
 mod rights;
 mod sharing;

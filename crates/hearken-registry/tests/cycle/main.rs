@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests fail by panicking")]
 
 mod changes;
+mod format_1;
 mod random;
 mod recurring;
 mod state;

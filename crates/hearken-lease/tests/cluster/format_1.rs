@@ -1,0 +1,65 @@
+//! Leases of format 1, and what they mean to every build.
+//!
+//! The files in `format_1/` stand for the replicas that an upgrade replaces. Add to them, and never
+//! edit one.
+
+use hearken_lease::{Elector, TroubleKind};
+
+use crate::replica::*;
+
+const OLD: &str = "old_5f0c3a91d27e8b46";
+
+async fn site_with(leases: &str) -> Site {
+    let site = Site::new().await;
+    site.plane.apply_manifest(&site.namespace, leases).await.unwrap();
+    site
+}
+
+/// Fails unless the replica agrees with the leader's layout, and stands by.
+async fn stands_by(replica: &Replica) {
+    until(|| replica.ownership.status().synced).await;
+    let status = replica.ownership.status();
+    assert_eq!(status.holders, [Some(OLD.into())]);
+    assert!(status.is_ready() && status.held.is_empty(), "{status:?}");
+}
+
+#[tokio::test]
+async fn a_leader_is_respected_and_its_layout_is_understood() {
+    let site = site_with(include_str!("format_1/leader.yaml")).await;
+    stands_by(&site.start("same", site.lasting(site.plane.client()))).await;
+
+    let other = site.start("other", site.lasting(site.plane.client()).namespaces(["lab"]));
+    let trouble = other.trouble(TroubleKind::Disagreement).await;
+    assert!(
+        trouble.contains(OLD) && trouble.contains(r#"1 shard over namespaces "*""#),
+        "{trouble}"
+    );
+}
+
+#[tokio::test]
+async fn a_member_keeps_its_shards_and_a_released_one_is_taken() {
+    let site = site_with(include_str!("format_1/shards.yaml")).await;
+    let builder = site.lasting(site.plane.client()).shards(4).namespaces(["shop", "lab"]);
+    let new = site.start("new", builder);
+    until(|| new.held() == 2 && new.is_ready()).await;
+
+    let status = new.ownership.status();
+    let me = status.identity.as_str();
+    assert_eq!(status.members, [me, OLD]);
+    assert_eq!(status.holders, [OLD, me, me, OLD].map(|holder| Some(holder.into())));
+
+    // The old member must be able to read what the new one writes.
+    let get = async |shard| site.api().get(&format!("{OPERATOR}-shard-{shard}")).await.unwrap();
+    let (taken, created, old) = (get(1).await, get(2).await, get(3).await);
+    assert_eq!(created.metadata.labels, old.metadata.labels);
+    assert_eq!(created.metadata.annotations, old.metadata.annotations);
+    assert_eq!(taken.spec.unwrap().lease_transitions, Some(3));
+}
+
+#[tokio::test]
+async fn hashed_names_and_namespaces_are_recognised() {
+    let site = site_with(include_str!("format_1/hashed.yaml")).await;
+    let builder = Elector::builder(site.plane.client(), &site.namespace, "My Widgets");
+    stands_by(&site.start("new", builder.namespaces((100..130).map(|n| format!("team-{n}")))))
+        .await;
+}

@@ -1,0 +1,58 @@
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: widgets.example.com
+  labels:
+    hearken-operator: widgets.example.com
+  annotations:
+    hearken-layout: '{"v":1,"shards":4,"namespaces":"lab,shop"}'
+spec:
+  holderIdentity: old_5f0c3a91d27e8b46
+  leaseDurationSeconds: 600
+  leaseTransitions: 2
+  acquireTime: "2026-01-05T10:00:00.000000Z"
+  renewTime: "2026-01-05T10:20:02.000000Z"
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: widgets.example.com-shard-1
+  labels:
+    hearken-operator: widgets.example.com
+  annotations:
+    hearken-layout: '{"v":1,"shards":4,"namespaces":"lab,shop"}'
+spec:
+  leaseDurationSeconds: 600
+  leaseTransitions: 2
+  acquireTime: "2026-01-05T10:00:00.000000Z"
+  renewTime: "2026-01-05T10:20:02.000000Z"
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: widgets.example.com-shard-3
+  labels:
+    hearken-operator: widgets.example.com
+  annotations:
+    hearken-layout: '{"v":1,"shards":4,"namespaces":"lab,shop"}'
+spec:
+  holderIdentity: old_5f0c3a91d27e8b46
+  leaseDurationSeconds: 600
+  leaseTransitions: 2
+  acquireTime: "2026-01-05T10:00:00.000000Z"
+  renewTime: "2026-01-05T10:20:02.000000Z"
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: widgets.example.com-member-38eadb1abcb3e575
+  labels:
+    hearken-operator: widgets.example.com
+  annotations:
+    hearken-layout: '{"v":1,"shards":4,"namespaces":"lab,shop"}'
+spec:
+  holderIdentity: old_5f0c3a91d27e8b46
+  leaseDurationSeconds: 600
+  leaseTransitions: 2
+  acquireTime: "2026-01-05T10:00:00.000000Z"
+  renewTime: "2026-01-05T10:20:02.000000Z"
