@@ -8,15 +8,34 @@ on:
 permissions:
   contents: read
 
+env:
+  CARGO_INCREMENTAL: "0"
+
 jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 60
-    env:
-      CARGO_INCREMENTAL: "0"
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [ci, features, package-check]
     steps:
       - uses: actions/checkout@v4
+        with:
+          # package-check has cargo fetch from this clone, which must not be shallow.
+          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
       # The test kit installs the control plane with conda, which the runner has.
       - run: echo "$CONDA/condabin" >> "$GITHUB_PATH"
-      - run: cargo +1.95 xtask ci
+      - run: cargo +1.95 xtask ${{ matrix.command }}
+
+  semver:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: rustup toolchain install 1.95 --profile minimal
+      - run: cargo +1.95 xtask semver ${{ github.event.pull_request.base.sha }}

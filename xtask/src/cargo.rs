@@ -1,11 +1,12 @@
-//! Runs cargo.
+//! Runs cargo and other programs.
 //!
 //! Cargo picks the dependencies' features from the selected packages, and from whether any selected
-//! target uses dev-dependencies. Every build here selects the whole workspace and such a target, so
-//! each dependency is compiled once.
+//! target uses dev-dependencies. The everyday builds select the whole workspace and such a target,
+//! so each dependency is compiled once.
 
 use std::{
     env,
+    ffi::OsStr,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -14,8 +15,15 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 pub(crate) fn cargo(subcommand: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.arg(subcommand).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let mut command = program(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.arg(subcommand);
+    command
+}
+
+/// A program that runs in the workspace's root.
+pub(crate) fn program(name: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(name);
+    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     // `cargo run` describes this package in these. Build scripts that watch them would otherwise
     // run again, and rebuild their dependents, at each switch between xtask and plain cargo.
     for (name, _) in env::vars_os() {

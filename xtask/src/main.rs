@@ -2,6 +2,10 @@
 
 mod bench;
 mod cargo;
+mod doc;
+mod features;
+mod package;
+mod semver;
 mod suite;
 mod tidy;
 mod workspace;
@@ -27,7 +31,11 @@ Usage: cargo xtask <command>
   cluster                   Keep a control plane up, and print its kubeconfig
   tidy                      Check the dependency directions and the sizes of files
   python                    Check the Python files with ruff and mypy
-  ci                        Run rustfmt's check, clippy, cargo check, tidy, python and the tests";
+  ci                        Run rustfmt's check, clippy, cargo check, tidy, doc, python and the tests
+  doc                       Build the API docs with all features, and fail on a warning
+  features [crate...]       Check each published crate alone, and each of its features alone
+  package-check             Build and run an operator from the packages, and from a git URL
+  semver <rev> [crate...]   Fail if the published crates' API breaks that of a git revision";
 
 fn main() -> ExitCode {
     let args: Vec<_> =
@@ -43,7 +51,11 @@ fn main() -> ExitCode {
 
 fn dispatch(args: &[&str]) -> Result<()> {
     match args {
-        ["help" | "--help" | "-h"] | ["test" | "tidy" | "ci", "--help" | "-h"] => {
+        ["help" | "--help" | "-h"]
+        | [
+            "test" | "tidy" | "ci" | "doc" | "features" | "package-check" | "semver",
+            "--help" | "-h",
+        ] => {
             println!("{USAGE}");
             Ok(())
         }
@@ -56,6 +68,13 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["tidy"] => tidy::run(&Workspace::load()?),
         ["python"] => python(),
         ["ci"] => ci(),
+        ["doc"] => doc::check(&Workspace::load()?),
+        ["features", crates @ ..] => features::check(&Workspace::load()?, crates),
+        ["package-check"] => package::check(&Workspace::load()?),
+        ["semver"] => {
+            bail!("name the git revision to compare with, such as the last release's tag")
+        }
+        ["semver", revision, crates @ ..] => semver::check(&Workspace::load()?, revision, crates),
         // The lab takes our place, so that it alone decides what Ctrl-C does.
         ["demo" | "drill" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
         [] => bail!("no command was given\n\n{USAGE}"),
@@ -67,7 +86,9 @@ fn ci() -> Result<()> {
     run(cargo("fmt").args(["--all", "--check"]))?;
     run(cargo::on_workspace("clippy").args(["--all-targets", "--", "-D", "warnings"]))?;
     run(cargo::on_workspace("check").arg("--all-targets"))?;
-    tidy::run(&Workspace::load()?)?;
+    let workspace = Workspace::load()?;
+    tidy::run(&workspace)?;
+    doc::check(&workspace)?;
     python()?;
     suite::run_all(&[])
 }

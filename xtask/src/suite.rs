@@ -83,7 +83,7 @@ impl Suite<'_> {
     fn command(&self, executable: &Executable) -> Result<Command> {
         let dir = self.package.manifest.parent().context("a manifest has no directory")?;
         let mut command = Command::new(&executable.path);
-        with_threads(&mut command)
+        for_tests(&mut command)
             .current_dir(dir)
             .env("CARGO_MANIFEST_DIR", dir)
             .env("CARGO_MANIFEST_PATH", &self.package.manifest)
@@ -127,13 +127,20 @@ fn install() -> Result<()> {
 
 fn cargo_test(targets: &[&str], filter: &[&str]) -> Result<()> {
     let mut command = on_workspace("test");
-    run(with_threads(&mut command).arg("--no-fail-fast").args(targets).arg("--").args(filter))
+    run(for_tests(&mut command).arg("--no-fail-fast").args(targets).arg("--").args(filter))
 }
 
-/// Integration tests mostly wait, so two cores can carry four. Many more would start more control
-/// planes at once than a small machine can.
-fn with_threads(command: &mut Command) -> &mut Command {
-    command.env("RUST_TEST_THREADS", env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| "4".into()))
+fn for_tests(command: &mut Command) -> &mut Command {
+    // Integration tests mostly wait, so two cores can carry four. Many more would start more control
+    // planes at once than a small machine can.
+    let threads = env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| "4".into());
+    // Some handlers panic on purpose. Resolving a backtrace's symbols blocks their thread for
+    // seconds, under a lock that every other backtrace in the process waits for.
+    let backtrace = env::var_os("HEARKEN_TEST_BACKTRACE").unwrap_or_else(|| "0".into());
+    command
+        .env("RUST_TEST_THREADS", threads)
+        .env("RUST_BACKTRACE", backtrace)
+        .env_remove("RUST_LIB_BACKTRACE")
 }
 
 #[cfg(test)]
