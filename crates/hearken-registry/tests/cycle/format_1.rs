@@ -33,7 +33,7 @@ fn each_handler_goes_on_from_its_own_baseline() {
     world.patch(json!({ "spec": { "size": 3, "spare": 7 } }));
     assert_eq!(world.run(), "u 2>3, behind 2>3, f 2>3, absent 7");
     world.patch(json!({ "metadata": { "labels": { "on": "yes", "stay": null } } }));
-    assert_eq!(world.run(), "off 3, u 3>3, behind 3>3, l 3");
+    assert_eq!(world.run(), "off 3, l 3, u 3>3, behind 3>3");
 }
 
 #[test]
