@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Result;
 use hearken_testkit::{
-    Balancer, Builder, ControlPlane, Grant, Kubeconfig, Match, Permission, ServiceAccount,
-    TcpProxy, Token,
+    Balancer, ControlPlane, ControlPlaneBuilder, Grant, Kubeconfig, Match, Permission,
+    ServiceAccount, TcpProxy, Token,
 };
 use kube::Client;
 use tokio::sync::OnceCell;
@@ -39,7 +39,7 @@ enum Plane {
 #[must_use]
 pub struct LabBuilder {
     rights: Option<Vec<Permission>>,
-    private: Option<Builder>,
+    private: Option<ControlPlaneBuilder>,
     balancer: bool,
     tcp_proxy: bool,
     without_crd: bool,
@@ -65,7 +65,7 @@ impl LabBuilder {
     }
 
     /// Starts a control plane for this lab alone, which it may stop and restore.
-    pub fn private(mut self, settings: Builder) -> Self {
+    pub fn private(mut self, settings: ControlPlaneBuilder) -> Self {
         self.private = Some(settings);
         self
     }

@@ -30,7 +30,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let client = kube::Client::try_default().await?;
     let namespace = client.default_namespace().to_owned();
     let elector = Elector::builder(client, namespace, "shards.example.com").shards(6).build()?;
-    let ownership = elector.handle();
+    let ownership = elector.ownership();
     let report = async {
         loop {
             sleep(Duration::from_secs(5)).await;

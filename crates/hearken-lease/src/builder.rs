@@ -24,14 +24,14 @@ use crate::{
 /// Each shard costs a write every retry period: 128 a second at this limit.
 const MAX_SHARDS: u32 = 256;
 
-/// Every mistake in a [`Builder`]'s settings.
+/// Every mistake in an [`ElectorBuilder`]'s settings.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot set up leader election: {}", .0.join("; "))]
 pub struct SetupError(Vec<String>);
 
 /// The settings of an [`Elector`].
 #[must_use = "call `build`"]
-pub struct Builder {
+pub struct ElectorBuilder {
     client: Client,
     namespace: String,
     operator: String,
@@ -43,7 +43,7 @@ pub struct Builder {
     on_stall: Arc<dyn Fn() + Send + Sync>,
 }
 
-impl Builder {
+impl ElectorBuilder {
     pub(crate) fn new(client: Client, namespace: String, operator: String) -> Self {
         Self {
             client,
@@ -152,8 +152,8 @@ impl Builder {
     }
 }
 
-impl fmt::Debug for Builder {
+impl fmt::Debug for ElectorBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("operator", &self.operator).finish_non_exhaustive()
+        f.debug_struct("ElectorBuilder").field("operator", &self.operator).finish_non_exhaustive()
     }
 }

@@ -93,7 +93,7 @@ async fn perform(inner: &Inner, write: Write) -> (Write, Reply) {
 
 fn translate(store: &Store, event: Event) -> Option<News> {
     match event {
-        Event::Applied { object, listed } => {
+        Event::Applied { object, listed, .. } => {
             let key = store.names.key(object.name())?;
             let lease = object.decode().inspect_err(|error| tracing::warn!("{error}")).ok()?;
             Some(News::Applied {
@@ -102,7 +102,7 @@ fn translate(store: &Store, event: Event) -> Option<News> {
                 listed,
             })
         }
-        Event::Deleted { object } => store.names.key(object.name()).map(News::Deleted),
+        Event::Deleted { object, .. } => store.names.key(object.name()).map(News::Deleted),
         Event::Vanished { name, .. } => store.names.key(&name).map(News::Deleted),
         Event::Synced => Some(News::Synced),
         Event::RolledBack => Some(News::RolledBack),

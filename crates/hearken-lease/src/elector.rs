@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use hearken_watch::Watch;
 use kube_client::Client;
 
-use crate::{Builder, Ownership, driver, store::Store};
+use crate::{ElectorBuilder, Ownership, driver, store::Store};
 
 /// Whatever does the work. For each shard the calls go `acquired`, perhaps `drain`, then `lost`.
 ///
@@ -17,7 +17,7 @@ pub trait Worker: Sync {
     /// Start nothing new on `shard`, and complete once what is under way has finished.
     ///
     /// The shard stays held and renewed meanwhile. The future is dropped at the
-    /// [drain timeout](Builder::drain_timeout), or if the shard is lost first.
+    /// [drain timeout](ElectorBuilder::drain_timeout), or if the shard is lost first.
     fn drain(&self, shard: u32) -> impl Future<Output = ()> + Send;
 
     /// Cancel whatever is left on `shard`, at once. It follows a completed drain too.
@@ -47,12 +47,12 @@ impl Elector {
         client: Client,
         namespace: impl Into<String>,
         operator: impl Into<String>,
-    ) -> Builder {
-        Builder::new(client, namespace.into(), operator.into())
+    ) -> ElectorBuilder {
+        ElectorBuilder::new(client, namespace.into(), operator.into())
     }
 
-    /// A handle for asking what this replica holds. It works before, between and during runs.
-    pub fn handle(&self) -> Ownership {
+    /// Tells what this replica holds. It works before, between and during runs.
+    pub fn ownership(&self) -> Ownership {
         self.0.ownership.clone()
     }
 

@@ -23,7 +23,7 @@
 //!
 //! # async fn run(client: kube::Client) -> Result<(), hearken_lease::SetupError> {
 //! let elector = Elector::builder(client, "operators", "widgets.example.com").shards(12).build()?;
-//! let ownership = elector.handle();
+//! let ownership = elector.ownership();
 //! // Ask this before every write.
 //! let may_write = || ownership.holds(ownership.shard_of(Some("shop"), "widget-1"));
 //! elector.run(&Printer, tokio::signal::ctrl_c()).await;
@@ -44,7 +44,7 @@ mod store;
 mod timings;
 mod trouble;
 
-pub use builder::{Builder, SetupError};
+pub use builder::{ElectorBuilder, SetupError};
 pub use elector::{Elector, Worker};
 pub use ownership::{Ownership, Status};
 pub use store::rules;

@@ -13,7 +13,7 @@
 //!     .bind(&"http://127.0.0.1:0/healthz".parse()?)
 //!     .await?;
 //! println!("listening on {}", server.local_addr());
-//! server.serve(tokio::time::sleep(std::time::Duration::from_millis(10))).await;
+//! server.run(tokio::time::sleep(std::time::Duration::from_millis(10))).await;
 //! # Ok(())
 //! # }
 //! ```

@@ -1,13 +1,8 @@
 //! The builder, which collects the closures to serve.
 
-use std::{
-    fmt,
-    sync::{Arc, PoisonError, RwLock},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use prometheus_client::{encoding::text, registry::Registry};
 use serde::Serialize;
 
 use crate::{BindError, Check, Endpoint, Server, health::Health};
@@ -84,17 +79,8 @@ impl Probes {
         self
     }
 
-    /// Serves `/metrics` from a registry, to which its owner can go on adding.
-    pub fn metrics(self, registry: Arc<RwLock<Registry>>) -> Self {
-        self.metrics_with(move || {
-            let mut body = String::new();
-            text::encode(&mut body, &registry.read().unwrap_or_else(PoisonError::into_inner))?;
-            Ok(body)
-        })
-    }
-
     /// Serves `/metrics` from a closure that renders OpenMetrics text, ending in `# EOF`.
-    pub fn metrics_with(
+    pub fn metrics(
         mut self,
         render: impl Fn() -> Result<String, fmt::Error> + Send + Sync + 'static,
     ) -> Self {
@@ -112,7 +98,7 @@ impl Probes {
         self
     }
 
-    /// Takes the port. Requests wait until [`Server::serve`] runs.
+    /// Takes the port. Requests wait until [`Server::run`] runs.
     ///
     /// # Errors
     ///

@@ -58,7 +58,7 @@ impl Server {
     /// Answers requests until `stop` completes, and those under way for up to 250 ms more.
     ///
     /// It can be called again afterwards. Dropping the future closes the open connections.
-    pub async fn serve(&self, stop: impl IntoFuture) {
+    pub async fn run(&self, stop: impl IntoFuture) {
         let mut stop = pin!(stop.into_future());
         let mut tasks = JoinSet::new();
         let mut open = VecDeque::<AbortHandle>::new();

@@ -13,7 +13,7 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 /// failure.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Fatal(pub BoxError);
+pub struct Fatal(pub(crate) BoxError);
 
 impl Fatal {
     /// Marks `error` as fatal.

@@ -61,7 +61,7 @@ mod supervisor;
 pub use child::Child;
 pub use error::{BoxError, Closed, Error, Fatal};
 pub use handle::{ChildHealth, ChildId, Handle, Removal, State};
-pub use report::{Ended, Report};
+pub use report::{Ended, FailedChild, Report};
 pub use restart::{Backoff, Budget, Restart};
 pub use stop::Stop;
 pub use supervisor::{Strategy, Supervisor};

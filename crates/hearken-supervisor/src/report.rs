@@ -26,8 +26,18 @@ pub struct Report {
     pub aborted: Vec<String>,
     /// Those that could not even be aborted, and may still be blocking a thread.
     pub abandoned: Vec<String>,
-    /// Those that failed while the tree was stopping, each with its error.
-    pub failed: Vec<(String, String)>,
+    /// Those that failed while the tree was stopping.
+    pub failed: Vec<FailedChild>,
+}
+
+/// A child that returned an error, or panicked, while the tree was stopping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FailedChild {
+    /// Its path, such as `app/workers/poller`.
+    pub path: String,
+    /// Its error, with the causes.
+    pub error: String,
 }
 
 impl Report {
@@ -51,7 +61,8 @@ impl fmt::Display for Report {
             return f.write_str("every task stopped cleanly");
         }
         let quoted = |paths: &[String]| paths.iter().map(|path| format!("{path:?}")).collect();
-        let failed = self.failed.iter().map(|(path, error)| format!("{path:?} ({error:?})"));
+        let failed =
+            self.failed.iter().map(|child| format!("{:?} ({:?})", child.path, child.error));
         let kinds: [(_, Vec<_>); 3] = [
             ("abandoned", quoted(&self.abandoned)),
             ("aborted", quoted(&self.aborted)),

@@ -60,6 +60,6 @@ pub use impact::Impact;
 pub use install::{Binaries, Installer};
 pub use kubeconfig::Kubeconfig;
 pub use pki::ClientCertificate;
-pub use plane::{Builder, ControlPlane, Snapshot};
+pub use plane::{ControlPlane, ControlPlaneBuilder, Snapshot};
 pub use rbac::{Grant, Permission};
 pub use tcp::TcpProxy;

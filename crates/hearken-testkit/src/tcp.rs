@@ -97,7 +97,7 @@ impl TcpProxy {
     /// Silences the open connections for good, as a NAT that forgot them would. New ones work.
     ///
     /// Their bytes vanish, and the client never sees them close.
-    pub fn freeze_existing(&self) -> Impact {
+    pub fn freeze_open(&self) -> Impact {
         let impact = Impact::default();
         let connections = self.shared.connections.lock();
         let frozen = connections.open.values().filter(|open| open.dead.set(impact.clone()).is_ok());

@@ -66,7 +66,7 @@ impl Ledger {
         self.refresh.finish(source, Outcome::LoggedIn { lifetime }, costly, now());
         self.sources[source].logins += 1;
         self.troubles.clear(|kind, of| match kind {
-            TroubleKind::Rejected => false,
+            TroubleKind::Unauthorized => false,
             TroubleKind::LoginFailing => of >= source,
             TroubleKind::StaleRoots => of != source || login.stale_roots.is_none(),
         });
@@ -182,7 +182,7 @@ impl Shared {
         }
         if serial == ledger.refresh.serial() {
             let active = ledger.refresh.active();
-            ledger.troubles.clear(|kind, of| kind == TroubleKind::Rejected || of > active);
+            ledger.troubles.clear(|kind, of| kind == TroubleKind::Unauthorized || of > active);
         }
     }
 
@@ -212,7 +212,7 @@ impl Shared {
             let name = &ledger.sources[ledger.refresh.active()].name;
             let cause = format!("the server rejects the credentials of source {name:?} (401)");
             // One trouble, however many sources take turns at being rejected.
-            ledger.troubles.raise(TroubleKind::Rejected, 0, cause);
+            ledger.troubles.raise(TroubleKind::Unauthorized, 0, cause);
             self.wake_keeper.notify_one();
         }
     }

@@ -1,6 +1,7 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 /// A snapshot of the vault, for health checks and metrics. It holds no secret.
 #[derive(Clone, Debug)]
@@ -32,49 +33,78 @@ pub struct SourceStatus {
     pub failures: u64,
 }
 
-/// Something that is wrong now, and that the vault keeps trying to cure.
-#[derive(Clone, Debug)]
+/// Something that is wrong now, and that the vault keeps trying to cure. `Display` gives the
+/// latest cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trouble {
     /// What sort of trouble it is.
     pub kind: TroubleKind,
-    /// The latest cause, for people to read.
-    pub cause: String,
     /// When it began.
-    pub since: Timestamp,
+    pub since: Instant,
+    cause: String,
 }
 
-/// The sorts of [`Trouble`], the gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// The sorts of [`Trouble`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TroubleKind {
     /// The server answers 401, and logging in again has not helped.
-    Rejected,
+    Unauthorized,
     /// A source gives no credentials. Earlier ones, or another source's, may still work.
     LoginFailing,
     /// The CA file is unusable, and the last good roots stand in for it.
     StaleRoots,
 }
 
-/// The present troubles by kind and source. Each is logged as it begins and as it ends.
+impl TroubleKind {
+    /// A fixed word for the cause, fit for a metric label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unauthorized => "unauthorized",
+            Self::LoginFailing => "login_failing",
+            Self::StaleRoots => "stale_roots",
+        }
+    }
+
+    /// The gravest comes first.
+    fn rank(self) -> u8 {
+        match self {
+            Self::Unauthorized => 0,
+            Self::LoginFailing => 1,
+            Self::StaleRoots => 2,
+        }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Trouble {}
+
+/// The present troubles by rank and source. Each is logged as it begins and as it ends.
 #[derive(Default)]
-pub(crate) struct Troubles(BTreeMap<(TroubleKind, usize), Trouble>);
+pub(crate) struct Troubles(BTreeMap<(u8, usize), Trouble>);
 
 impl Troubles {
     pub(crate) fn raise(&mut self, kind: TroubleKind, source: usize, cause: String) {
-        if let Some(known) = self.0.get_mut(&(kind, source)) {
+        let key = (kind.rank(), source);
+        if let Some(known) = self.0.get_mut(&key) {
             known.cause = cause;
         } else {
-            tracing::warn!(?kind, cause, "trouble with credentials");
-            self.0.insert((kind, source), Trouble { kind, cause, since: Timestamp::now() });
+            tracing::warn!(kind = kind.as_str(), cause, "trouble with credentials");
+            self.0.insert(key, Trouble { kind, since: Instant::now(), cause });
         }
     }
 
     pub(crate) fn clear(&mut self, over: impl Fn(TroubleKind, usize) -> bool) {
-        self.0.retain(|&(kind, source), _| {
+        self.0.retain(|&(_, source), &mut Trouble { kind, .. }| {
             let over = over(kind, source);
             if over {
-                tracing::info!(?kind, "trouble with credentials is over");
+                tracing::info!(kind = kind.as_str(), "trouble with credentials is over");
             }
             !over
         });

@@ -13,6 +13,7 @@ use crate::RawObject;
 #[non_exhaustive]
 pub enum Event {
     /// An object is new or has changed.
+    #[non_exhaustive]
     Applied {
         /// Its new state.
         object: RawObject,
@@ -20,12 +21,14 @@ pub enum Event {
         listed: bool,
     },
     /// The server said `DELETED`. Under a selector the object may merely have ceased to match.
+    #[non_exhaustive]
     Deleted {
         /// Its last state.
         object: RawObject,
     },
     /// An object was found missing, and its last state is unknown. If another has taken its name,
     /// that one is applied next.
+    #[non_exhaustive]
     Vanished {
         /// Its namespace, unless the kind is cluster-scoped.
         namespace: Option<String>,

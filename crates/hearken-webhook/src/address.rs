@@ -6,25 +6,27 @@ pub(crate) const SERVICE_PORT: u16 = 443;
 
 /// Where the API server finds the webhooks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Address {
+pub struct Address(pub(crate) Place);
+
+impl Address {
     /// Port 443 of this Service, in the webhooks' [namespace](crate::Webhooks::namespace).
-    Service(String),
+    pub fn service(name: impl Into<String>) -> Self {
+        Self(Place::Service(name.into()))
+    }
+
     /// An `https://host:port` URL with no path, for a server outside the cluster.
+    pub fn url(url: impl Into<String>) -> Self {
+        Self(Place::Url(url.into()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Service(String),
     Url(String),
 }
 
-impl Address {
-    /// A Service.
-    pub fn service(name: impl Into<String>) -> Self {
-        Self::Service(name.into())
-    }
-
-    /// A URL.
-    pub fn url(url: impl Into<String>) -> Self {
-        Self::Url(url.into())
-    }
-
+impl Place {
     /// The name that the API server expects in the certificate, or `None` for a bad URL.
     pub(crate) fn host(&self, namespace: &str) -> Option<String> {
         match self {

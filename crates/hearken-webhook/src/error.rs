@@ -4,9 +4,13 @@ use std::{io, net::SocketAddr};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The set-up is wrong. These are all of its [mistakes](crate::Webhooks::mistakes).
-    #[error("the webhooks are set up wrongly:\n  {}", .0.join("\n  "))]
-    Mistakes(Vec<String>),
+    /// The set-up is wrong.
+    #[error("the webhooks are set up wrongly:\n  {}", .mistakes.join("\n  "))]
+    #[non_exhaustive]
+    Setup {
+        /// All of its [mistakes](crate::Webhooks::mistakes).
+        mistakes: Vec<String>,
+    },
     /// The port could not be taken.
     #[error("cannot serve webhooks on {address}")]
     #[non_exhaustive]
@@ -17,8 +21,12 @@ pub enum Error {
         source: io::Error,
     },
     /// A request to the API server failed.
-    #[error("{0}")]
-    Api(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Api {
+        /// What failed, and why.
+        message: String,
+    },
 }
 
 /// An error with its causes, on one line.

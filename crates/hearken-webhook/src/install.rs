@@ -7,8 +7,8 @@ use kube_client::Client;
 use serde_json::{Value, json};
 
 use crate::{
-    Address, Error, Webhooks,
-    address::SERVICE_PORT,
+    Error, Webhooks,
+    address::{Place, SERVICE_PORT},
     certificates::Source,
     configuration::{Phase, definition},
 };
@@ -79,8 +79,8 @@ impl Webhooks {
             phase.object(&self.name).rule(verbs)
         }));
         let service = match &self.address {
-            Address::Url(_) => None,
-            Address::Service(name) => Some(json!({
+            Place::Url(_) => None,
+            Place::Service(name) => Some(json!({
                 "apiVersion": "v1",
                 "kind": "Service",
                 "metadata": { "name": name, "namespace": namespace },
@@ -115,7 +115,7 @@ impl Webhooks {
         let mut deleted = Vec::new();
         for object in self.removed().map(|phase| phase.object(&self.name)) {
             let existed = object.delete(client, dry_run).await;
-            if existed.map_err(|setback| Error::Api(setback.to_string()))? {
+            if existed.map_err(|setback| Error::Api { message: setback.to_string() })? {
                 deleted.push(object.to_string());
             }
         }

@@ -51,7 +51,7 @@ pub use crate::{
         Denial, FailurePolicy, Handler, Mutate, Mutation, Outcome, Review, SideEffects, Validate,
     },
     install::{Installation, Rule},
-    server::{Server, Status},
+    server::{Server, Status, Trouble},
     webhooks::Webhooks,
 };
 

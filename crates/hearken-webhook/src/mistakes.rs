@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::IpAddr, time::Duration};
 
 use kube_core::{Expression, Selector};
 
-use crate::{Address, SelfSigned, Webhooks, certificates::Source, handler::Spec};
+use crate::{SelfSigned, Webhooks, address::Place, certificates::Source, handler::Spec};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const NAME_RULE: &str = "use lowercase letters, digits and inner `-`";
@@ -33,7 +33,7 @@ impl Webhooks {
             found.unless(is_label(namespace), format!("bad namespace {namespace:?}: {NAME_RULE}"));
         }
         match &self.address {
-            Address::Service(service) => found.unless(
+            Place::Service(service) => found.unless(
                 is_label(service) && service.starts_with(|c: char| c.is_ascii_lowercase()),
                 format!(
                     "bad webhook Service name {service:?}: {NAME_RULE}, start with a letter and \
@@ -41,7 +41,7 @@ impl Webhooks {
                 ),
             ),
             // The URL is not quoted: it may be wrong for holding a password.
-            Address::Url(_) => found.unless(
+            Place::Url(_) => found.unless(
                 self.address.host("").is_some_and(|host| is_host(&host)),
                 "the webhooks' URL must be https://host or https://host:port, and nothing more",
             ),

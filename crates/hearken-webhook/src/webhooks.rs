@@ -9,8 +9,8 @@ use http::Extensions;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Address, Certificates, Error, Handler, Outcome, SelfSigned, Server, certificates::Source,
-    configuration::Phase, handler::Hook,
+    Address, Certificates, Error, Handler, Outcome, SelfSigned, Server, address::Place,
+    certificates::Source, configuration::Phase, handler::Hook,
 };
 
 /// A set of admission handlers, and how they are served.
@@ -25,7 +25,7 @@ pub struct Webhooks {
     pub(crate) hooks: Vec<Hook>,
     pub(crate) state: Extensions,
     pub(crate) namespace: Option<String>,
-    pub(crate) address: Address,
+    pub(crate) address: Place,
     pub(crate) listen: SocketAddr,
     pub(crate) source: Source,
     pub(crate) client_ca: Option<PathBuf>,
@@ -47,7 +47,7 @@ impl Webhooks {
             state: Extensions::new(),
             namespace: None,
             source: Source::SelfSigned(SelfSigned::new(format!("{service}-tls"))),
-            address: Address::Service(service),
+            address: Place::Service(service),
             listen: (Ipv6Addr::UNSPECIFIED, 9443).into(),
             client_ca: None,
             managed: true,
@@ -85,7 +85,7 @@ impl Webhooks {
 
     /// Sets where the API server finds the webhooks.
     pub fn address(mut self, address: Address) -> Self {
-        self.address = address;
+        self.address = address.0;
         self
     }
 
@@ -145,7 +145,7 @@ impl Webhooks {
     pub async fn bind(self) -> Result<Server, Error> {
         match self.mistakes() {
             mistakes if mistakes.is_empty() => Server::bind(self).await,
-            mistakes => Err(Error::Mistakes(mistakes)),
+            mistakes => Err(Error::Setup { mistakes }),
         }
     }
 

@@ -235,7 +235,7 @@ impl Hooks {
                         cx.stopped().await;
                     }
                     function(cx).await.map_err(|error| match error.is_permanent() {
-                        true => BoxError::from(Fatal(error.into_source())),
+                        true => BoxError::from(Fatal::new(error.into_source())),
                         false => error.into_source(),
                     })
                 }

@@ -88,7 +88,7 @@ impl Collector for Scrape {
         }
         #[cfg(feature = "webhook")]
         if let Some(expiry) =
-            vitals.webhooks.get().and_then(|server| server.status().certificate_expiry)
+            vitals.webhooks.get().and_then(|server| server.status().certificate_expires_at)
         {
             let expiry = ConstGauge::new(expiry.as_second());
             single(

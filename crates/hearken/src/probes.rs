@@ -1,9 +1,14 @@
 //! `/livez`, `/readyz` and `/metrics`.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::{Arc, PoisonError},
+};
 
 use hearken_probe::{Check, Endpoint, Probes};
 use hearken_supervisor::{Child, Restart, State};
+use prometheus_client::encoding::text;
 use serde::Serialize;
 
 use crate::{
@@ -66,7 +71,8 @@ impl ProbeServer {
     ) -> Result<(), RunError> {
         let Some(endpoint) = self.endpoint else { return Ok(()) };
         let (live, ready) = (Arc::clone(vitals), Arc::clone(vitals));
-        let mut probes = (self.probes.metrics(Arc::clone(metrics)))
+        let metrics = Arc::clone(metrics);
+        let mut probes = (self.probes.metrics(move || render(&metrics)))
             .liveness(move || live.task_findings(&[State::Failed]).map(check).collect())
             .readiness(move || ready.readiness().into_iter().map(check).collect());
         if self.explain {
@@ -79,13 +85,19 @@ impl ProbeServer {
         let task = Child::new("probes", move |stop| {
             let server = Arc::clone(&server);
             async move {
-                server.serve(stop).await;
+                server.run(stop).await;
                 Ok::<(), Infallible>(())
             }
         });
         vitals.add(task.restart(Restart::Always));
         Ok(())
     }
+}
+
+fn render(metrics: &Metrics) -> Result<String, fmt::Error> {
+    let mut body = String::new();
+    text::encode(&mut body, &metrics.read().unwrap_or_else(PoisonError::into_inner))?;
+    Ok(body)
 }
 
 /// Why there is no explanation is an explanation too.

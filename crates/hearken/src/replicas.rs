@@ -92,13 +92,13 @@ impl Operator {
             .budget(budget)
             .on_stall(on_stall);
         let elector = builder.build().map_err(|error| SetupError::from(error.to_string()))?;
-        Ok((engine.ownership(Arc::new(Leases(elector.handle()))), Some(elector)))
+        Ok((engine.ownership(Arc::new(Leases(elector.ownership()))), Some(elector)))
     }
 }
 
 pub(crate) fn start(elector: Option<Elector>, engine: &Handle, vitals: &Vitals) {
     let Some(elector) = elector else { return };
-    vitals.ownership.get_or_init(|| elector.handle());
+    vitals.ownership.get_or_init(|| elector.ownership());
     let engine = engine.clone();
     let task = Child::new("leases", move |stop| {
         let (elector, worker) =

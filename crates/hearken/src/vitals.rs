@@ -68,8 +68,8 @@ impl Vitals {
         all.extend(self.vault.get().map(|vault| {
             // With any other trouble, the credentials in use may well still work.
             let rejected =
-                vault.status().trouble.filter(|trouble| trouble.kind == TroubleKind::Rejected);
-            ("credentials".to_owned(), rejected.map(|trouble| trouble.cause))
+                vault.status().trouble.filter(|trouble| trouble.kind == TroubleKind::Unauthorized);
+            ("credentials".to_owned(), rejected.map(|trouble| trouble.to_string()))
         }));
         let engine = self.engine.get().into_iter().flat_map(hearken_engine::Handle::checks);
         all.extend(engine.map(|check| (check.name, check.problem)));

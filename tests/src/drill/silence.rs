@@ -50,7 +50,7 @@ pub(super) async fn frozen_connections(sheet: Sheet) -> Result<()> {
     let lab = deployments_only().tcp_proxy().start().await?;
     let operator = lab.scenario("containers").start().await?;
     let fault = "The TCP connections freeze: bytes vanish, and nothing is closed.";
-    survive(&sheet, &lab, &operator, fault, 1, || lab.tcp_proxy().freeze_existing()).await
+    survive(&sheet, &lab, &operator, fault, 1, || lab.tcp_proxy().freeze_open()).await
 }
 
 /// The same over HTTP/1.1, where the pool holds further dead connections.
@@ -73,7 +73,7 @@ pub(super) async fn frozen_connections_http1(sheet: Sheet) -> Result<()> {
         recorded(&lab, name, "v1").await?;
     }
     let fault = "A watch's connection freezes, and so do the idle ones in the pool.";
-    survive(&sheet, &lab, &operator, fault, names.len(), || proxy.freeze_existing()).await
+    survive(&sheet, &lab, &operator, fault, names.len(), || proxy.freeze_open()).await
 }
 
 /// A balancer loses its upstream, yet goes on answering pings.

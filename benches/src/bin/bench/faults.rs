@@ -87,7 +87,7 @@ impl Victim {
                 lab.widgets().create_many("busy", 50, slow).await?;
             }
             Scenario::FrozenTcp => {
-                ensure!(lab.tcp_proxy().freeze_existing().connections() > 0, "nothing was frozen");
+                ensure!(lab.tcp_proxy().freeze_open().connections() > 0, "nothing was frozen");
             }
             Scenario::FrozenUpstream => {
                 ensure!(lab.balancer().freeze_upstream().connections() > 0, "nothing was frozen");

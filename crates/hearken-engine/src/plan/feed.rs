@@ -165,7 +165,7 @@ impl Feed {
             *self.busy_since.lock() = Some(Instant::now());
             match event {
                 _ if !*active => {}
-                Event::Applied { object, listed } => {
+                Event::Applied { object, listed, .. } => {
                     let name = Name::of(&object);
                     unconfirmed.remove(&name);
                     // What a relist finds is news.
@@ -173,7 +173,7 @@ impl Feed {
                         if listed && !self.is_synced() { Class::Backlog } else { Class::Fresh };
                     ingest.applied(name, object, listed, class);
                 }
-                Event::Deleted { object } => ingest.missing(Name::of(&object), Some(object)),
+                Event::Deleted { object, .. } => ingest.missing(Name::of(&object), Some(object)),
                 Event::Vanished { namespace, name, .. } => {
                     ingest.missing(Name::new(namespace.as_deref(), &name), None);
                 }

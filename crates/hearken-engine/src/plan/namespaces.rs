@@ -169,7 +169,7 @@ pub(crate) async fn follow_namespaces(core: Arc<Core>, stop: Stop) -> Result<(),
             Event::Applied { object, .. } => {
                 scope.includes(object.name()) && served.insert(Some(object.name().to_owned()))
             }
-            Event::Deleted { object } => served.remove(&Some(object.name().to_owned())),
+            Event::Deleted { object, .. } => served.remove(&Some(object.name().to_owned())),
             Event::Vanished { name, .. } => served.remove(&Some(name)),
             Event::Synced => !std::mem::replace(&mut synced, true),
             _ => false,

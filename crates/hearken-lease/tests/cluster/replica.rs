@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hearken_lease::{Builder, Elector, Ownership, TroubleKind, Worker};
+use hearken_lease::{Elector, ElectorBuilder, Ownership, TroubleKind, Worker};
 use hearken_testkit::ControlPlane;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
@@ -47,24 +47,24 @@ impl Site {
     }
 
     /// Leases that outlast the test, so that whatever happens is not due to expiry.
-    pub(crate) fn lasting(&self, client: Client) -> Builder {
+    pub(crate) fn lasting(&self, client: Client) -> ElectorBuilder {
         Elector::builder(client, &self.namespace, OPERATOR)
             .timings(600 * SEC, 300 * SEC, SEC)
             .drain_timeout(PATIENCE)
     }
 
-    pub(crate) fn brief(&self, client: Client) -> Builder {
+    pub(crate) fn brief(&self, client: Client) -> ElectorBuilder {
         self.lasting(client).timings(9 * SEC, 6 * SEC, SEC)
     }
 
-    pub(crate) fn start(&self, name: &'static str, builder: Builder) -> Replica {
+    pub(crate) fn start(&self, name: &'static str, builder: ElectorBuilder) -> Replica {
         self.run(name, builder.identity_prefix(name).build().unwrap())
     }
 
     pub(crate) fn run(&self, name: &'static str, elector: Elector) -> Replica {
-        let (ownership, (stop, stopped)) = (elector.handle(), oneshot::channel());
+        let (ownership, (stop, stopped)) = (elector.ownership(), oneshot::channel());
         let (journal, may_drain) = (self.journal.clone(), self.may_drain.subscribe());
-        let worker = Scribe { name, journal, may_drain, ownership: elector.handle() };
+        let worker = Scribe { name, journal, may_drain, ownership: elector.ownership() };
         let (mut task, running) = (JoinSet::new(), elector.clone());
         task.spawn(async move { running.run(&worker, stopped).await });
         Replica { elector, ownership, stop: Some(stop), task }

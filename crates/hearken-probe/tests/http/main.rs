@@ -13,7 +13,7 @@ use std::{
 };
 
 use hearken_probe::{Check, Probes};
-use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use prometheus_client::{encoding::text, metrics::counter::Counter, registry::Registry};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -31,7 +31,7 @@ struct Served {
 async fn serve(probes: Probes) -> Served {
     let server = probes.bind(&"http://127.0.0.1:0/healthz".parse().unwrap()).await.unwrap();
     let (addr, mut task) = (server.local_addr(), JoinSet::new());
-    task.spawn(async move { server.serve(pending::<()>()).await });
+    task.spawn(async move { server.run(pending::<()>()).await });
     Served { addr, _task: task }
 }
 
@@ -127,7 +127,12 @@ async fn handlers_that_fail_hang_or_panic_are_named() {
 async fn metrics_and_explanations_are_served() {
     let registry = Arc::new(RwLock::new(Registry::default()));
     let explain = |rest: String| ready((rest != "other").then(|| format!("about {rest}")));
-    let server = serve(Probes::new().metrics(registry.clone()).explain(explain)).await;
+    let scraped = Arc::clone(&registry);
+    let render = move || {
+        let mut body = String::new();
+        text::encode(&mut body, &scraped.read().unwrap()).map(|()| body)
+    };
+    let server = serve(Probes::new().metrics(render).explain(explain)).await;
     let calls = Counter::<u64>::default();
     registry.write().unwrap().register("calls", "Calls", calls.clone());
     calls.inc_by(4);
@@ -177,6 +182,6 @@ async fn a_port_in_use_fails_at_bind_and_serving_can_restart() {
     let error = Probes::new().bind(&addr.into()).await.unwrap_err();
     assert_eq!(error.to_string(), format!("cannot serve probes on http://{addr}"));
     for _ in 0..2 {
-        server.serve(async { assert_eq!(get(addr, "/readyz").await, "200 ok") }).await;
+        server.run(async { assert_eq!(get(addr, "/readyz").await, "200 ok") }).await;
     }
 }

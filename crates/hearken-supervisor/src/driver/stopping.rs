@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Driver, Outcome};
-use crate::{ChildId, Ended, State, restart::after};
+use crate::{ChildId, Ended, FailedChild, State, restart::after};
 
 /// How long an aborted task gets to be dropped. It needs one turn on a worker.
 const MOMENT: Duration = Duration::from_millis(250);
@@ -156,7 +156,9 @@ impl Driver<'_> {
         let exiting = self.is_exiting();
         match (&ended, exiting) {
             (Ended::Failed(error), true) => {
-                self.report.failed.push((self.path_of(id), error.clone()));
+                self.report
+                    .failed
+                    .push(FailedChild { path: self.path_of(id), error: error.clone() });
             }
             (Ended::Aborted, true) => self.report.aborted.push(self.path_of(id)),
             _ => {}

@@ -98,11 +98,6 @@ impl Match {
         self
     }
 
-    /// Hits only the `n`th matching request, counting from 1.
-    pub fn nth(self, n: usize) -> Self {
-        self.skip(n.saturating_sub(1)).times(n.min(1))
-    }
-
     /// Also hits the responses that are open now, if the [`Fault`](crate::Fault) acts on a body.
     ///
     /// With `times(1)` this is the open response or, between two watches, the next one.

@@ -12,7 +12,7 @@ use crate::{Installer, error::Result, runtime};
 /// The settings of a [`ControlPlane`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Builder {
+pub struct ControlPlaneBuilder {
     pub(super) installer: Installer,
     pub(super) controller_manager: bool,
     pub(super) watch_cache: bool,
@@ -20,7 +20,7 @@ pub struct Builder {
     pub(super) ip: IpAddr,
 }
 
-impl Builder {
+impl ControlPlaneBuilder {
     pub(super) fn new() -> Self {
         Self {
             installer: Installer::from_env(),
@@ -58,19 +58,7 @@ impl Builder {
         self
     }
 
-    /// See [`Installer::kubernetes_version`].
-    pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {
-        self.installer = self.installer.kubernetes_version(version);
-        self
-    }
-
-    /// See [`Installer::etcd_version`].
-    pub fn etcd_version(mut self, version: impl Into<String>) -> Self {
-        self.installer = self.installer.etcd_version(version);
-        self
-    }
-
-    /// Replaces [`Installer::from_env`], and any version chosen so far.
+    /// Chooses the binaries and their versions. The default is [`Installer::from_env`].
     pub fn installer(mut self, installer: Installer) -> Self {
         self.installer = installer;
         self
@@ -86,7 +74,7 @@ impl Builder {
     /// It lasts until the process ends, and refuses to be stopped or restored.
     pub async fn shared(self) -> Result<&'static ControlPlane> {
         type Start = Shared<BoxFuture<'static, Result<&'static ControlPlane>>>;
-        static PLANES: Mutex<Vec<(Builder, Start)>> = Mutex::new(Vec::new());
+        static PLANES: Mutex<Vec<(ControlPlaneBuilder, Start)>> = Mutex::new(Vec::new());
 
         let start = {
             let mut planes = PLANES.lock();

@@ -15,7 +15,7 @@ use std::{
 use kube_client::{Client, Config};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-pub use self::builder::Builder;
+pub use self::builder::ControlPlaneBuilder;
 use self::servers::Servers;
 use crate::{
     Balancer, Binaries, ClientCertificate, Kubeconfig, TcpProxy,
@@ -42,8 +42,8 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Begins a control plane with settings of the caller's choice.
-    pub fn builder() -> Builder {
-        Builder::new()
+    pub fn builder() -> ControlPlaneBuilder {
+        ControlPlaneBuilder::new()
     }
 
     /// Starts a control plane with the default settings, for the caller alone.
@@ -51,12 +51,13 @@ impl ControlPlane {
         Self::builder().start().await
     }
 
-    /// Returns the control plane that the tests of this process share. See [`Builder::shared`].
+    /// Returns the control plane that the tests of this process share. See
+    /// [`ControlPlaneBuilder::shared`].
     pub async fn shared() -> Result<&'static Self> {
         Self::builder().shared().await
     }
 
-    async fn launch(settings: Builder) -> Result<Self> {
+    async fn launch(settings: ControlPlaneBuilder) -> Result<Self> {
         let installer = settings.installer.clone();
         let binaries = tokio::task::spawn_blocking(move || installer.install())
             .await

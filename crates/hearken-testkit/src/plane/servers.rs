@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Builder,
+    ControlPlaneBuilder,
     port::Port,
     process::{Server, Workdir},
 };
@@ -36,7 +36,7 @@ pub(super) struct Servers {
     etcd_port: Port,
     peer_port: Port,
     dir: Workdir,
-    settings: Builder,
+    settings: ControlPlaneBuilder,
     binaries: Binaries,
     admin: Config,
 }
@@ -44,7 +44,7 @@ pub(super) struct Servers {
 impl Servers {
     /// Reserves the ports and writes the servers' files. Nothing runs yet.
     pub(super) fn prepare(
-        settings: &Builder,
+        settings: &ControlPlaneBuilder,
         binaries: &Binaries,
         authority: &Authority,
         admin_token: &str,

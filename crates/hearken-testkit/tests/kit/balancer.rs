@@ -136,7 +136,7 @@ async fn the_stream_limit_is_for_each_connection() {
 async fn injected_answers_follow_their_counts_and_their_order() {
     let (scene, balancer) = scene().await;
     let client = scene.maps(balancer.url()).await.into_client();
-    let busy = balancer.inject(Match::any().nth(2), Fault::too_many_requests(3));
+    let busy = balancer.inject(Match::any().skip(1).times(1), Fault::too_many_requests(3));
     let down = balancer.inject(Match::any().skip(1), Fault::status(502));
 
     assert_eq!(get(&client, "/version").await.status(), 200);

@@ -38,7 +38,7 @@ async fn carries(from: &mut TcpStream, to: &mut TcpStream) {
 async fn a_frozen_connection_hides_even_the_servers_close() {
     let wire = Wire::new().await;
     let (mut client, mut server) = wire.connect().await;
-    let impact = wire.proxy.freeze_existing();
+    let impact = wire.proxy.freeze_open();
     wire.proxy.heal();
     server.write_all(b"lost").await.unwrap();
     drop(server);

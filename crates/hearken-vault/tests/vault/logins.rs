@@ -122,7 +122,7 @@ async fn a_lasting_401_reaches_the_caller_and_the_same_token_works_afterwards() 
         assert_eq!(code(whoami(&vault).await), 401);
     }
     let last = vault.status().trouble.unwrap();
-    assert_eq!((last.kind, last.since), (TroubleKind::Rejected, first.since));
+    assert_eq!((last.kind, last.since), (TroubleKind::Unauthorized, first.since));
     assert!(scene.plugin_runs() as u64 <= 5 + began.elapsed().as_secs());
 
     rule.lift();
@@ -138,7 +138,7 @@ async fn a_lesser_source_stands_in_until_the_preferred_one_works() {
     let vault = scene.builder(scene.kubeconfig()).source(preferred).connect().await.unwrap();
     let status = vault.status();
     assert_eq!(status.source, "kubeconfig");
-    assert!(status.trouble.unwrap().cause.contains("broker"));
+    assert!(status.trouble.unwrap().to_string().contains("broker"));
 
     scene.write("token", "unknown");
     until("the broker is tried", async || vault.status().sources[0].logins > 0).await;

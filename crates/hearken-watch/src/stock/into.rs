@@ -56,3 +56,28 @@ pub fn into_watcher<K: DeserializeOwned>(
     };
     stream::iter([watcher::Event::Init]).chain(events.map(translate).flat_map(stream::iter)).map(Ok)
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube_core::ObjectMeta;
+    use kube_runtime::reflector;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_object_that_vanishes_during_the_first_list_leaves_the_store() {
+        let metadata = ObjectMeta { name: Some("a".into()), ..ObjectMeta::default() };
+        let object =
+            RawObject::from_resource(&ConfigMap { metadata, ..ConfigMap::default() }).unwrap();
+        let vanished = Event::Vanished { namespace: None, name: "a".into(), uid: String::new() };
+        let events =
+            stream::iter([Event::Applied { object, listed: true }, vanished, Event::Synced]);
+        let (store, writer) = reflector::store::<ConfigMap>();
+        assert_eq!(
+            reflector(writer, into_watcher(events, |_, error| panic!("{error}"))).count().await,
+            4
+        );
+        assert!(store.is_empty());
+    }
+}

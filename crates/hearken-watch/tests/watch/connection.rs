@@ -44,7 +44,7 @@ async fn a_frozen_tcp_connection_is_left_behind() {
     scene.put("a", "1").await;
     tail.until("+a").await;
 
-    proxy.freeze_existing();
+    proxy.freeze_open();
     scene.put("b", "1").await;
     assert_eq!(tail.until("+b").await, "+b");
     let counters = tail.monitor.status().counters;

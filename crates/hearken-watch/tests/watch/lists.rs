@@ -79,7 +79,7 @@ async fn selectors_and_metadata_only_hold_for_lists_and_watches() {
     assert_eq!(tail.until("Synced").await, "Synced");
     scene.put("a", "3").await;
     for (event, from_list) in [(listed, true), (tail.next().await, false)] {
-        let Event::Applied { object, listed } = event else { panic!("{event:?}") };
+        let Event::Applied { object, listed, .. } = event else { panic!("{event:?}") };
         let json: Value = object.decode().unwrap();
         assert_eq!((object.name(), listed, &json["kind"]), ("a", from_list, &json!("ConfigMap")));
         assert!(json["data"].is_null() && json["metadata"]["managedFields"].is_null(), "{json}");

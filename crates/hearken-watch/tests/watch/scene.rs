@@ -96,7 +96,7 @@ impl Tail {
         while words.last().is_none_or(|word| word != last) {
             words.push(match self.next().await {
                 Event::Applied { object, .. } => format!("+{}", object.name()),
-                Event::Deleted { object } => format!("-{}", object.name()),
+                Event::Deleted { object, .. } => format!("-{}", object.name()),
                 Event::Vanished { name, .. } => format!("?{name}"),
                 other => format!("{other:?}"),
             });

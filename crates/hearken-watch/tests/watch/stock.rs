@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use hearken_testkit::{Fault, Match};
-use hearken_watch::{Event, RawObject, TroubleKind, Verb, from_watcher, into_watcher};
+use hearken_watch::{TroubleKind, Verb, from_watcher, into_watcher};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Resource, ResourceExt,
@@ -68,20 +68,6 @@ async fn a_stock_reflector_follows_differences_and_keeps_undecodable_objects() {
     scene.delete("gone").await;
     scene.balancer.inject(Match::watch().including_open().times(1), Fault::watch_error(410));
     holds(&[("bad", Digit::Two)]).await;
-}
-
-#[tokio::test]
-async fn an_object_that_vanishes_during_the_first_list_leaves_the_store() {
-    let metadata = ObjectMeta { name: Some("a".into()), ..ObjectMeta::default() };
-    let object = RawObject::from_resource(&ConfigMap { metadata, ..ConfigMap::default() }).unwrap();
-    let vanished = Event::Vanished { namespace: None, name: "a".into(), uid: String::new() };
-    let events = stream::iter([Event::Applied { object, listed: true }, vanished, Event::Synced]);
-    let (store, writer) = reflector::store::<ConfigMap>();
-    assert_eq!(
-        reflector(writer, into_watcher(events, |_, error| panic!("{error}"))).count().await,
-        4
-    );
-    assert!(store.is_empty());
 }
 
 #[tokio::test]

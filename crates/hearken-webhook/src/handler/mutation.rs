@@ -1,5 +1,7 @@
 use std::fmt;
 
+use json_patch::PatchOperation;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::rebase::rebase;
@@ -15,7 +17,7 @@ pub struct Mutation(Vec<Step>);
 enum Step {
     Edit { before: Value, after: Value },
     Merge(Value),
-    Patch(json_patch::Patch),
+    Patch(Value),
 }
 
 impl Mutation {
@@ -29,8 +31,9 @@ impl Mutation {
         Self(vec![Step::Merge(patch)])
     }
 
-    /// A JSON Patch. If it does not apply, the request is denied.
-    pub fn json_patch(patch: json_patch::Patch) -> Self {
+    /// A JSON Patch: an array of operations. If it is malformed or does not apply, the request is
+    /// denied.
+    pub fn json_patch(patch: Value) -> Self {
         Self(vec![Step::Patch(patch)])
     }
 
@@ -50,7 +53,7 @@ impl Mutation {
             match step {
                 Step::Edit { before, after } => object = rebase(&object, before, after),
                 Step::Merge(patch) => json_patch::merge(&mut object, patch),
-                Step::Patch(patch) => json_patch::patch(&mut object, patch)?,
+                Step::Patch(patch) => json_patch::patch(&mut object, &operations(patch)?)?,
             }
         }
         if !object.is_object() {
@@ -60,9 +63,51 @@ impl Mutation {
     }
 }
 
+/// serde's own messages quote values, which may be secrets, so these give only the place.
+fn operations(patch: &Value) -> Result<Vec<PatchOperation>, Denial> {
+    let all = patch.as_array().ok_or_else(|| Denial::internal("the JSON Patch is not an array"))?;
+    let parse = |(index, operation)| {
+        PatchOperation::deserialize(operation).map_err(|_| {
+            Denial::internal(format!(
+                "operation {index} of the JSON Patch is malformed; check its op, path and value"
+            ))
+        })
+    };
+    all.iter().enumerate().map(parse).collect()
+}
+
 /// Leaves out the values, which may be secrets.
 impl fmt::Debug for Mutation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Mutation").field("steps", &self.0.len()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use crate::{Mutation, Review};
+
+    #[test]
+    fn the_diff_of_a_review_is_a_patch_from_old_to_new() {
+        let (old, new) = (json!({ "data": { "a": "1" } }), json!({ "data": { "a": "2" } }));
+        let diff = Review::<ConfigMap>::update(&old, &new).unwrap().diff();
+        assert_eq!(diff, json!([{ "op": "replace", "path": "/data/a", "value": "2" }]));
+        assert_eq!(Mutation::json_patch(diff).apply(&old), Ok(new));
+    }
+
+    #[test]
+    fn a_malformed_patch_denies_without_quoting_it() {
+        let fine = json!({ "op": "add", "path": "/a", "value": 1 });
+        for (patch, cause) in [
+            (json!("hunter2"), "not an array"),
+            (json!([fine, { "op": "hunter2", "path": "/a" }]), "operation 1 "),
+        ] {
+            let denial = Mutation::json_patch(patch).apply(&json!({})).unwrap_err();
+            assert_eq!(denial.code(), 500);
+            assert!(denial.message().contains(cause) && !denial.message().contains("hunter2"));
+        }
     }
 }

@@ -76,9 +76,10 @@ impl<K> Review<K> {
         Some(&self.request.old).filter(|old| !old.is_null())
     }
 
-    /// What the request changes, from the old raw object to the new. A missing one counts as null.
-    pub fn diff(&self) -> json_patch::Patch {
-        json_patch::diff(&self.request.old, &self.request.new)
+    /// What the request changes, as a JSON Patch from the old raw object to the new: an array of
+    /// operations. A missing object counts as null.
+    pub fn diff(&self) -> Value {
+        serde_json::json!(json_patch::diff(&self.request.old, &self.request.new))
     }
 
     /// What is being done.

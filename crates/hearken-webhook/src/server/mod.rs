@@ -17,9 +17,9 @@ use kube_client::Client;
 use tokio::{net::TcpListener, sync::Mutex, time::sleep};
 
 pub(crate) use self::status::Board;
-pub use self::status::Status;
+pub use self::status::{Status, Trouble};
 use self::{connections::Connections, exchange::Routes};
-use crate::{Address, Error, Webhooks, upkeep::Upkeep};
+use crate::{Error, Webhooks, address::Place, upkeep::Upkeep};
 
 /// How long a Pod that is told to stop may stay among its Service's endpoints.
 const SERVICE_STOP_DELAY: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl Server {
         let address = listener
             .local_addr()
             .map_err(|source| Error::Bind { address: webhooks.listen, source })?;
-        if let Address::Url(url) = &mut webhooks.address
+        if let Place::Url(url) = &mut webhooks.address
             && let Some(host) = url.trim_end_matches('/').strip_suffix(":0")
         {
             *url = format!("{host}:{}", address.port());
@@ -96,8 +96,8 @@ impl Server {
 
         routes.stop_keeping_alive();
         let delay = self.webhooks.stop_delay.unwrap_or(match self.webhooks.address {
-            Address::Service(_) => SERVICE_STOP_DELAY,
-            Address::Url(_) => Duration::ZERO,
+            Place::Service(_) => SERVICE_STOP_DELAY,
+            Place::Url(_) => Duration::ZERO,
         });
         tokio::select! {
             () = sleep(delay) => {}

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -14,9 +14,9 @@ pub struct Status {
     /// would hit all replicas at once, and leave the Service empty while they can still answer.
     pub not_ready: Option<String>,
     /// What failed in the last check of the certificate and the configurations.
-    pub trouble: Option<String>,
+    pub trouble: Option<Trouble>,
     /// When the certificate being served expires.
-    pub certificate_expiry: Option<Timestamp>,
+    pub certificate_expires_at: Option<Timestamp>,
 }
 
 impl Status {
@@ -25,6 +25,18 @@ impl Status {
         self.not_ready.is_none()
     }
 }
+
+/// Something that is wrong now, and that the server keeps trying to cure. `Display` says what.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble(String);
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Trouble {}
 
 /// Where the upkeep leaves its results, for the listener and the readiness check.
 #[derive(Default)]
@@ -71,8 +83,8 @@ impl Board {
 
     pub(super) fn status(&self, now: Timestamp) -> Status {
         let notes = self.0.lock();
-        let certificate_expiry = notes.tls.as_ref().map(|(_, expiry)| *expiry);
-        let cause = match certificate_expiry {
+        let certificate_expires_at = notes.tls.as_ref().map(|(_, expiry)| *expiry);
+        let cause = match certificate_expires_at {
             _ if !notes.running => Some("the webhook server is not running".to_owned()),
             Some(expiry) if expiry <= now => Some(format!("the certificate expired at {expiry}")),
             _ if notes.registered => None,
@@ -83,6 +95,6 @@ impl Board {
             Some(trouble) => format!("{cause}: {trouble}"),
             None => cause,
         });
-        Status { not_ready, trouble: notes.trouble.clone(), certificate_expiry }
+        Status { not_ready, trouble: notes.trouble.clone().map(Trouble), certificate_expires_at }
     }
 }

@@ -123,8 +123,8 @@ async fn it_runs_renews_and_uninstalls_under_exactly_its_rules() {
     let client = limited(&scene, "operator", &installation.rules).await;
     let replica = Replica::spawn(webhooks.clone().bind().await.unwrap(), client.clone());
     replica.ready().await;
-    let expiry = replica.server.status().certificate_expiry;
-    eventually(async || replica.server.status().certificate_expiry > expiry).await;
+    let expiry = replica.server.status().certificate_expires_at;
+    eventually(async || replica.server.status().certificate_expires_at > expiry).await;
     scene.guarded().await;
     assert_eq!(replica.server.status().trouble, None);
     replica.stop().await;
@@ -150,7 +150,8 @@ async fn each_verb_is_needed_and_its_lack_is_named() {
         let replica = Replica::spawn(webhooks.bind().await.unwrap(), client);
         let resource = &rules[rule].resource;
         let named = |cause: String| cause.contains(resource) && cause.contains(verb);
-        eventually(async || replica.server.status().trouble.is_some_and(named)).await;
+        eventually(async || replica.server.status().trouble.is_some_and(|t| named(t.to_string())))
+            .await;
         sleep(INTERVAL * 5).await;
         assert!(replica.server.status().not_ready.is_some_and(named), "{verb} {resource}");
     }))

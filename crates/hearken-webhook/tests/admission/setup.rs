@@ -23,7 +23,7 @@ async fn every_mistake_is_listed_before_the_port_is_taken() {
         .on(allow("a"))
         .on(allow("a").operations([]).timeout(Duration::from_secs(31)))
         .on(allow("../b").subresources(["a/b"]).labels(Expression::Exists("a b".into())));
-    let Err(Error::Mistakes(mistakes)) = webhooks.bind().await else { panic!("it was bound") };
+    let Err(Error::Setup { mistakes, .. }) = webhooks.bind().await else { panic!("it was bound") };
     let expected = [
         "not a domain",
         "URL must be",

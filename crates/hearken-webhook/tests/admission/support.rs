@@ -120,7 +120,10 @@ impl Replica {
     }
 
     pub(crate) async fn troubled(&self, cause: &str) {
-        eventually(async || self.server.status().trouble.is_some_and(|t| t.contains(cause))).await;
+        eventually(async || {
+            self.server.status().trouble.is_some_and(|t| t.to_string().contains(cause))
+        })
+        .await;
     }
 
     pub(crate) async fn stop(self) -> Server {
