@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     EventLevel, Ownership, Registry, Settings,
+    cluster::Gate,
     context::Operator,
     plan::Plan,
     report::{Metrics, redact},
@@ -29,7 +30,9 @@ pub(crate) struct Core {
     pub(crate) settings: Settings,
     /// `None` makes every kind an observed one.
     pub(crate) storage: Option<Arc<dyn Storage>>,
-    /// Not fenced: for reads, and for making the clients that are.
+    /// Not fenced: for reads, and for making the gates that are.
+    pub(crate) gate: Gate,
+    /// The same as a client.
     pub(crate) client: Client,
     pub(crate) ownership: Option<Arc<dyn Ownership>>,
     pub(crate) streams: Vec<GivenStream>,

@@ -9,7 +9,8 @@ use kube_client::Client;
 use kube_core::ApiResource;
 
 use crate::{
-    Check, EventLevel, Namespaces, Ownership, Registry, Settings, Shared, StopReason, cluster,
+    Check, EventLevel, Namespaces, Ownership, Registry, Settings, Shared, StopReason,
+    cluster::Gate,
     context::Operator,
     core::{Clock, Core, GivenStream, Hook},
     plan::{self, Plan},
@@ -167,11 +168,14 @@ impl Engine {
         let feeds = Supervisor::new("feeds").stop_concurrently();
         let daemons = Supervisor::new("daemons").stop_concurrently();
         let metrics = Arc::new(Metrics::default());
+        let plan = Plan::new(self.namespaces, client.default_namespace());
+        let gate = Gate::new(client, Arc::clone(&metrics));
         let core = Arc::new(Core {
             operator: Arc::new(Operator { name: self.name, shared: self.shared, recorder }),
-            plan: Plan::new(self.namespaces, client.default_namespace()),
+            plan,
             budget: self.budget.unwrap_or_else(|| self.settings.budget()),
-            client: cluster::counted(client, Arc::clone(&metrics)),
+            client: gate.client(),
+            gate,
             registry: self.registry,
             settings: self.settings,
             storage: self.storage,

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use hearken_registry::Object;
 use hearken_watch::RawObject;
 use http_body_util::{BodyExt as _, Limited};
-use kube_client::Client;
 use kube_core::{
     ApiResource, DynamicObject, Request, Resource as _,
     params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
@@ -15,7 +14,7 @@ use kube_core::{
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
-use super::Failure;
+use super::{Failure, Transport};
 use crate::{error::with_causes, name::Name};
 
 /// The vault has tighter deadlines of its own; a stock client has none.
@@ -26,13 +25,13 @@ type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
 
 /// Sends a request, and gives the body of a successful response.
 pub(crate) async fn send(
-    client: &Client,
+    client: &dyn Transport,
     request: http::Request<Vec<u8>>,
 ) -> Result<Bytes, Failure> {
     let exchange = async {
-        let response = client.send(request.map(Into::into)).await;
+        let response = client.exchange(request.map(Into::into)).await;
         let (head, body) =
-            response.map_err(|error| Failure::other(with_causes(&error)))?.into_parts();
+            response.map_err(|error| Failure::other(with_causes(&*error)))?.into_parts();
         let body = Limited::new(body, BODY_BYTES).collect().await;
         let body = body.map_err(|error| Failure::other(with_causes(&*error)))?.to_bytes();
         match head.status.is_success() {
@@ -67,12 +66,12 @@ struct ListMeta {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Api<'a> {
-    client: &'a Client,
+    client: &'a dyn Transport,
     resource: &'a ApiResource,
 }
 
 impl<'a> Api<'a> {
-    pub(crate) fn new(client: &'a Client, resource: &'a ApiResource) -> Self {
+    pub(crate) fn new(client: &'a dyn Transport, resource: &'a ApiResource) -> Self {
         Self { client, resource }
     }
 

@@ -2,11 +2,11 @@
 
 mod api;
 mod failure;
-mod layers;
+mod gate;
 mod patch;
 mod writer;
 
 pub(crate) use api::{Api, Found, send};
 pub(crate) use failure::Failure;
-pub(crate) use layers::{counted, fenced};
+pub(crate) use gate::{Fence, Gate, Transport};
 pub(crate) use writer::{Attempt, Version, Writer};

@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hearken_registry::Object;
 use hearken_watch::{DecodeError, RawObject};
-use kube_client::Client;
 use kube_core::params::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::{Api, Failure, Found, patch};
-use crate::{context::Edits, core::Core, name::Name, plan::Served};
+use crate::{context::Edits, core::Core, name::Name, plan::Served, work::Tenure};
 
 /// After this many conflicts in a row, the object waits its turn again.
 const MOST_CONFLICTS: u32 = 12;
@@ -42,7 +41,7 @@ pub(crate) enum Attempt {
 pub(crate) struct Writer<'a> {
     pub(crate) core: &'a Core,
     pub(crate) kind: &'a Served,
-    pub(crate) client: &'a Client,
+    pub(crate) tenure: &'a Tenure,
 }
 
 impl Writer<'_> {
@@ -54,20 +53,31 @@ impl Writer<'_> {
         edits: &Edits,
     ) -> Result<Attempt, Failure> {
         let mut alone = true;
-        for status in [true, false] {
+        'parts: for status in [true, false] {
             for conflicts in 0.. {
                 let json = version.object.json();
                 let mut patch =
                     patch::between(json, &edits.applied_to(json).map_err(Failure::invalid)?);
+                let mut is_whole = true;
                 if let Some(Value::Object(fields)) = &mut patch {
+                    let all = fields.len();
                     fields.retain(|key, _| (key == "status") == status);
+                    is_whole = fields.len() == all;
                 }
-                let Some(patch) = patch.filter(|patch| *patch != json!({})) else { break };
+                let Some(patch) = patch.filter(|patch| *patch != json!({})) else {
+                    if is_whole {
+                        break 'parts;
+                    }
+                    break;
+                };
                 match self.attempt(&version, &patch, conflicts).await? {
                     Attempt::Gone => return Ok(Attempt::Gone),
                     Attempt::Overtaken(newer) => (version, alone) = (newer, false),
                     Attempt::Landed { version: newer, alone: undisturbed } => {
                         (version, alone) = (newer, alone && undisturbed);
+                        if is_whole && undisturbed {
+                            break 'parts;
+                        }
                         break;
                     }
                 }
@@ -131,7 +141,7 @@ impl Writer<'_> {
 
     /// `None` if the kind is not served.
     async fn reread(self, base: &Version) -> Result<Option<Attempt>, Failure> {
-        Ok(match Api::new(self.client, &self.kind.resource).find(&Name::of(&base.raw)).await? {
+        Ok(match Api::new(&self.tenure.gate, &self.kind.resource).find(&Name::of(&base.raw)).await? {
             Found::Object(raw) if raw.uid() == base.raw.uid() => {
                 Some(Attempt::Overtaken(Version::parse(raw).map_err(Failure::invalid)?))
             }
@@ -161,7 +171,7 @@ impl Writer<'_> {
         };
         let manager = Some(self.core.operator.name.clone());
         let params = PatchParams { field_manager: manager, ..PatchParams::default() };
-        let api = Api::new(self.client, &self.kind.resource);
+        let api = Api::new(&self.tenure.gate, &self.kind.resource);
         api.patch(&Name::of(&base.raw), subresource, &patch, &params).await
     }
 
@@ -178,7 +188,7 @@ impl Writer<'_> {
         {
             let message =
                 format!("the server dropped {path}: add it to the schema of {}", self.kind);
-            self.core.complain(self.client, &base.object, "FieldPruned", &message);
+            self.core.complain(&self.tenure.access.client, &base.object, "FieldPruned", &message);
         }
         self.kind.expect_echo(&version);
         Ok(Attempt::Landed { version, alone })

@@ -49,7 +49,7 @@ pub(crate) fn conclude(writer: Writer<'_>, call: &Call, outcome: &Outcome, verdi
     if let Some(reason) = reason {
         let message = format!("{} handler {:?}: {error}", call.cause, call.id());
         writer.core.operator.recorder.post(
-            writer.client,
+            &writer.tenure.access.client,
             &call.object,
             EventLevel::Warning,
             reason,

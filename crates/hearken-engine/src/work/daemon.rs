@@ -268,6 +268,6 @@ impl Task {
     }
 
     fn writer(&self) -> Writer<'_> {
-        Writer { core: &self.core, kind: &self.kind, client: &self.tenure.access.client }
+        Writer { core: &self.core, kind: &self.kind, tenure: &self.tenure }
     }
 }

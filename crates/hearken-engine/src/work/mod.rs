@@ -18,7 +18,7 @@ pub(crate) use dispatch::dispatch;
 pub(crate) use queue::Class;
 pub(crate) use slot::Notice;
 pub use tenure::Ownership;
-pub(crate) use tenure::acquire;
+pub(crate) use tenure::{Tenure, acquire};
 
 use crate::{name::Name, plan::Served};
 

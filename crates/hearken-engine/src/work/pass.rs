@@ -168,7 +168,7 @@ impl<'a> Turn<'a> {
         if self.handling.presence.is_some() {
             return Ok(());
         }
-        let presence = match Api::new(&self.core.client, &kind.resource).find(&key.1).await? {
+        let presence = match Api::new(&self.core.gate, &kind.resource).find(&key.1).await? {
             Found::Object(raw) if raw.uid() == self.handling.object.uid() => {
                 self.handling.advance(raw, true);
                 self.parsed = None;
@@ -241,7 +241,7 @@ impl<'a> Turn<'a> {
     }
 
     pub(super) fn writer(&self) -> Writer<'a> {
-        Writer { core: self.core, kind: &self.job.kind, client: &self.job.tenure.access.client }
+        Writer { core: self.core, kind: &self.job.kind, tenure: &self.job.tenure }
     }
 
     /// Says whether the write landed. If not, the object has moved on and must be decided anew.

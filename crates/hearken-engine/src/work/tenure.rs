@@ -6,7 +6,8 @@ use kube_client::Client;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Handle, Shared, StopReason, cluster,
+    Handle, Shared, StopReason,
+    cluster::{Fence, Gate},
     context::{Access, Signal},
     core::Core,
     name::Name,
@@ -30,12 +31,13 @@ pub trait Ownership: Send + Sync {
 pub(crate) struct Tenure {
     pub(crate) epoch: u64,
     pub(crate) access: Arc<Access>,
+    pub(crate) gate: Gate,
     /// Raised when no more work should start.
     pub(super) closing: Signal,
     /// Cancelled when all work must end at once.
     pub(super) lost: CancellationToken,
     pub(super) work: TaskTracker,
-    holds: Arc<dyn Fn() -> bool + Send + Sync>,
+    holds: Fence,
 }
 
 impl Tenure {
@@ -55,10 +57,10 @@ impl Tenure {
 pub(crate) fn acquire(core: &Core, shard: u32) {
     let lost = CancellationToken::new();
     let (ownership, ended) = (core.ownership.clone(), lost.clone());
-    let holds = move || !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard));
-    let client = match core.ownership {
-        Some(_) => cluster::fenced(core.client.clone(), holds.clone()),
-        None => core.client.clone(),
+    let holds: Fence = Arc::new(move || !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard)));
+    let gate = match core.ownership {
+        Some(_) => core.gate.fenced(Arc::clone(&holds)),
+        None => core.gate.clone(),
     };
     let mut epoch = 0;
     core.plan.epoch.send_modify(|last| {
@@ -67,11 +69,12 @@ pub(crate) fn acquire(core: &Core, shard: u32) {
     });
     let tenure = Tenure {
         epoch,
-        access: Arc::new(Access { client, derived: Shared::default() }),
+        access: Arc::new(Access { client: gate.client(), derived: Shared::default() }),
+        gate,
         closing: Signal::default(),
         lost,
         work: TaskTracker::new(),
-        holds: Arc::new(holds),
+        holds,
     };
     core.board.acquire(shard, tenure);
     // For those who wait for the tenure itself.
