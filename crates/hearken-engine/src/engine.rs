@@ -24,19 +24,20 @@ pub struct SetupError(Vec<String>);
 
 impl SetupError {
     /// An error if there are any mistakes.
+    #[doc(hidden)]
     pub fn check(mistakes: Vec<String>) -> Result<(), Self> {
         if mistakes.is_empty() { Ok(()) } else { Err(Self(mistakes)) }
+    }
+
+    /// An error of one mistake.
+    #[doc(hidden)]
+    pub fn of(mistake: impl ToString) -> Self {
+        Self(vec![mistake.to_string()])
     }
 
     /// One sentence for each mistake.
     pub fn mistakes(&self) -> &[String] {
         &self.0
-    }
-}
-
-impl From<String> for SetupError {
-    fn from(mistake: String) -> Self {
-        Self(vec![mistake])
     }
 }
 
@@ -132,7 +133,7 @@ impl Engine {
     /// Whether any handler may write, so that replicas must agree on who does.
     pub fn writes(&self) -> bool {
         let mut handlers = self.registry.handlers().iter();
-        self.storage.is_some() && handlers.any(|h| h.action.function().is_some() && !h.observe)
+        self.storage.is_some() && handlers.any(|h| h.action.function().is_some() && !h.read_only)
     }
 
     /// Every mistake in the set-up, found without a request.
@@ -143,7 +144,10 @@ impl Engine {
         found.extend(
             self.storage.iter().flat_map(|storage| self.registry.mistakes_with(&**storage)),
         );
-        for (resource, _) in &self.streams {
+        for (position, (resource, _)) in self.streams.iter().enumerate() {
+            if self.streams[..position].iter().any(|(earlier, _)| earlier == resource) {
+                found.push(format!("two streams are given for {}", resource.plural));
+            }
             let mut handlers = self.registry.handlers().iter();
             if !handlers.any(|h| matches!(&h.kind, Kind::Exact(exact, _) if exact == resource)) {
                 found.push(format!("no handler uses the stream of {}", resource.plural));

@@ -62,7 +62,9 @@ impl Error {
         self.source
     }
 
-    pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
+    /// What a caught panic said.
+    #[doc(hidden)]
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
         format!("panicked: {}", text.unwrap_or("no message")).into()
@@ -74,7 +76,7 @@ impl Error {
         let floor = |delay: Duration| delay.max(Duration::from_millis(10));
         match self.then {
             Then::Wait(delay) => Outcome::Waiting { message, delay: floor(delay) },
-            Then::GiveUp => Outcome::Fatal { message },
+            Then::GiveUp => Outcome::Permanent { message },
             _ => Outcome::Failed { message, delay: self.delay().map(floor) },
         }
     }
@@ -115,8 +117,13 @@ pub(crate) fn with_causes(error: &(dyn StdError + 'static)) -> String {
     text
 }
 
+mod sealed {
+    pub trait Sealed {}
+    impl<T, E> Sealed for Result<T, E> {}
+}
+
 /// Says how the error in any `Result` should be retried.
-pub trait ResultExt<T> {
+pub trait ResultExt<T>: sealed::Sealed {
     /// See [`Error::permanent`].
     fn permanent(self) -> Result<T>;
 

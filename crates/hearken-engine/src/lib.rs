@@ -43,7 +43,9 @@ mod survey;
 mod work;
 
 pub use caches::{Lookup, Store};
-pub use context::{Condition, Context, EventType, Live, Shared, StopReason, TestContext};
+pub use context::{
+    Condition, Context, EventType, Live, PostedEvent, Shared, StopReason, TestContext,
+};
 pub use engine::{Engine, Handle, SetupError};
 pub use error::{Error, Result, ResultExt};
 pub use handlers::{
@@ -53,5 +55,8 @@ pub use handlers::{
 pub use plan::Namespaces;
 pub use report::{AccessError, Check};
 pub use settings::{EventLevel, Settings};
-pub use survey::{ObjectPlan, PlannedCall, Right, Rights, Survey, SurveyError};
+// What the facade's commands are made of.
+#[doc(hidden)]
+pub use survey::{ObjectPlan, PlannedCall, Rights, Survey};
+pub use survey::{Right, SurveyError};
 pub use work::Ownership;

@@ -70,6 +70,7 @@ impl Default for Settings {
 
 impl Settings {
     /// A budget of watch renewals with these settings, for streams that should share one.
+    #[doc(hidden)]
     pub fn budget(&self) -> Budget {
         Budget::new(self.watch_rate).windows(self.min_watch_window, self.max_watch_window)
     }

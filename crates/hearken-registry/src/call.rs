@@ -86,6 +86,13 @@ impl Call {
         self
     }
 
+    /// Makes this a change from a version that is not known, for tests of handlers.
+    #[must_use]
+    pub fn changed_from_unknown(mut self) -> Self {
+        self.old = Some(Baseline::Digest("".into()));
+        self
+    }
+
     /// The handler's id.
     pub fn id(&self) -> &str {
         &self.id
@@ -149,11 +156,13 @@ impl Call {
     }
 
     /// Turns a call outside any cycle into its own next attempt.
+    #[doc(hidden)]
     pub fn fail(&mut self) {
         self.progress.failures = self.progress.failures.saturating_add(1);
     }
 
     /// Tells the tracker that the handler's own patch, and nothing else, led to `object`.
+    #[doc(hidden)]
     pub fn patched_into(&mut self, object: &Object) {
         self.patched = Some(object.clone());
     }
@@ -209,7 +218,7 @@ pub enum Outcome {
         delay: Option<Duration>,
     },
     /// It failed, and will until the object changes.
-    Fatal {
+    Permanent {
         /// The error.
         message: String,
     },
@@ -228,7 +237,7 @@ impl Outcome {
 
     /// Whether it counts as a failed attempt.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::Failed { .. } | Self::Fatal { .. })
+        matches!(self, Self::Failed { .. } | Self::Permanent { .. })
     }
 
     /// The error, or what the handler waits for.
@@ -237,7 +246,7 @@ impl Outcome {
             Self::Done { .. } => None,
             Self::Waiting { message, .. }
             | Self::Failed { message, .. }
-            | Self::Fatal { message } => Some(message),
+            | Self::Permanent { message } => Some(message),
         }
     }
 }

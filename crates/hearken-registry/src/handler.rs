@@ -29,7 +29,7 @@ pub enum Cause {
     /// The object exists: a task runs for as long as it does.
     Daemon,
     /// The watch delivered an event.
-    Event,
+    RawEvent,
     /// The object feeds a store, an index or another object's wake-up. Never a call.
     Index,
 }
@@ -48,7 +48,7 @@ impl Cause {
             Self::Cleanup => "cleanup",
             Self::Timer => "timer",
             Self::Daemon => "daemon",
-            Self::Event => "event",
+            Self::RawEvent => "event",
             Self::Index => "index",
         }
     }
@@ -98,7 +98,7 @@ pub struct Handler<A> {
     /// Whether a resume handler also runs for an object that is being deleted.
     pub while_deleting: bool,
     /// Whether it only observes: progress stays in memory and objects are never written.
-    pub observe: bool,
+    pub read_only: bool,
     /// Whether the cluster may lack the kind.
     pub optional: bool,
     /// Whatever the caller runs.
@@ -120,7 +120,7 @@ impl<A> Handler<A> {
             schedule: Schedule::default(),
             finalizer: cause.is_deletion(),
             while_deleting: false,
-            observe: false,
+            read_only: false,
             optional: false,
             action,
         }
@@ -131,7 +131,7 @@ impl<A> Handler<A> {
         Handler {
             filter: self.filter.clone(),
             field: self.field.clone(),
-            observe: self.observe,
+            read_only: self.read_only,
             ..Handler::new(self.kind.clone(), self.cause, &self.id, ())
         }
     }
@@ -156,7 +156,7 @@ impl<A> Handler<A> {
                 "its field changes with every write; follow something narrower",
             ),
             (
-                self.observe && self.cause == Cause::Resume,
+                self.read_only && self.cause == Cause::Resume,
                 "an observer remembers nothing across restarts, so it has nothing to resume",
             ),
         ];

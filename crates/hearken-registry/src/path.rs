@@ -94,8 +94,18 @@ impl fmt::Display for FieldPath {
     }
 }
 
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::FieldPath {}
+    impl Sealed for &super::FieldPath {}
+    impl Sealed for &str {}
+    impl Sealed for String {}
+    impl Sealed for &String {}
+    impl<const N: usize> Sealed for [&str; N] {}
+}
+
 /// A dotted path or an array of keys.
-pub trait IntoFieldPath {
+pub trait IntoFieldPath: sealed::Sealed {
     /// Parses the path.
     fn into_field_path(self) -> Result<FieldPath, PathError>;
 }
@@ -106,6 +116,12 @@ impl IntoFieldPath for FieldPath {
     }
 }
 
+impl IntoFieldPath for &FieldPath {
+    fn into_field_path(self) -> Result<FieldPath, PathError> {
+        Ok(self.clone())
+    }
+}
+
 impl IntoFieldPath for &str {
     fn into_field_path(self) -> Result<FieldPath, PathError> {
         self.parse()
@@ -113,6 +129,12 @@ impl IntoFieldPath for &str {
 }
 
 impl IntoFieldPath for String {
+    fn into_field_path(self) -> Result<FieldPath, PathError> {
+        self.parse()
+    }
+}
+
+impl IntoFieldPath for &String {
     fn into_field_path(self) -> Result<FieldPath, PathError> {
         self.parse()
     }

@@ -46,7 +46,7 @@ impl Default for Retry {
 impl Retry {
     /// What follows from an outcome, given the failures before it and the time since the first
     /// attempt. `entropy` is any number that differs between objects: it spreads their retries.
-    pub fn judge(
+    pub(crate) fn judge(
         &self,
         outcome: &Outcome,
         failures: u32,
@@ -57,7 +57,7 @@ impl Retry {
         let exhausted = self.attempts.is_some_and(|limit| failures.saturating_add(1) >= limit);
         match outcome {
             Outcome::Done { .. } => Verdict::Done,
-            Outcome::Fatal { .. } => Verdict::GiveUp,
+            Outcome::Permanent { .. } => Verdict::GiveUp,
             _ if overdue => Verdict::GiveUp,
             Outcome::Waiting { delay, .. } => Verdict::RetryIn(*delay),
             Outcome::Failed { .. } if exhausted => Verdict::GiveUp,

@@ -76,6 +76,7 @@ impl<A> Registry<A> {
     }
 
     /// The further mistakes if state is kept in `storage`.
+    #[doc(hidden)]
     pub fn mistakes_with(&self, storage: &dyn Storage) -> Vec<String> {
         storage.mistakes(&mut self.handlers.iter().map(|handler| handler.outline()))
     }
@@ -91,8 +92,8 @@ fn clash<A>(earlier: &Handler<A>, later: &Handler<A>) -> Option<String> {
     if earlier.cause == Cause::Index || later.cause == Cause::Index {
         return None;
     }
-    if earlier.observe != later.observe {
-        return Some(format!("either both it and {:?} only observe, or neither", earlier.id));
+    if earlier.read_only != later.read_only {
+        return Some(format!("either both it and {:?} are read-only, or neither", earlier.id));
     }
     match (&earlier.kind, &later.kind) {
         (Kind::Exact(one, _), Kind::Exact(two, _)) if one.version != two.version => Some(format!(

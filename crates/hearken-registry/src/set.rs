@@ -82,6 +82,7 @@ impl<A> HandlerSet<A> {
     }
 
     /// Changes when the object is edited, or when its owner asks for a retry.
+    #[doc(hidden)]
     pub fn fingerprint(&self, handler: &Handler<A>, object: &Object) -> String {
         fingerprint(&self.retry, handler.field.as_ref(), object)
     }

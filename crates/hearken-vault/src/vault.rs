@@ -116,6 +116,11 @@ impl VaultBuilder {
         self
     }
 
+    /// Forgets the sources that were added so far.
+    pub fn without_sources(self) -> Self {
+        Self { sources: Vec::new(), ..self }
+    }
+
     /// The limit for opening a connection, proxy and TLS included. The default is 5 s.
     pub fn connect_timeout(mut self, limit: Duration) -> Self {
         self.timeouts.connect = limit.min(LONGEST_WAIT);

@@ -20,7 +20,7 @@ pub(crate) async fn start(
     vitals: &Vitals,
 ) -> Result<(), RunError> {
     let Some(webhooks) = webhooks else { return Ok(()) };
-    let server = webhooks.bind().await.map_err(|error| RunError::Listen(error.into()))?;
+    let server = webhooks.bind().await.map_err(|error| RunError::Listen { error: error.into() })?;
     vitals.webhooks.get_or_init(|| server.clone());
     let task = Child::new("webhooks", move |stop| {
         let (server, client) = (server.clone(), client.clone());

@@ -7,7 +7,7 @@ use std::{
 
 use hearken_engine::SetupError;
 use hearken_supervisor::{Child, Fatal, Stop, Supervisor};
-use hearken_vault::{Vault, VaultBuilder};
+use hearken_vault::Vault;
 
 use crate::{Operator, RunError, metrics, vitals::Vitals};
 
@@ -34,10 +34,13 @@ pub(crate) fn tree(operator: Operator, on_shutdown: impl FnOnce() + Send + 'stat
 }
 
 /// Tasks stop in the reverse of the order that they are added in: the elector drains the engine,
-/// the engine stops before the user's tasks and cleanups, and probes answer to the end.
+/// the engine stops before the user's tasks and shutdown handlers, and probes answer to the end.
 async fn boot(mut operator: Operator, vitals: &Arc<Vitals>, stop: &Stop) -> Result<(), RunError> {
     let engine = operator.take_engine();
-    SetupError::check(operator.mistakes(&engine))?;
+    let mistakes = operator.mistakes(&engine).into_iter();
+    #[cfg(feature = "probe")]
+    let mistakes = mistakes.chain(operator.probes.mistake());
+    SetupError::check(mistakes.collect())?;
     #[cfg(feature = "probe")]
     std::mem::take(&mut operator.probes).start(vitals, &operator.metrics).await?;
 
@@ -84,7 +87,7 @@ impl Operator {
             return Ok((client, None));
         }
         let vault = std::mem::replace(&mut self.vault, Vault::builder());
-        let vault = self.sources.drain(..).fold(vault, VaultBuilder::source).connect().await?;
+        let vault = vault.connect().await?;
         Ok((vault.client(), Some(vault)))
     }
 }

@@ -14,10 +14,15 @@ pub enum RunError {
     #[error(transparent)]
     Login(#[from] hearken_vault::Error),
     /// A port could not be taken.
-    #[error("{0}")]
-    Listen(BoxError),
+    #[error("{error}")]
+    #[non_exhaustive]
+    Listen {
+        /// Which one, and why.
+        error: BoxError,
+    },
     /// A startup handler failed for good.
     #[error("startup handler {id:?} failed: {error}")]
+    #[non_exhaustive]
     Startup {
         /// The handler's id.
         id: String,
@@ -29,6 +34,7 @@ pub enum RunError {
     Access(AccessError),
     /// A task failed more often than its supervisor allows.
     #[error("task {path:?} failed: {error}")]
+    #[non_exhaustive]
     Task {
         /// Its place in the tree of tasks.
         path: String,

@@ -3,85 +3,29 @@
 use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt as _, future::BoxFuture};
-use hearken_engine::{Handle, HandlerFuture, Lookup, Result, Shared, Store, Watchable};
+use hearken_engine::{Error, Handle, HandlerFuture, Result, Shared};
 use hearken_supervisor::{BoxError, Child, Fatal, Stop};
-use kube_client::Client;
 
-use crate::{Operator, RunError};
+use crate::{Operator, OperatorContext, RunError};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 type Function = Arc<dyn Fn(OperatorContext) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
-/// What startup handlers, cleanup handlers and background tasks are given.
-#[derive(Clone)]
-pub struct OperatorContext {
-    engine: Handle,
-    shared: Shared,
-    stop: Stop,
-    /// The client of a leader task.
-    fenced: Option<Client>,
-}
-
-impl OperatorContext {
-    /// The operator's client. It is not tied to any shard, so it can write on a standby too,
-    /// except in a [`leader_task`](Operator::leader_task).
-    pub fn client(&self) -> Client {
-        self.fenced.clone().unwrap_or_else(|| self.engine.client())
-    }
-
-    /// Shares a value with all handlers, as [`Operator::state`] does.
-    pub fn provide<T: Send + Sync + 'static>(&self, value: T) {
-        self.shared.insert(value);
-    }
-
-    /// See [`Context::state`](crate::Context::state).
-    pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
-        self.shared.state()
-    }
-
-    /// See [`Context::store`](crate::Context::store). It is whole once [`synced`](Self::synced).
-    pub fn store<K: Watchable>(&self) -> Result<Store<K>> {
-        self.shared.store()
-    }
-
-    /// See [`Context::index`](crate::Context::index). It is whole once [`synced`](Self::synced).
-    pub fn index<Key, Value>(&self, id: &str) -> Result<Lookup<Key, Value>>
-    where
-        Key: Send + Sync + 'static,
-        Value: Send + Sync + 'static,
-    {
-        self.shared.index(id)
-    }
-
-    /// Completes once every watch has delivered its first list. Watches begin after the startup
-    /// handlers, so those must not wait for this. Cancel safe.
-    pub async fn synced(&self) {
-        self.engine.synced().await;
-    }
-
-    /// Completes when the operator shuts down. Cancel safe.
-    pub async fn stopped(&self) {
-        self.stop.wait().await;
-    }
-}
-
-impl std::fmt::Debug for OperatorContext {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("OperatorContext").finish_non_exhaustive()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Phase {
     Startup,
     Task,
-    Cleanup,
+    Shutdown,
 }
 
 #[derive(Default)]
-pub(crate) struct Hooks(Vec<(Phase, String, Function)>);
+pub(crate) struct Hooks {
+    all: Vec<(Phase, String, Function)>,
+    /// Whether a task is for the leader only.
+    pub(crate) lead: bool,
+}
 
 impl Operator {
     /// Runs `function` after the login and before any watch. Startup handlers run in order, on
@@ -114,13 +58,13 @@ impl Operator {
     }
 
     /// Runs `function` at shutdown, whatever started it, after handlers and tasks have stopped.
-    /// Cleanup handlers run once each, in order, and only if the startup handlers finished.
-    pub fn on_cleanup<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    /// Shutdown handlers run once each, in order, and only if the startup handlers finished.
+    pub fn on_shutdown<F, Fut>(self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
         Fut: HandlerFuture + Send + 'static,
     {
-        self.hook(Phase::Cleanup, id.into(), function)
+        self.hook(Phase::Shutdown, id.into(), function)
     }
 
     /// Runs `function` in the background, on every replica, until [`OperatorContext::stopped`].
@@ -136,22 +80,20 @@ impl Operator {
 
     /// A [`task`](Self::task) that runs only while this replica holds the Lease, or the first
     /// shard's. It is cancelled when that ends, and its client can then no longer write. It starts
-    /// anew each time that the Lease is taken. An operator that elects nobody always runs it.
-    pub fn leader_task<F, Fut>(self, id: impl Into<String>, function: F) -> Self
+    /// anew each time that the Lease is taken. A standalone operator always runs it.
+    pub fn leader_task<F, Fut>(mut self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
         Fut: HandlerFuture + Send + 'static,
     {
+        self.hooks.lead = true;
         let function = Arc::new(function);
         self.task(id, move |cx| {
             let function = Arc::clone(&function);
             async move {
-                let lead = |client| {
-                    function(OperatorContext { fenced: Some(client), ..cx.clone() }).erase()
-                };
                 tokio::select! {
                     () = cx.stopped() => Ok(()),
-                    error = cx.engine.while_owning(0, lead) => Err(error),
+                    error = cx.while_leading(|cx| function(cx).erase()) => Err(error),
                 }
             }
         })
@@ -162,7 +104,7 @@ impl Operator {
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
         Fut: HandlerFuture + Send + 'static,
     {
-        self.hooks.0.push((phase, id, Arc::new(move |cx| function(cx).erase())));
+        self.hooks.all.push((phase, id, Arc::new(move |cx| function(cx).erase())));
         self
     }
 }
@@ -170,12 +112,12 @@ impl Operator {
 impl Hooks {
     pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
         let mut seen = HashSet::new();
-        let repeated = self.0.iter().filter(move |(phase, id, _)| !seen.insert((phase, id)));
+        let repeated = self.all.iter().filter(move |(phase, id, _)| !seen.insert((phase, id)));
         repeated.map(|(phase, id, _)| format!("{phase:?} {id:?}: its id is already taken"))
     }
 
     fn of(&self, phase: Phase) -> impl DoubleEndedIterator<Item = (&String, &Function)> {
-        self.0.iter().filter(move |hook| hook.0 == phase).map(|(_, id, function)| (id, function))
+        self.all.iter().filter(move |hook| hook.0 == phase).map(|(_, id, function)| (id, function))
     }
 
     pub(crate) async fn start_up(
@@ -184,25 +126,21 @@ impl Hooks {
         shared: &Shared,
         stop: &Stop,
     ) -> Result<(), RunError> {
-        let cx = OperatorContext {
-            engine: engine.clone(),
-            shared: shared.clone(),
-            stop: stop.clone(),
-            fenced: None,
-        };
+        let cx = OperatorContext::new(engine, shared, stop.clone());
         for (id, function) in self.of(Phase::Startup) {
             let mut backoff = FIRST_RETRY;
             loop {
                 let call =
                     AssertUnwindSafe(async { function(cx.clone()).await }).catch_unwind().await;
-                let error =
-                    match call.unwrap_or_else(|_| Err(crate::Error::permanent("it panicked"))) {
-                        Ok(()) => break,
-                        Err(error) if error.is_permanent() => {
-                            return Err(RunError::Startup { id: id.clone(), error });
-                        }
-                        Err(error) => error,
-                    };
+                let error = match call
+                    .unwrap_or_else(|panic| Err(Error::permanent(Error::from_panic(&*panic))))
+                {
+                    Ok(()) => break,
+                    Err(error) if error.is_permanent() => {
+                        return Err(RunError::Startup { id: id.clone(), error });
+                    }
+                    Err(error) => error,
+                };
                 let delay = error.delay().unwrap_or(backoff);
                 tracing::warn!(
                     handler = id,
@@ -217,21 +155,16 @@ impl Hooks {
         Ok(())
     }
 
-    /// A supervisor stops its children in reverse, so the cleanups come first, and last to first.
+    /// A supervisor stops its children in reverse, so shutdown handlers come first, and last to first.
     pub(crate) fn children(&self, engine: &Handle, shared: &Shared) -> Vec<Child> {
         let child = |(id, function): (&String, &Function), phase| {
             let (engine, shared, function) = (engine.clone(), shared.clone(), Arc::clone(function));
-            let name = format!("{}:{id}", if phase == Phase::Task { "task" } else { "cleanup" });
+            let name = format!("{}:{id}", if phase == Phase::Task { "task" } else { "shutdown" });
             Child::new(name, move |stop| {
-                let cx = OperatorContext {
-                    engine: engine.clone(),
-                    shared: shared.clone(),
-                    stop,
-                    fenced: None,
-                };
+                let cx = OperatorContext::new(&engine, &shared, stop);
                 let function = Arc::clone(&function);
                 async move {
-                    if phase == Phase::Cleanup {
+                    if phase == Phase::Shutdown {
                         cx.stopped().await;
                     }
                     function(cx).await.map_err(|error| match error.is_permanent() {
@@ -241,7 +174,7 @@ impl Hooks {
                 }
             })
         };
-        let cleanups = self.of(Phase::Cleanup).rev().map(|hook| child(hook, Phase::Cleanup));
-        cleanups.chain(self.of(Phase::Task).map(|hook| child(hook, Phase::Task))).collect()
+        let shutdowns = self.of(Phase::Shutdown).rev().map(|hook| child(hook, Phase::Shutdown));
+        shutdowns.chain(self.of(Phase::Task).map(|hook| child(hook, Phase::Task))).collect()
     }
 }

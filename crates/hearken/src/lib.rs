@@ -31,6 +31,7 @@ mod admission;
 mod boot;
 #[cfg(feature = "cli")]
 mod cli;
+mod context;
 mod error;
 mod hooks;
 mod metrics;
@@ -43,26 +44,27 @@ mod vitals;
 
 #[cfg(feature = "cli")]
 pub use cli::Args;
+pub use context::OperatorContext;
 pub use error::RunError;
 #[cfg(feature = "cli")]
 pub use hearken_engine::Right;
 pub use hearken_engine::{
     AccessError, Action, Cache, Callback, Condition, Context, Create, Daemon, Delete, Error,
     EventLevel, EventType, Field, Handler, HandlerFuture, Index, Leave, Live, Lookup, Namespaces,
-    RawEvent, Reconcile, Registry, Result, ResultExt, Resume, Settings, SetupError, StopReason,
-    Store, TestContext, Timer, Update, Watchable, cause,
+    PostedEvent, RawEvent, Reconcile, Registry, Result, ResultExt, Resume, Settings, SetupError,
+    StopReason, Store, TestContext, Timer, Update, Watchable, cause,
 };
 #[cfg(feature = "probe")]
 pub use hearken_probe::Endpoint;
 pub use hearken_registry::{
-    Cause, Difference, FieldPath, IntoFieldPath, Kind, Kopf, KopfPlace, Match, Old, Register,
+    Cause, Difference, FieldPath, IntoFieldPath, Kind, Kopf, KopfPlace, Match, Old, PathError,
+    Register,
 };
 pub use hearken_supervisor as supervisor;
 pub use hearken_vault as vault;
 pub use hearken_watch as watch;
 #[cfg(feature = "webhook")]
 pub use hearken_webhook as webhook;
-pub use hooks::OperatorContext;
 pub use operator::Operator;
 /// The version that [`Operator::metrics`] takes a registry of.
 pub use prometheus_client;

@@ -31,12 +31,12 @@ pub struct Operator {
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) shared: Shared,
     pub(crate) vault: VaultBuilder,
-    pub(crate) sources: Vec<Source>,
     pub(crate) client: Option<Client>,
     pub(crate) streams: Vec<(ApiResource, (Events, Monitor))>,
     pub(crate) hooks: Hooks,
     pub(crate) metrics: Metrics,
     pub(crate) shutdown_timeout: Duration,
+    pub(crate) standalone: bool,
     #[cfg(feature = "cli")]
     pub(crate) declared: crate::cli::Declared,
     #[cfg(feature = "lease")]
@@ -60,13 +60,13 @@ impl Operator {
             namespaces: Namespaces::default(),
             shared: Shared::default(),
             vault: Vault::builder(),
-            sources: Vec::new(),
             client: None,
             streams: Vec::new(),
             hooks: Hooks::default(),
             metrics: Metrics::default(),
             // Under the kubelet's 30 s.
             shutdown_timeout: Duration::from_secs(25),
+            standalone: false,
             #[cfg(feature = "cli")]
             declared: crate::cli::Declared::default(),
             #[cfg(feature = "lease")]
@@ -101,10 +101,16 @@ impl Operator {
         Self { namespaces, ..self }
     }
 
-    /// Makes every handler an [observer](crate::Handler::observe). The operator then needs only
+    /// Makes every handler an [observer](crate::Handler::read_only). The operator then needs only
     /// list and watch, posts no Events and elects no leader.
     pub fn read_only(self) -> Self {
         Self { storage: Arc::new(MemoryStorage), ..self }
+    }
+
+    /// Uses no Leases, so only one replica may run. By default an operator that writes, or has a
+    /// [`leader_task`](Self::leader_task), elects a leader.
+    pub fn standalone(self) -> Self {
+        Self { standalone: true, ..self }
     }
 
     /// Takes over from a kopf operator: `.kopf(Kopf::compatible())`. Handlers need the ids that
@@ -117,10 +123,9 @@ impl Operator {
     }
 
     /// Adds a source of credentials, such as [`Source::login`] for your own function. With none,
-    /// they come from the kubeconfig or the pod.
-    pub fn login(mut self, source: Source) -> Self {
-        self.sources.push(source);
-        self
+    /// they come from the kubeconfig or the pod. It undoes an earlier [`client`](Self::client).
+    pub fn login(self, source: Source) -> Self {
+        Self { vault: self.vault.source(source), client: None, ..self }
     }
 
     /// Changes the vault's deadlines: `.vault(|v| v.response_timeout(limit))`.
@@ -201,11 +206,26 @@ impl Operator {
             .fold(engine, |engine, (resource, stream)| engine.stream(resource, stream))
     }
 
+    /// Whether replicas must agree on who works.
+    pub(crate) fn elects(&self, engine: &Engine) -> bool {
+        !self.standalone && (engine.writes() || self.hooks.lead)
+    }
+
     /// Every mistake in the set-up, those of its engine included.
     pub(crate) fn mistakes(&self, engine: &Engine) -> Vec<String> {
-        let found = engine.mistakes().into_iter();
+        let unelectable = match self.elects(engine) {
+            true if self.storage.finalizer().is_none() => {
+                Some("a read-only operator cannot elect a leader for its leader task: use `task`")
+            }
+            // Or else another crate could start elections, by turning the feature on.
+            true if cfg!(not(feature = "lease")) => {
+                Some("it must elect a leader: turn on the feature `lease`, or call `standalone`")
+            }
+            _ => None,
+        };
+        let found = engine.mistakes().into_iter().chain(unelectable.map(str::to_owned));
         #[cfg(feature = "lease")]
-        let found = found.chain(self.replicas.mistakes());
+        let found = found.chain(self.replicas.mistakes(self.standalone));
         #[cfg(feature = "webhook")]
         let found = found.chain(self.webhooks.iter().flat_map(hearken_webhook::Webhooks::mistakes));
         found.chain(self.hooks.mistakes()).collect()

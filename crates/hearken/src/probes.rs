@@ -64,6 +64,12 @@ impl Operator {
 }
 
 impl ProbeServer {
+    /// Only a run can make it: `manifests` supplies a port itself.
+    pub(crate) fn mistake(&self) -> Option<String> {
+        let unserved = self.explain && self.endpoint.is_none();
+        unserved.then(|| "explanations need a port: give --liveness, or call `probes`".to_owned())
+    }
+
     pub(crate) async fn start(
         self,
         vitals: &Arc<Vitals>,
@@ -79,8 +85,12 @@ impl ProbeServer {
             let vitals = Arc::clone(vitals);
             probes = probes.explain(move |target| explain(Arc::clone(&vitals), target));
         }
-        let server =
-            Arc::new(probes.bind(&endpoint).await.map_err(|error| RunError::Listen(error.into()))?);
+        let server = Arc::new(
+            probes
+                .bind(&endpoint)
+                .await
+                .map_err(|error| RunError::Listen { error: error.into() })?,
+        );
         tracing::info!(address = %server.local_addr(), "serving probes");
         let task = Child::new("probes", move |stop| {
             let server = Arc::clone(&server);

@@ -1,6 +1,6 @@
 //! Leader election and shards.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hearken_engine::{Engine, Handle, SetupError, StopReason};
 use hearken_lease::{Elector, Worker};
@@ -15,15 +15,15 @@ const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/names
 
 #[derive(Default)]
 pub(crate) struct Replicas {
-    pub(crate) standalone: bool,
     pub(crate) shards: Option<u32>,
     pub(crate) namespace: Option<String>,
+    timings: Option<[Duration; 3]>,
 }
 
 impl Replicas {
-    pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn mistakes(&self, standalone: bool) -> impl Iterator<Item = String> {
         let shards = self.shards.and_then(|shards| match shards {
-            _ if self.standalone => Some("a standalone operator has no shards".to_owned()),
+            _ if standalone => Some("a standalone operator has no shards".to_owned()),
             1..=256 => None,
             _ => Some(format!("the number of shards must be from 1 to 256, not {shards}")),
         });
@@ -34,13 +34,6 @@ impl Replicas {
 }
 
 impl Operator {
-    /// Uses no Leases, so only one replica may run. By default an operator that writes elects a
-    /// leader.
-    pub fn standalone(mut self) -> Self {
-        self.replicas.standalone = true;
-        self
-    }
-
     /// Splits the objects into this many shards, up to 256, which the replicas share fairly.
     pub fn shards(mut self, shards: u32) -> Self {
         self.replicas.shards = Some(shards);
@@ -54,6 +47,19 @@ impl Operator {
         self
     }
 
+    /// Sets how long others wait for a silent holder of a Lease (15 s), how long a holder works
+    /// without a renewal (10 s), and how often it renews (2 s). Each must be shorter than the one
+    /// before.
+    pub fn lease_timings(
+        mut self,
+        duration: Duration,
+        renew_deadline: Duration,
+        retry: Duration,
+    ) -> Self {
+        self.replicas.timings = Some([duration, renew_deadline, retry]);
+        self
+    }
+
     /// Where this process counts as installed, unless that is the client's default namespace.
     pub(crate) fn own_namespace(&self) -> Option<String> {
         let pod = std::fs::read_to_string(POD_NAMESPACE).ok();
@@ -62,10 +68,6 @@ impl Operator {
 
     pub(crate) fn first_namespace(&self) -> Option<String> {
         Some((*self.namespaces.literal()?.first()?).to_owned())
-    }
-
-    pub(crate) fn elects(&self, engine: &Engine) -> bool {
-        !self.replicas.standalone && engine.writes()
     }
 
     /// Ties the engine to an elector, if it needs one.
@@ -86,12 +88,18 @@ impl Operator {
         };
         let namespace = self.replicas.namespace.clone().or_else(|| self.own_namespace());
         let namespace = namespace.unwrap_or_else(|| default.to_owned());
-        let builder = Elector::builder(client.clone(), namespace, &self.name)
+        // The rest of a shutdown is for releasing the Leases, and for the user's own handlers.
+        let drain = self.shutdown_timeout.min(Duration::from_secs(3600)) * 2 / 5;
+        let mut builder = Elector::builder(client.clone(), namespace, &self.name)
             .shards(self.replicas.shards.unwrap_or(1))
             .namespaces(served)
             .budget(budget)
+            .drain_timeout(drain)
             .on_stall(on_stall);
-        let elector = builder.build().map_err(|error| SetupError::from(error.to_string()))?;
+        if let Some([duration, renew_deadline, retry]) = self.replicas.timings {
+            builder = builder.timings(duration, renew_deadline, retry);
+        }
+        let elector = builder.build().map_err(SetupError::of)?;
         Ok((engine.ownership(Arc::new(Leases(elector.ownership()))), Some(elector)))
     }
 }

@@ -44,7 +44,7 @@ fn announce(handler: &str, cx: &Context) -> Result<()> {
         "id": cx.id(),
         "cause": cx.cause().as_str(),
         "name": cx.raw()["metadata"]["name"],
-        "retry": cx.retries(),
+        "retry": cx.failures(),
         "old": cx.old::<Value>()?.known().map(spec),
         "new": cx.current::<Value>()?.map(spec),
     });

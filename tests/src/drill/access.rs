@@ -115,7 +115,7 @@ pub(super) async fn credentials_run_out(sheet: Sheet) -> Result<()> {
     let error = returned.line["error"].as_str().unwrap_or_default();
     ensure!(contains_all(error, &["unauthorized"]), "`run` returned {}", returned.line);
     ensure!(joined.line["tasks"] == 0, "tasks were left: {}", joined.line);
-    sheet.step(format!("The cleanup handler ran, no task is left, and `run` returned: {error}"));
+    sheet.step(format!("The shutdown handler ran, no task is left, and `run` returned: {error}"));
     Ok(())
 }
 

@@ -245,7 +245,8 @@ async fn a_leader_task_runs_only_on_the_leader_and_loses_its_writes_with_the_lea
         Operator::new("lab.example.com")
             .login(Source::config(config.clone()))
             .lease_namespace(lab.namespace())
-            .on(Create::<Widget>::new("created", |_, _| async { Ok(()) }))
+            // No handler writes, so only the task calls for an election.
+            .on(hearken::Cache::<Widget>::new())
             .leader_task("lead", move |cx: OperatorContext| async move {
                 LEADERS.lock().push((name, cx.client()));
                 std::future::pending().await

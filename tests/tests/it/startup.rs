@@ -61,3 +61,30 @@ async fn a_wrong_set_up_lists_every_mistake_before_any_request() -> Result<()> {
     assert_eq!(lab.balancer().accepted(), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn explanations_without_a_port_are_a_mistake() -> Result<()> {
+    let lab = Lab::start().await?;
+    let message = refusal(lab.operator().without_probes().arg("--explain")).await?;
+    assert!(message.contains("--liveness"), "{message}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flag_beats_a_variable_and_a_variable_that_is_off_says_nothing() -> Result<()> {
+    let lab = Lab::start().await?;
+    let manifests = lab.operator().without_namespace().arg("manifests");
+    let named = manifests.env("HEARKEN_NAMESPACE", "shop");
+    let off = named.clone().env("HEARKEN_ALL_NAMESPACES", "false");
+    let printed = off.env("HEARKEN_NAMESPACE_SELECTOR", "").stdout().await?;
+    assert!(printed.contains("--namespace=shop"), "{printed}");
+
+    let printed = named.clone().arg("-A").stdout().await?;
+    assert!(printed.contains("--all-namespaces") && !printed.contains("shop"), "{printed}");
+
+    let both = named.env("HEARKEN_ALL_NAMESPACES", "true").output().await?;
+    let error = String::from_utf8(both.stderr)?;
+    assert!(error.contains("HEARKEN_NAMESPACE cannot be used with HEARKEN_ALL_NAM"), "{error}");
+    assert!(!both.status.success());
+    Ok(())
+}

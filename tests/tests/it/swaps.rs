@@ -86,7 +86,7 @@ async fn it_runs_under_the_callers_supervisor() -> Result<()> {
         by_database.lock().push("database");
         Ok::<(), BoxError>(())
     });
-    let operator = with_vault(&lab).await?.on(handlers()).on_cleanup("note", move |_| {
+    let operator = with_vault(&lab).await?.on(handlers()).on_shutdown("note", move |_| {
         by_operator.lock().push("operator");
         async { Ok(()) }
     });

@@ -141,13 +141,18 @@ impl Writer<'_> {
 
     /// `None` if the kind is not served.
     async fn reread(self, base: &Version) -> Result<Option<Attempt>, Failure> {
-        Ok(match Api::new(&self.tenure.gate, &self.kind.resource).find(&Name::of(&base.raw)).await? {
-            Found::Object(raw) if raw.uid() == base.raw.uid() => {
-                Some(Attempt::Overtaken(Version::parse(raw).map_err(Failure::invalid)?))
-            }
-            Found::Object(_) | Found::Absent => Some(Attempt::Gone),
-            Found::Unserved => None,
-        })
+        Ok(
+            match Api::new(&self.tenure.gate, &self.kind.resource)
+                .find(&Name::of(&base.raw))
+                .await?
+            {
+                Found::Object(raw) if raw.uid() == base.raw.uid() => {
+                    Some(Attempt::Overtaken(Version::parse(raw).map_err(Failure::invalid)?))
+                }
+                Found::Object(_) | Found::Absent => Some(Attempt::Gone),
+                Found::Unserved => None,
+            },
+        )
     }
 
     async fn send(

@@ -25,7 +25,7 @@ use serde_json::Value;
 pub use shared::Shared;
 pub(crate) use signal::Signal;
 pub use signal::StopReason;
-pub use testing::TestContext;
+pub use testing::{PostedEvent, TestContext};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
@@ -166,7 +166,7 @@ impl Context {
     }
 
     /// How many attempts at this version have failed before this one.
-    pub fn retries(&self) -> u32 {
+    pub fn failures(&self) -> u32 {
         self.0.call.failures()
     }
 

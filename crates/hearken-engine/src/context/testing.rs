@@ -2,19 +2,21 @@
 
 use std::{convert::Infallible, fmt, sync::Arc};
 
-use hearken_registry::{Call, Cause, Handler, IntoFieldPath, Kind, Object};
+use hearken_registry::{Call, Cause, Handler, IntoFieldPath, Kind, Object, Old};
 use jiff::Timestamp;
 use kube_client::{Client, client::Body};
+use kube_runtime::events;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Access, Inner, Operator};
 use crate::{
-    Context, EventLevel, Lookup, Result, Shared, StopReason,
+    Context, EventLevel, EventType, Lookup, Result, Shared, StopReason,
     report::{Notes, Recorder},
 };
 
-/// Makes a [`Context`] for a unit test, and shows what the handler did with it.
+/// Makes a [`Context`] for a unit test, and shows what the handler did with it. Describe the
+/// call first: it is fixed once [`context`](Self::context) has been asked for.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -36,11 +38,26 @@ use crate::{
 pub struct TestContext {
     handler: Handler<()>,
     object: Object,
-    old: Option<Object>,
+    old: Old<Object>,
+    failures: u32,
+    event: Option<EventType>,
+    last_error: Option<String>,
     client: Option<Client>,
     operator: Arc<Operator>,
     notes: Notes,
     context: Option<Context>,
+}
+
+/// A Kubernetes Event that a handler posted in a test.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PostedEvent {
+    /// `Normal` from [`Context::info`], `Warning` from [`Context::warn`].
+    pub level: EventLevel,
+    /// The reason.
+    pub reason: String,
+    /// The message.
+    pub message: String,
 }
 
 impl TestContext {
@@ -54,7 +71,10 @@ impl TestContext {
         Ok(Self {
             handler: Handler::new(Kind::named("test"), Cause::Create, "test", ()),
             object: Object::new(serde_json::to_value(object)?),
-            old: None,
+            old: Old::Absent,
+            failures: 0,
+            event: None,
+            last_error: None,
             client: None,
             operator: Arc::new(Operator { name, shared: Shared::default(), recorder }),
             notes,
@@ -67,8 +87,15 @@ impl TestContext {
     /// # Errors
     /// It cannot be serialized.
     pub fn old(mut self, old: &impl Serialize) -> Result<Self> {
-        self.old = Some(Object::new(serde_json::to_value(old)?));
+        self.old = Old::Known(Object::new(serde_json::to_value(old)?));
         Ok(self.cause(Cause::Update))
+    }
+
+    /// Makes it an update whose old value is [`Old::Unknown`].
+    #[must_use]
+    pub fn old_unknown(mut self) -> Self {
+        self.old = Old::Unknown;
+        self.cause(Cause::Update)
     }
 
     /// Narrows the old value, the new value and the diff to a field.
@@ -85,6 +112,31 @@ impl TestContext {
     pub fn cause(mut self, cause: Cause) -> Self {
         self.handler.cause = cause;
         self
+    }
+
+    /// Sets the handler's id, which is `test` by default.
+    #[must_use]
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.handler.id = id.into();
+        self
+    }
+
+    /// Makes it a retry, after this many failed attempts.
+    #[must_use]
+    pub fn failures(self, failures: u32) -> Self {
+        Self { failures, ..self }
+    }
+
+    /// Makes it a call of a [`RawEvent`](crate::RawEvent) handler.
+    #[must_use]
+    pub fn event_type(self, event: EventType) -> Self {
+        Self { event: Some(event), ..self }.cause(Cause::RawEvent)
+    }
+
+    /// Makes it a call of the hook for giving up, after this error.
+    #[must_use]
+    pub fn last_error(self, error: impl Into<String>) -> Self {
+        Self { last_error: Some(error.into()), ..self }
     }
 
     /// Provides shared state, or a [`Store`](crate::Store).
@@ -118,10 +170,19 @@ impl TestContext {
         let Self { handler, object, old, client, operator, context, .. } = self;
         let context = context.get_or_insert_with(|| {
             let call = Call::new(0, handler, object, Timestamp::now());
-            let call = old.iter().fold(call, Call::changed_from);
+            let mut call = match old {
+                Old::Absent => call,
+                Old::Known(old) => call.changed_from(old),
+                Old::Unknown => call.changed_from_unknown(),
+            };
+            (0..self.failures).for_each(|_| call.fail());
             let client = client.take().unwrap_or_else(no_cluster);
             let access = Arc::new(Access { client, derived: Shared::default() });
-            Context(Arc::new(Inner::new(Arc::clone(operator), access, call)))
+            Context(Arc::new(Inner {
+                event: self.event,
+                last_error: self.last_error.take(),
+                ..Inner::new(Arc::clone(operator), access, call)
+            }))
         });
         context.clone()
     }
@@ -140,10 +201,18 @@ impl TestContext {
         edits.applied_to(self.object.json())
     }
 
-    /// The reason and message of each Event that was posted since this was last called.
-    pub fn events(&mut self) -> Vec<(String, String)> {
+    /// The Events that were posted since this was last called.
+    pub fn events(&mut self) -> Vec<PostedEvent> {
         let notes = std::iter::from_fn(|| self.notes.try_recv().ok());
-        notes.map(|note| (note.event.reason, note.event.note.unwrap_or_default())).collect()
+        let posted = |event: events::Event| PostedEvent {
+            level: match event.type_ {
+                events::EventType::Normal => EventLevel::Normal,
+                events::EventType::Warning => EventLevel::Warning,
+            },
+            reason: event.reason,
+            message: event.note.unwrap_or_default(),
+        };
+        notes.map(|note| posted(note.event)).collect()
     }
 }
 

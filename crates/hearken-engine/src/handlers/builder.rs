@@ -7,6 +7,9 @@ use hearken_registry::{Cause, FieldPath, IntoFieldPath, Kind, Match, Register};
 use super::{Body, Callback, Function, Registry, Spec, cause};
 use crate::{Context, HandlerFuture, Watchable};
 
+/// Registers a handler of another kind, once it is known whether that kind is optional.
+type Feeder = Box<dyn FnOnce(bool, &mut Registry) + Send + Sync>;
+
 /// A handler for objects of type `K`, being described. Start from one of its aliases:
 /// [`Create`](crate::Create), [`Update`](crate::Update), [`Field`](crate::Field),
 /// [`Delete`](crate::Delete), [`Leave`](crate::Leave), [`Resume`](crate::Resume),
@@ -20,7 +23,7 @@ pub struct Handler<K, C> {
     pub(super) spec: Spec,
     pub(super) cleanup: Option<Function>,
     /// What feeds a reconciler's relations.
-    pub(super) related: Registry,
+    pub(super) related: Vec<Feeder>,
     pub(super) mistakes: Vec<String>,
     has_kind: bool,
     types: PhantomData<fn(K, C)>,
@@ -34,7 +37,7 @@ impl<K: Watchable, C> Handler<K, C> {
         Self {
             spec: Spec::new(kind, cause, id, Callback::new::<K>(body)),
             cleanup: None,
-            related: Registry::new(),
+            related: Vec::new(),
             mistakes: Vec::new(),
             has_kind,
             types: PhantomData,
@@ -54,7 +57,8 @@ impl<K: Watchable, C> Handler<K, C> {
         self
     }
 
-    /// Raises no alarm while the cluster lacks the kind, unless another handler requires it.
+    /// Raises no alarm while the cluster lacks the kind, unless another handler requires it. The
+    /// same then goes for the kinds that a reconciler owns or watches.
     pub fn optional(mut self) -> Self {
         self.spec.optional = true;
         self
@@ -63,8 +67,8 @@ impl<K: Watchable, C> Handler<K, C> {
     /// Keeps progress in memory and never writes to these objects, so that list and watch are
     /// the only rights needed. Every start then sees every object as new. All handlers of the
     /// kind must agree.
-    pub fn observe(mut self) -> Self {
-        self.spec.observe = true;
+    pub fn read_only(mut self) -> Self {
+        self.spec.read_only = true;
         self
     }
 
@@ -154,11 +158,12 @@ impl<K: Watchable, C> Register<Callback> for Handler<K, C> {
             callback.on_give_up.clone_from(&spec.action.on_give_up);
             let mut cleanup = Spec::new(spec.kind.clone(), Cause::Cleanup, &spec.id, callback);
             (cleanup.filter, cleanup.retry) = (spec.filter.clone(), spec.retry);
-            (cleanup.observe, cleanup.optional) = (spec.observe, spec.optional);
+            (cleanup.read_only, cleanup.optional) = (spec.read_only, spec.optional);
             cleanup
         });
+        let optional = spec.optional;
         [spec].into_iter().chain(cleanup).chain(referrers).for_each(|spec| spec.register(registry));
-        related.register(registry);
+        related.into_iter().for_each(|register| register(optional, registry));
     }
 }
 

@@ -112,7 +112,7 @@ impl<K: Watchable> RawEvent<K> {
         F: Fn(Arc<K>, Context) -> Fut + Send + Sync + 'static,
         Fut: HandlerFuture + Send + 'static,
     {
-        Self::with_body(Cause::Event, id, Body::Call(Function::plain(function)))
+        Self::with_body(Cause::RawEvent, id, Body::Call(Function::plain(function)))
     }
 }
 

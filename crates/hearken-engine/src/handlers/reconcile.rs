@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt as _, TryFutureExt as _};
-use hearken_registry::{Cause, Kind};
+use hearken_registry::{Cause, Kind, Register as _};
 use kube_client::Client;
 use kube_core::{PartialObjectMeta, discovery::Scope};
 use kube_runtime::reflector::ObjectRef;
@@ -53,7 +53,7 @@ impl<K: Watchable> Reconcile<K> {
 
     /// A reconciler written for kube-runtime's `Controller`. `context` makes its second argument
     /// from the client, once for each shard that this process comes to own.
-    pub fn with_context<F, Fut, T, E>(
+    pub fn from_controller<F, Fut, T, E>(
         id: impl Into<String>,
         function: F,
         context: impl Fn(Client) -> T + Send + Sync + 'static,
@@ -74,8 +74,8 @@ impl<K: Watchable> Reconcile<K> {
     }
 
     /// Also runs this long after each successful call.
-    pub fn period(mut self, period: Duration) -> Self {
-        self.spec.schedule.interval = Some(period);
+    pub fn interval(mut self, interval: Duration) -> Self {
+        self.spec.schedule.interval = Some(interval);
         self
     }
 
@@ -185,7 +185,10 @@ impl<K: Watchable> Reconcile<K> {
             feeder = feeder.kind(kind);
         }
         self.spec.action.relations.push(relation);
-        self.related = self.related.on(feeder);
+        self.related.push(Box::new(move |optional, registry| {
+            feeder.spec.optional = optional;
+            feeder.register(registry);
+        }));
         self
     }
 }

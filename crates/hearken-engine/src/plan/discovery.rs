@@ -43,7 +43,7 @@ impl Resolved {
         storage: Option<&Arc<dyn Storage>>,
     ) -> HandlerSet<Callback> {
         let writes =
-            self.handlers.iter().any(|handler| handler.cause != Cause::Index && !handler.observe);
+            self.handlers.iter().any(|handler| handler.cause != Cause::Index && !handler.read_only);
         match storage.filter(|_| writes) {
             Some(storage) => {
                 HandlerSet::with_storage(operator, self.handlers.clone(), Arc::clone(storage))
@@ -179,7 +179,7 @@ pub(crate) fn group(
             let peers = &mut all[position].handlers;
             let clashes = |other: &Arc<Spec>| {
                 (other.cause, &other.id) == (handler.cause, &handler.id)
-                    || other.observe != handler.observe
+                    || other.read_only != handler.read_only
             };
             match peers.iter().filter(called).find(|other| called(&handler) && clashes(other)) {
                 Some(other) => {

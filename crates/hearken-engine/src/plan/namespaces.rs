@@ -50,6 +50,7 @@ impl Namespaces {
     }
 
     /// The namespaces, if they are given by plain names alone.
+    #[doc(hidden)]
     pub fn literal(&self) -> Option<Vec<&str>> {
         let Scope::Matching(patterns) = &self.0 else { return None };
         let terms = patterns.iter().flat_map(|pattern| terms(pattern));
@@ -57,6 +58,7 @@ impl Namespaces {
     }
 
     /// Whether this is [`all`](Self::all).
+    #[doc(hidden)]
     pub fn is_all(&self) -> bool {
         self.0 == Scope::All
     }

@@ -44,6 +44,7 @@ pub struct Survey<'a> {
 
 impl Engine {
     /// The kinds that are given by name or category, which only a cluster can resolve.
+    #[doc(hidden)]
     pub fn named_kinds(&self) -> BTreeSet<String> {
         let kinds = self.registry.handlers().iter().map(|handler| &handler.kind);
         kinds.filter(|kind| !matches!(kind, Kind::Exact(..))).map(Kind::to_string).collect()
@@ -54,6 +55,7 @@ impl Engine {
     ///
     /// # Errors
     /// Discovery failed. A kind that the cluster lacks is among the [`Survey::problems`].
+    #[doc(hidden)]
     pub async fn survey(&self, client: Option<&Client>) -> Result<Survey<'_>, SurveyError> {
         let named = Vec::from_iter(self.named_kinds()).join(", ");
         let unresolved = |cause: &dyn fmt::Display| {

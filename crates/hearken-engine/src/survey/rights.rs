@@ -83,6 +83,7 @@ impl Right {
     }
 
     /// What is wrong with it, if anything.
+    #[doc(hidden)]
     pub fn mistake(&self) -> Option<String> {
         let mistake = match &self.place {
             _ if self.resource.is_empty() => "it needs a resource".to_owned(),

@@ -105,7 +105,7 @@ impl Board {
                 inbox: Inbox::default(),
                 state: State::Untouched,
             });
-            let news = slot.receive(notice, kind.set.has(Cause::Event));
+            let news = slot.receive(notice, kind.set.has(Cause::RawEvent));
             table.settle(&key, news.then_some(class));
         });
     }

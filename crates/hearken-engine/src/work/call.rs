@@ -118,7 +118,7 @@ impl Turn<'_> {
             }
             let Ok(Version { object, .. }) = Version::parse(raw) else { continue };
             let handlers =
-                set.iter().enumerate().filter(|(_, handler)| handler.cause == Cause::Event);
+                set.iter().enumerate().filter(|(_, handler)| handler.cause == Cause::RawEvent);
             for (position, handler) in handlers.filter(|_| !set.is_paused(&object)) {
                 let call = Call::new(position, handler, &object, self.core.clock.now());
                 if let Some(outcome) = self.run_raw_event(handler, &call, event, exists).await {
@@ -172,7 +172,7 @@ impl Turn<'_> {
         let (flushes, mut requests) = mpsc::channel(1);
         let cx = Context(Arc::new(Inner { flushes: Some(flushes), ..context }));
         let (job, started) = (self.job, Instant::now());
-        let survives_deletion = handler.cause == Cause::Event || self.is_departing();
+        let survives_deletion = handler.cause == Cause::RawEvent || self.is_departing();
         let limit = handler.retry.timeout.unwrap_or(self.core.settings.call_timeout);
         let description =
             format!("{} handler {:?} on {} {}", handler.cause, handler.id, job.kind, job.key.1);

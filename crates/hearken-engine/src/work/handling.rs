@@ -178,7 +178,10 @@ impl Handling {
             && !self.is_gone()
             && self.memos.is_none()
             && self.parked.is_none()
-            && !kind.set.iter().any(|h| h.finalizer || h.cause == hearken_registry::Cause::Event);
+            && !kind
+                .set
+                .iter()
+                .any(|h| h.finalizer || h.cause == hearken_registry::Cause::RawEvent);
         idle && (!self.watched || irrelevant)
     }
 }

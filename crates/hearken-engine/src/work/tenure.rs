@@ -57,7 +57,9 @@ impl Tenure {
 pub(crate) fn acquire(core: &Core, shard: u32) {
     let lost = CancellationToken::new();
     let (ownership, ended) = (core.ownership.clone(), lost.clone());
-    let holds: Fence = Arc::new(move || !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard)));
+    let holds: Fence = Arc::new(move || {
+        !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard))
+    });
     let gate = match core.ownership {
         Some(_) => core.gate.fenced(Arc::clone(&holds)),
         None => core.gate.clone(),
@@ -84,6 +86,7 @@ pub(crate) fn acquire(core: &Core, shard: u32) {
 impl Handle {
     /// Runs `work` each time that this replica comes to own a shard, with a client that can write
     /// only meanwhile, and cancels it when that ends. Completes only with an error of `work`.
+    #[doc(hidden)]
     pub async fn while_owning<E, Fut>(&self, shard: u32, work: impl Fn(Client) -> Fut) -> E
     where
         Fut: Future<Output = Result<(), E>>,

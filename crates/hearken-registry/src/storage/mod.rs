@@ -91,6 +91,7 @@ pub(crate) mod sealed {
 pub enum StateError {
     /// It does not parse.
     #[error("the state in {place} is corrupt ({reason}); repair it, or remove it to start afresh")]
+    #[non_exhaustive]
     Corrupt {
         /// Where it is.
         place: String,
@@ -99,6 +100,7 @@ pub enum StateError {
     },
     /// A newer release wrote it.
     #[error("the state in {place} has format {format}, which needs a newer build of this operator")]
+    #[non_exhaustive]
     Newer {
         /// Where it is.
         place: String,
@@ -107,6 +109,7 @@ pub enum StateError {
     },
     /// The storage must not be used for this object.
     #[error("its state cannot be stored: {reason}")]
+    #[non_exhaustive]
     Refused {
         /// Why, and what to do.
         reason: String,

@@ -116,7 +116,7 @@ impl<A> View<'_, A> {
             _ if deleting
                 && !handler.cause.is_deletion()
                 && !due
-                && handler.cause != Cause::Event =>
+                && handler.cause != Cause::RawEvent =>
             {
                 "not run: the object is being deleted"
             }
@@ -130,7 +130,7 @@ impl<A> View<'_, A> {
                 return format!("{failed}; next retry at {at:.0}");
             }
             _ => match (handler.cause, next) {
-                (Cause::Event, _) => "runs on each event",
+                (Cause::RawEvent, _) => "runs on each event",
                 _ if !stored && !self.live => "known only to the running operator",
                 (Cause::Delete | Cause::Cleanup, _) if deleting => {
                     "not run: the object has no finalizer of ours"

@@ -28,7 +28,7 @@ impl Forecast {
         let mut forecast = Self::default();
         if situation.presence == Presence::Served && !set.is_paused(object) {
             let hears = |handler: &Handler<A>| {
-                handler.cause == Cause::Event
+                handler.cause == Cause::RawEvent
                     && handler.filter.accepts(object) == Ok(true)
                     && fits(handler, object).is_ok()
             };

@@ -223,6 +223,7 @@ impl Tracker {
 
     /// Frees the record's memory if `object` carries all of it, and says whether it did. If so,
     /// keep that version, and pass it to [`recall`](Self::recall) before the next decision.
+    #[doc(hidden)]
     pub fn rest<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> bool {
         if let (Some(ours), Unsaved::Nothing) = (&self.record, self.unsaved)
             && Self::stored(set, object).is_some_and(|stored| stored.is_same_as(ours))
@@ -233,6 +234,7 @@ impl Tracker {
     }
 
     /// Takes the record back from the version that was given to [`rest`](Self::rest).
+    #[doc(hidden)]
     pub fn recall<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
         if std::mem::take(&mut self.resting) {
             self.record = Self::stored(set, object);

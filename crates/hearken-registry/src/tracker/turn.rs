@@ -22,7 +22,7 @@ impl<'a, A> Turn<'a, A> {
     ) -> Result<Self, DecodeError> {
         let served = situation.presence != Presence::OutOfScope;
         let matches = set.iter().map(|handler| match handler.cause {
-            Cause::Event | Cause::Index => Ok(false),
+            Cause::RawEvent | Cause::Index => Ok(false),
             _ => Ok(served && handler.filter.accepts(object)?),
         });
         let matches = matches.collect::<Result<_, DecodeError>>()?;

@@ -63,7 +63,8 @@ pub(super) struct Manifests {
 #[group(id = "hearken-check")]
 pub(super) struct Check {
     /// Ask on behalf of a service account: the one in the manifests, unless it is named
-    #[arg(long, env = "HEARKEN_SERVICE_ACCOUNT", value_name = "NAME")]
+    #[arg(id = "hearken-service-account", long = "service-account")]
+    #[arg(env = "HEARKEN_SERVICE_ACCOUNT", value_name = "NAME")]
     service_account: Option<Option<String>>,
     #[command(flatten)]
     home: Home,
@@ -73,7 +74,8 @@ pub(super) struct Check {
 #[group(id = "hearken-home")]
 struct Home {
     /// The namespace that the operator itself runs in [default: the first -n]
-    #[arg(long, env = "HEARKEN_INSTALL_NAMESPACE", value_name = "NAME")]
+    #[arg(id = "hearken-install-namespace", long = "install-namespace")]
+    #[arg(env = "HEARKEN_INSTALL_NAMESPACE", value_name = "NAME")]
     #[arg(value_parser = |name: &str| check_namespace(name).map(|()| name.to_owned()))]
     install_namespace: Option<String>,
 }
@@ -103,7 +105,7 @@ impl Command {
 
 impl Manifests {
     async fn run(&self, args: &Args, mut operator: Operator, engine: &Engine) -> Result {
-        if self.replicas > 1 && operator.replicas.standalone && engine.writes() {
+        if self.replicas > 1 && operator.standalone && (engine.writes() || operator.hooks.lead) {
             return Err("a standalone operator can have only one replica".into());
         }
         let mut client = None;

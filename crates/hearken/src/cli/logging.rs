@@ -15,20 +15,23 @@ const DEPENDENCIES: &str =
 #[group(id = "hearken-logging")]
 pub(super) struct Logging {
     /// Also log each call and each retry
-    #[arg(short, long, env = "HEARKEN_VERBOSE", value_parser = BoolishValueParser::new(), global = true)]
+    #[arg(id = "hearken-verbose", short = 'v', long = "verbose")]
+    #[arg(env = "HEARKEN_VERBOSE", value_parser = BoolishValueParser::new(), global = true)]
     verbose: bool,
 
     /// Log every detail, the program's own included
-    #[arg(long, env = "HEARKEN_DEBUG", value_parser = BoolishValueParser::new(), global = true)]
+    #[arg(id = "hearken-debug", long = "debug")]
+    #[arg(env = "HEARKEN_DEBUG", value_parser = BoolishValueParser::new(), global = true)]
     debug: bool,
 
     /// Log only warnings and errors
-    #[arg(short, long, env = "HEARKEN_QUIET", value_parser = BoolishValueParser::new(), global = true)]
+    #[arg(id = "hearken-quiet", short = 'q', long = "quiet")]
+    #[arg(env = "HEARKEN_QUIET", value_parser = BoolishValueParser::new(), global = true)]
     quiet: bool,
 
     /// How to write logs
+    #[arg(id = "hearken-log-format", long = "log-format")]
     #[arg(
-        long,
         env = "HEARKEN_LOG_FORMAT",
         value_name = "FORMAT",
         default_value = "text",

@@ -58,7 +58,7 @@ impl Installation<'_> {
     fn deployment(&self, workload: Workload) -> Value {
         let grace = self.operator.shutdown_timeout.as_secs().saturating_add(GRACE_MARGIN_SECONDS);
         // With no Lease, nothing else keeps the old Pod and the new from working at once.
-        let strategy = if self.operator.replicas.standalone { "Recreate" } else { "RollingUpdate" };
+        let strategy = if self.operator.standalone { "Recreate" } else { "RollingUpdate" };
         let mut deployment = self.object("apps/v1", "Deployment", &self.name(), Some(&self.home));
         deployment["spec"] = json!({
             "replicas": workload.replicas,

@@ -7,6 +7,7 @@ mod install;
 mod logging;
 mod manifests;
 mod plan;
+mod scope;
 mod signals;
 
 use std::process::ExitCode;

@@ -41,7 +41,7 @@ async fn run(host: Host) {
         .namespaces(Namespaces::matching([host.namespace]))
         .probes(host.liveness)
         .on(Timer::<Widget>::new("tick", tick).interval(Duration::from_millis(200)))
-        .on_cleanup("farewell", |_| async {
+        .on_shutdown("farewell", |_| async {
             say(json!({ "handler": "cleanup" }));
             Ok(())
         });

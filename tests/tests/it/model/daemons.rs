@@ -150,9 +150,9 @@ async fn a_daemon_that_blocks_its_thread_is_abandoned() -> Result<()> {
 #[tokio::test]
 async fn a_daemon_restarts_after_an_error_or_a_panic_but_not_after_success() -> Result<()> {
     async fn flaky(_: Live<Widget>, cx: Context) -> hearken::Result<()> {
-        let step = cx.step("once", async { Ok(cx.retries()) }).await?;
-        note(&cx, format!("run {}, step from run {step}", cx.retries()));
-        match cx.retries() {
+        let step = cx.step("once", async { Ok(cx.failures()) }).await?;
+        note(&cx, format!("run {}, step from run {step}", cx.failures()));
+        match cx.failures() {
             0 => Err("no luck".into()),
             1 => panic!("worse luck"),
             _ => Ok(()),

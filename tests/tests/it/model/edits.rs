@@ -165,8 +165,26 @@ async fn a_handler_can_be_tested_without_a_cluster() -> hearken::Result<()> {
 
     report(Arc::new(sized(2)), cx.clone()).await?;
     assert_eq!(test.object()?["status"]["conditions"][0]["status"], "True");
-    assert_eq!(test.events()[1], ("Worn".to_owned(), "oil it".to_owned()));
+    let hearken::PostedEvent { level, reason, message, .. } = &test.events()[1];
+    assert_eq!((*level, &**reason, &**message), (hearken::EventLevel::Warning, "Worn", "oil it"));
     test.stop(hearken::StopReason::Paused);
     assert_eq!(cx.stopped().await, hearken::StopReason::Paused);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_test_can_describe_any_call() -> hearken::Result<()> {
+    let test = || TestContext::new(&Widget::new("a", WidgetSpec::default()));
+    let mut retry = test()?.id("resize").old_unknown().failures(3).last_error("full");
+    let cx = retry.context();
+    assert_eq!((cx.old::<i64>()?, cx.diff()), (hearken::Old::Unknown, None));
+    assert_eq!((cx.failures(), cx.last_error()), (3, Some("full")));
+    cx.result(7);
+    assert_eq!(retry.object()?["status"]["resize"], 7);
+
+    let cx = test()?.event_type(hearken::EventType::Left).context();
+    assert_eq!(cx.cause(), hearken::Cause::RawEvent);
+    assert_eq!(cx.event_type(), Some(hearken::EventType::Left));
+    assert!(hearken::Error::waiting(std::time::Duration::ZERO, "soon").is_waiting());
     Ok(())
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::support::*;
 
 async fn fail(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
-    note(&cx, format!("attempt {}", cx.retries()));
+    note(&cx, format!("attempt {}", cx.failures()));
     Err("no luck".into())
 }
 
@@ -29,7 +29,7 @@ fn has_given_up(widget: &DynamicObject) -> bool {
 async fn an_anyhow_error_is_retried_with_growing_delays_under_one_key() -> Result<()> {
     async fn flaky(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
         note(&cx, cx.idempotency_key());
-        let text = if cx.retries() < 3 { "x" } else { "7" };
+        let text = if cx.failures() < 3 { "x" } else { "7" };
         let size: i64 = text.parse().context("cannot read the size")?;
         cx.status(json!({ "size": size }));
         Ok(())
@@ -55,7 +55,7 @@ async fn an_anyhow_error_is_retried_with_growing_delays_under_one_key() -> Resul
 #[tokio::test]
 async fn a_delay_that_is_asked_for_replaces_the_backoff() -> Result<()> {
     async fn busy(widget: Arc<Widget>, cx: Context) -> hearken::Result<()> {
-        if cx.retries() == 0 { Err("busy") } else { Ok(()) }.retry_after(SOON)?;
+        if cx.failures() == 0 { Err("busy") } else { Ok(()) }.retry_after(SOON)?;
         log(widget, cx).await
     }
     let (lab, operator, journal) = set_up().await?;

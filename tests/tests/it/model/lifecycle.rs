@@ -29,14 +29,14 @@ async fn startup_comes_first_and_cleanup_last() -> Result<()> {
     let operator = operator
         .on(Create::new("greet", greet))
         .on(Cache::<Widget>::new())
-        .on_cleanup("first", |cx| async move { mark(&cx, "cleanup 1").map(drop) })
-        .on_cleanup("second", |cx| async move { mark(&cx, "cleanup 2").map(drop) })
+        .on_shutdown("first", |cx| async move { mark(&cx, "cleanup 1").map(drop) })
+        .on_shutdown("second", |cx| async move { mark(&cx, "cleanup 2").map(drop) })
         .on_startup("connect", |cx| async move {
             if mark(&cx, "startup")? == 0 {
                 return Err(Error::retry_after(SOON, "not yet"));
             }
             cx.client().apiserver_version().await?;
-            cx.provide("hello");
+            cx.set_state("hello");
             Ok(())
         })
         .on_synced("count", |cx| async move {
@@ -65,7 +65,7 @@ async fn a_permanent_error_ends_the_operator_and_only_a_started_one_cleans_up() 
     let broken = |_| async { Err(Error::permanent("no licence")) };
     let with_cleanup = |operator: hearken::Operator| {
         let operator = operator.on(Create::<Widget>::new("created", log));
-        operator.on_cleanup("close", |cx| async move { mark(&cx, "cleanup").map(drop) })
+        operator.on_shutdown("close", |cx| async move { mark(&cx, "cleanup").map(drop) })
     };
     let patience = || tokio::time::sleep(hearken_tests::PATIENCE);
     let error = with_cleanup(first).on_startup("check", broken).run(patience()).await.unwrap_err();

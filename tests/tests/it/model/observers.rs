@@ -11,7 +11,7 @@ use super::support::*;
 
 /// Fails at first, every time.
 async fn observe(widget: Arc<Widget>, cx: Context) -> hearken::Result<()> {
-    if cx.retries() == 0 {
+    if cx.failures() == 0 {
         return Err("no luck".into());
     }
     let old = cx.old::<Widget>()?.known().map(|old| old.spec.size);
@@ -27,7 +27,7 @@ async fn a_life_is_seen_with_retries_and_no_write(read_only: bool) -> Result<()>
     macro_rules! handler {
         ($cause:ident) => {{
             let handler = $cause::new("observe", observe).backoff(SOON, SOON).label("ours", "yes");
-            if read_only { handler } else { handler.observe() }
+            if read_only { handler } else { handler.read_only() }
         }};
     }
     let operator = match read_only {

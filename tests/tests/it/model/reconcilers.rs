@@ -45,7 +45,7 @@ async fn it_runs_again_after_a_requeue_an_error_and_its_period() -> Result<()> {
     let (lab, operator, journal) = set_up().await?;
     let operator = operator
         .on(Reconcile::new("thrice", thrice).backoff(SOON, SOON))
-        .on(Reconcile::new("periodic", reconcile).period(SOON * 2));
+        .on(Reconcile::new("periodic", reconcile).interval(SOON * 2));
     run(operator, async {
         let widget = lab.widgets().create("a", 1).await?;
         journal.saw("thrice", 3).await?;
@@ -168,7 +168,7 @@ async fn a_kube_runtime_reconciler_needs_only_another_import() -> Result<()> {
     };
 
     let ported =
-        Reconcile::with_context("size", ported::reconcile, |client| ported::Data { client });
+        Reconcile::from_controller("size", ported::reconcile, |client| ported::Data { client });
     run(operator.on(ported), async {
         widgets.resize("a", 2).await?;
         widgets.handled("a", 2).await.map(drop)

@@ -211,6 +211,12 @@ async fn an_optional_kind_holds_nothing_up_and_starts_when_it_comes() -> Result<
     let exact = Kind::Exact(resource("Maybe"), Scope::Namespaced);
     let operator = operator
         .on(hearken::Cache::<DynamicObject>::new().kind(exact.clone()).optional())
+        .on(hearken::Reconcile::<DynamicObject>::new("parent", |_, _| async {
+            Ok(hearken::Action::await_change())
+        })
+        .owns_kind(Kind::Exact(resource("Never"), Scope::Namespaced))
+        .kind(exact.clone())
+        .optional())
         .on(created("exact", exact).optional())
         .on(created("named", Kind::named("maybes")).optional())
         .on(Create::<Widget>::new("widget", log));

@@ -65,7 +65,7 @@ async fn waiting_uses_no_attempt_and_posts_no_warning() -> Result<()> {
             Ok(())
         })
         .await?;
-        note(&cx, format!("look {}", cx.retries()));
+        note(&cx, format!("look {}", cx.failures()));
         if cx.state::<Journal>()?.lines().len() < 4 {
             return Err(Error::waiting(SOON, "for the delivery"));
         }

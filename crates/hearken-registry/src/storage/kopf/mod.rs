@@ -153,7 +153,7 @@ impl Codec for KopfStorage {
 
     fn mistakes(&self, handlers: &mut dyn Iterator<Item = Handler<()>>) -> Vec<String> {
         let mut found = self.kopf.mistakes();
-        for handler in handlers.filter(|handler| !handler.observe) {
+        for handler in handlers.filter(|handler| !handler.read_only) {
             found.extend(self.mistakes_of(&handler).map(|rule| format!("{handler}: {rule}")));
         }
         found
