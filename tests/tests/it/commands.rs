@@ -1,6 +1,6 @@
 //! `plan`, `explain` and `release`, and tasks for the leader alone.
 
-use hearken::{Create, Operator, OperatorContext, vault::Source};
+use hearken::{Operator, OperatorContext, vault::Source};
 use hearken_testkit::{Fault, Match};
 use hearken_tests::{Lab, PATIENCE, Process, Result, Widget, eventually, until};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};

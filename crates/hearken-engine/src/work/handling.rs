@@ -185,3 +185,51 @@ impl Handling {
         idle && (!self.watched || irrelevant)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hearken_registry::{Cause, Handler, Kind, Object};
+    use serde_json::json;
+
+    use super::*;
+    use crate::TestContext;
+
+    fn version(number: u32) -> RawObject {
+        let metadata = json!({ "name": "a", "uid": "1", "resourceVersion": number.to_string() });
+        let object = json!({ "apiVersion": "v1", "kind": "Widget", "metadata": metadata });
+        RawObject::from_resource(&object).unwrap()
+    }
+
+    /// What the list after a restore delivers.
+    fn restored(number: u32) -> Inbox {
+        let notice = Some(Notice::Version { raw: version(number), listed: true });
+        Inbox { notice, rolled_back: true, ..Inbox::default() }
+    }
+
+    #[test]
+    fn a_restore_that_our_own_request_met_first_counts_once() {
+        let mut handling = Handling::new(version(9), Some(Presence::Served), true);
+        handling.advance(version(4), true);
+        assert!(std::mem::take(&mut handling.rolled_back));
+        handling.advance(version(6), true);
+
+        handling.absorb(&mut restored(4));
+        assert_eq!((handling.object.resource_version(), handling.rolled_back), ("6", false));
+    }
+
+    #[tokio::test]
+    async fn a_restore_drops_edits_for_the_lost_version_and_keeps_their_call() {
+        let cx = TestContext::new(&json!({})).unwrap().context();
+        cx.status(json!({ "size": 9 }));
+        let handler = Handler::new(Kind::named("widgets"), Cause::Update, "resize", ());
+        let call = Call::new(0, &handler, &Object::new(json!({})), jiff::Timestamp::UNIX_EPOCH);
+        let outbox =
+            Outbox { call, outcome: Outcome::done(), edits: cx.take_edits(), gave_up: false };
+        let mut handling = Handling::new(version(9), Some(Presence::Served), true);
+        handling.outbox = Some(Box::new(outbox));
+
+        handling.absorb(&mut restored(4));
+        assert_eq!((handling.object.resource_version(), handling.rolled_back), ("4", true));
+        assert!(handling.outbox.unwrap().edits.is_empty());
+    }
+}
