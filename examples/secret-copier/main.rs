@@ -3,8 +3,8 @@
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use hearken::{
-    Action, Cache, Condition, Context, Namespaces, Operator, Reconcile, Result, ResultExt as _,
-    Right,
+    Action, Cache, Condition, Context, Namespaces, ObjectRef, Operator, Reconcile, Result,
+    ResultExt as _, Right,
 };
 use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
@@ -13,7 +13,6 @@ use k8s_openapi::{
 use kube::{
     Api, CustomResource, ResourceExt as _,
     core::{ObjectMeta, PartialObjectMeta, Selector, SelectorExt as _},
-    runtime::reflector::ObjectRef,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

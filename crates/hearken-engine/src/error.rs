@@ -88,6 +88,13 @@ impl<E: Into<BoxError>> From<E> for Error {
     }
 }
 
+/// For `?` in a test or in `main`. Elsewhere, use [`Error::into_source`].
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        error.source
+    }
+}
+
 /// The error and its causes, on one line.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

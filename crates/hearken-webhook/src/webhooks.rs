@@ -77,10 +77,17 @@ impl Webhooks {
         self
     }
 
-    /// Sets the namespace of the Service and the Secret. The default is the client's.
+    /// Sets the namespace of the Service and the Secret. The default is the client's or, under
+    /// an `Operator`, the one that it is installed in.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into());
         self
+    }
+
+    /// Sets the namespace, unless it has been set.
+    #[doc(hidden)]
+    pub fn or_namespace(self, namespace: Option<String>) -> Self {
+        Self { namespace: self.namespace.or(namespace), ..self }
     }
 
     /// Sets where the API server finds the webhooks.

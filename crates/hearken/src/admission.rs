@@ -15,11 +15,12 @@ impl Operator {
 }
 
 pub(crate) async fn start(
-    webhooks: Option<Webhooks>,
+    operator: &mut Operator,
     client: Client,
     vitals: &Vitals,
 ) -> Result<(), RunError> {
-    let Some(webhooks) = webhooks else { return Ok(()) };
+    let Some(webhooks) = operator.webhooks.take() else { return Ok(()) };
+    let webhooks = webhooks.or_namespace(operator.own_namespace());
     let server = webhooks.bind().await.map_err(|error| RunError::Listen { error: error.into() })?;
     vitals.webhooks.get_or_init(|| server.clone());
     let task = Child::new("webhooks", move |stop| {

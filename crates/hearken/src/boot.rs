@@ -69,7 +69,7 @@ async fn boot(mut operator: Operator, vitals: &Arc<Vitals>, stop: &Stop) -> Resu
         .into_iter()
         .for_each(|child| vitals.add(child));
     #[cfg(feature = "webhook")]
-    crate::admission::start(operator.webhooks, engine.client(), vitals).await?;
+    crate::admission::start(&mut operator, engine.client(), vitals).await?;
     vitals.add(tasks);
     #[cfg(feature = "lease")]
     crate::replicas::start(elector, &engine, vitals);

@@ -33,6 +33,8 @@ mod boot;
 mod cli;
 mod context;
 mod error;
+#[cfg(any(feature = "lease", feature = "webhook"))]
+mod home;
 mod hooks;
 mod metrics;
 mod operator;
@@ -65,6 +67,7 @@ pub use hearken_vault as vault;
 pub use hearken_watch as watch;
 #[cfg(feature = "webhook")]
 pub use hearken_webhook as webhook;
+pub use kube_runtime::reflector::ObjectRef;
 pub use operator::Operator;
 /// The version that [`Operator::metrics`] takes a registry of.
 pub use prometheus_client;

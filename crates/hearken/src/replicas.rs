@@ -11,8 +11,6 @@ use kube_client::Client;
 
 use crate::{Namespaces, Operator, vitals::Vitals};
 
-const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
-
 #[derive(Default)]
 pub(crate) struct Replicas {
     pub(crate) shards: Option<u32>,
@@ -58,16 +56,6 @@ impl Operator {
     ) -> Self {
         self.replicas.timings = Some([duration, renew_deadline, retry]);
         self
-    }
-
-    /// Where this process counts as installed, unless that is the client's default namespace.
-    pub(crate) fn own_namespace(&self) -> Option<String> {
-        let pod = std::fs::read_to_string(POD_NAMESPACE).ok();
-        pod.map(|name| name.trim().to_owned()).or_else(|| self.first_namespace())
-    }
-
-    pub(crate) fn first_namespace(&self) -> Option<String> {
-        Some((*self.namespaces.literal()?.first()?).to_owned())
     }
 
     /// Ties the engine to an elector, if it needs one.

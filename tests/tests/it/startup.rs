@@ -88,3 +88,15 @@ async fn a_flag_beats_a_variable_and_a_variable_that_is_off_says_nothing() -> Re
     assert!(!both.status.success());
     Ok(())
 }
+
+#[test]
+fn a_log_that_nobody_reads_ends_nothing() -> Result<()> {
+    let (reader, closed) = std::io::pipe()?;
+    drop(reader);
+    // With no image it logs a warning.
+    let mut manifests = std::process::Command::new(env!("CARGO_BIN_EXE_widget-operator"));
+    let output = manifests.arg("manifests").env_clear().stderr(closed).output()?;
+    assert!(output.status.success(), "it ended with {}", output.status);
+    assert!(String::from_utf8(output.stdout)?.contains("kind: Deployment"));
+    Ok(())
+}

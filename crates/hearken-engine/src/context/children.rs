@@ -1,11 +1,16 @@
 //! Objects that an object owns.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use hearken_registry::{Kind, Object};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{ApiResource, Resource, discovery::Scope};
+use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     Context, Error, Result, Watchable,
@@ -13,6 +18,9 @@ use crate::{
     cluster::{Api, Found},
     name::Name,
 };
+
+/// The children that a test with no cluster has applied, by API version, kind and name.
+pub(crate) type Rehearsal = Mutex<BTreeMap<(String, String, Name), Value>>;
 
 /// The children of one kind that a call wants; the rest go once it has succeeded.
 pub(crate) struct Prune {
@@ -36,8 +44,8 @@ impl Context {
         }
     }
 
-    /// Makes `child` this object's: it gets the owner reference, the label that marks it as made
-    /// by this operator and, where it has none, this object's name and namespace.
+    /// Makes `child` this object's: it gets the owner reference, the marks of this operator and
+    /// this handler and, where it has none, this object's name and namespace.
     pub fn adopt<C: Resource<Scope: 'static>>(&self, child: &mut C) {
         let cluster_scoped = matches!(Kind::of::<C>(), Some(Kind::Exact(_, Scope::Cluster)));
         let (owner, meta) = (self.object(), child.meta_mut());
@@ -45,6 +53,9 @@ impl Context {
         references.retain(|reference| reference.uid != owner.uid());
         references.push(self.owner_reference());
         meta.labels.get_or_insert_default().insert(self.owner_label(), owner.uid().to_owned());
+        meta.annotations
+            .get_or_insert_default()
+            .insert(self.handler_annotation(), self.id().to_owned());
         if meta.name.is_none() && meta.generate_name.is_none() {
             meta.name = Some(owner.name().to_owned());
         }
@@ -59,9 +70,9 @@ impl Context {
         owners.any(|owner| owner.uid == self.object().uid())
     }
 
-    /// Makes `children` this object's whole set of `C`: each is [adopted](Self::adopt) and
+    /// Makes `children` this handler's whole set of `C` for this object: each is [adopted](Self::adopt) and
     /// applied server-side, and is returned as the server now has it. If the call then succeeds,
-    /// any other `C` that this operator made for this object is deleted.
+    /// any other `C` that a handler with this id last applied for this object is deleted.
     ///
     /// # Errors
     /// A child could not be applied, or its name is taken by something that this object does not
@@ -118,11 +129,23 @@ impl Context {
         let name = Name::new(meta.namespace.as_deref(), name);
         let subject = format!("{} {name}", prune.resource.kind);
         // The garbage collector deletes a child whose owner it cannot find in the same namespace.
-        if !name.is_within(self.object().namespace())
-            || name.namespace().is_some() != prune.namespaced
-        {
+        let misplaced = !name.is_within(self.object().namespace())
+            || name.namespace().is_some() != prune.namespaced;
+        // A test's object may well have been given no namespace.
+        if misplaced && !(self.0.rehearsal.is_some() && name.namespace().is_none()) {
             let rule = "a child is in its owner's namespace, or names one if its owner has none";
             return Err(Error::permanent(format!("cannot own {subject}: {rule}")));
+        }
+
+        let mut body = serde_json::to_value(&child)?;
+        body["apiVersion"] = prune.resource.api_version.clone().into();
+        body["kind"] = prune.resource.kind.clone().into();
+        if let Some(rehearsal) = &self.0.rehearsal {
+            rehearsal.lock().insert(
+                (prune.resource.api_version.clone(), prune.resource.kind.clone(), name),
+                body,
+            );
+            return Ok(child);
         }
 
         // The owner reference is enough, so that a ported operator finds its children again.
@@ -133,9 +156,6 @@ impl Context {
         {
             return Err(format!("{subject} exists, and this object does not own it").into());
         }
-        let mut body = serde_json::to_value(&child)?;
-        body["apiVersion"] = prune.resource.api_version.clone().into();
-        body["kind"] = prune.resource.kind.clone().into();
         let applied = api.apply(&name, &body, &self.0.operator.name).await.map_err(|failure| {
             crate::report::redact(&format!("cannot apply {subject}: {failure}"), &Object::new(body))
         })?;
@@ -163,6 +183,7 @@ impl Context {
                     && !child.is_terminating()
                 {
                     api.delete(&raw).await?;
+                    tracing::info!(kind = resource.kind, child = name.to_string(), "pruned");
                 }
             }
         }
@@ -173,10 +194,15 @@ impl Context {
         owner_label(&self.0.operator.name)
     }
 
+    fn handler_annotation(&self) -> String {
+        format!("{}/hearken-handler", self.0.operator.name)
+    }
+
     /// Labels get copied, so the owner reference must agree.
     fn made(&self, child: &Object) -> bool {
         let uid = self.object().uid();
         child.json()["metadata"]["labels"][self.owner_label()] == uid
+            && child.annotation(&self.handler_annotation()) == Some(self.id())
             && owners(child).any(|owner| owner == uid)
     }
 

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::edits::Order;
 use crate::{Context, report::redact_call};
 
 /// One entry of `status.conditions`, for [`Context::condition`].
@@ -44,7 +45,7 @@ impl Context {
         if let generation @ Value::Number(_) = self.generation() {
             wanted["observedGeneration"] = generation.clone();
         }
-        self.edit(move |object| {
+        self.push(Order::Last, move |object| {
             let mut all = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
             let mut wanted = wanted.clone();
             match all.iter_mut().find(|known| known["type"] == wanted["type"]) {
@@ -59,12 +60,18 @@ impl Context {
                 None => all.push(wanted),
             }
             json_patch::merge(object, &json!({ "status": { "conditions": all } }));
+            Ok(())
         });
     }
 
-    /// Sets `status.observedGeneration` to the generation that this call was given.
+    /// Sets `status.observedGeneration` to the generation that this call was given. Like any
+    /// edit it is written even if the call then fails, so call it last.
     pub fn observe_generation(&self) {
-        self.status(json!({ "observedGeneration": self.generation() }));
+        let patch = json!({ "status": { "observedGeneration": self.generation() } });
+        self.push(Order::Last, move |object| {
+            json_patch::merge(object, &patch);
+            Ok(())
+        });
     }
 
     fn generation(&self) -> &Value {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 
 use crate::{Context, Result, error::guard};
@@ -12,7 +12,14 @@ type Edit = dyn Fn(&mut Value) -> Result<()> + Send + Sync;
 
 /// Edits are kept as functions, so that after a conflict they apply to the newer version.
 #[derive(Clone, Default)]
-pub(crate) struct Edits(Vec<Arc<Edit>>);
+pub(crate) struct Edits(Vec<(Order, Arc<Edit>)>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    AsMade,
+    /// After the others, so that a whole typed status does not undo it.
+    Last,
+}
 
 impl Edits {
     pub(crate) fn is_empty(&self) -> bool {
@@ -21,7 +28,10 @@ impl Edits {
 
     pub(crate) fn applied_to(&self, object: &Value) -> Result<Value> {
         let mut edited = object.clone();
-        self.0.iter().try_for_each(|edit| guard(|| edit(&mut edited))?)?;
+        for order in [Order::AsMade, Order::Last] {
+            let mut edits = self.0.iter().filter(|(its, _)| *its == order);
+            edits.try_for_each(|(_, edit)| guard(|| edit(&mut edited))?)?;
+        }
         Ok(edited)
     }
 
@@ -39,13 +49,22 @@ pub(crate) struct Flush {
 }
 
 impl Context {
-    /// Merges `status` into the object's status: maps key by key, and `null` removes.
+    /// Merges `status` into the object's status: maps key by key, and `null` removes. So a
+    /// struct's `None` removes its field, unless serde skips it. Empty `conditions` are ignored.
     ///
     /// Like all edits, it is written when the call ends, whether or not the call succeeded, and
     /// never to another object that has taken the name. If the server refuses it, the call
     /// counts as failed.
     pub fn status(&self, status: impl Serialize) {
-        self.merge(serde_json::to_value(status).map(|status| json!({ "status": status })));
+        self.merge(serde_json::to_value(status).map(|mut status| {
+            // A typed status has these by default, and they would erase what `condition` set.
+            if let Value::Object(fields) = &mut status
+                && fields.get("conditions").is_some_and(|all| all.is_null() || *all == json!([]))
+            {
+                fields.remove("conditions");
+            }
+            Map::from_iter([("status".to_owned(), status)]).into()
+        }));
     }
 
     /// Merges `result` into `status.<handler id>`. With kopf's storage, the id of a handler that
@@ -64,7 +83,7 @@ impl Context {
     /// Edits the object's JSON, for changes that a merge cannot express, such as adding to a
     /// list. `edit` may run several times, each on the newest version, so make it idempotent.
     pub fn edit(&self, edit: impl Fn(&mut Value) + Send + Sync + 'static) {
-        self.push(move |object| {
+        self.push(Order::AsMade, move |object| {
             edit(object);
             Ok(())
         });
@@ -93,7 +112,7 @@ impl Context {
     }
 
     fn merge(&self, patch: serde_json::Result<Value>) {
-        self.push(move |object| match &patch {
+        self.push(Order::AsMade, move |object| match &patch {
             Ok(patch @ Value::Object(_)) => {
                 json_patch::merge(object, patch);
                 Ok(())
@@ -103,7 +122,11 @@ impl Context {
         });
     }
 
-    fn push(&self, edit: impl Fn(&mut Value) -> Result<()> + Send + Sync + 'static) {
-        self.0.pending.lock().edits.0.push(Arc::new(edit));
+    pub(super) fn push(
+        &self,
+        order: Order,
+        edit: impl Fn(&mut Value) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.0.pending.lock().edits.0.push((order, Arc::new(edit)));
     }
 }

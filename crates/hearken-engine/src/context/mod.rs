@@ -9,9 +9,9 @@ mod signal;
 mod steps;
 mod testing;
 
-use std::{any::type_name, collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-pub(crate) use children::Prune;
+pub(crate) use children::{Prune, Rehearsal};
 pub use condition::Condition;
 pub(crate) use edits::{Edits, Flush};
 use hearken_registry::{Call, Cause, Difference, Object, Old};
@@ -51,6 +51,8 @@ pub(crate) struct Inner {
     /// Reaches whoever drives the call. In tests nobody does.
     pub(crate) flushes: Option<mpsc::Sender<Flush>>,
     pub(crate) pending: Mutex<Pending>,
+    /// Stands in for the cluster in a test that has none.
+    pub(crate) rehearsal: Option<Box<Rehearsal>>,
 }
 
 /// What all of an operator's calls share.
@@ -104,6 +106,7 @@ impl Inner {
             signal: Arc::default(),
             live: None,
             flushes: None,
+            rehearsal: None,
         }
     }
 }
@@ -252,8 +255,4 @@ impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} handler {:?} on {:?}", self.cause(), self.id(), self.object())
     }
-}
-
-fn missing<T>(remedy: &str) -> Error {
-    Error::permanent(format!("the operator has no {}: {remedy}", type_name::<T>()))
 }

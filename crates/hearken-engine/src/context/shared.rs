@@ -1,15 +1,14 @@
 //! Values found by their type.
 
 use std::{
-    any::{Any, TypeId},
+    any::{Any, TypeId, type_name},
     fmt,
     sync::Arc,
 };
 
 use parking_lot::RwLock;
 
-use super::missing;
-use crate::{Lookup, Result, Store, Watchable};
+use crate::{Error, Lookup, Result, Store, Watchable};
 
 type Item = (TypeId, Box<str>, Arc<dyn Any + Send + Sync>);
 
@@ -25,12 +24,14 @@ impl Shared {
 
     /// See [`Context::state`](crate::Context::state).
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
-        self.get("").ok_or_else(|| missing::<T>("provide one with `state`"))
+        self.get("").ok_or_else(|| missing(type_name::<T>(), "provide one with `state`"))
     }
 
     /// See [`Context::store`](crate::Context::store).
     pub fn store<K: Watchable>(&self) -> Result<Store<K>> {
-        let store = self.get("").ok_or_else(|| missing::<Store<K>>("register a `Cache`"));
+        let store = self.get("").ok_or_else(|| {
+            missing(format_args!("store of {}", type_name::<K>()), "register a `Cache`")
+        });
         store.map(Arc::unwrap_or_clone)
     }
 
@@ -40,7 +41,13 @@ impl Shared {
         Key: Send + Sync + 'static,
         Value: Send + Sync + 'static,
     {
-        let remedy = || missing::<Lookup<Key, Value>>(&format!("register an `Index` {id:?}"));
+        let (key, value) = (type_name::<Key>(), type_name::<Value>());
+        let remedy = || {
+            missing(
+                format_args!("index {id:?} from {key} to {value}"),
+                "register an `Index` with this id and these types",
+            )
+        };
         self.get(id).ok_or_else(remedy).map(Arc::unwrap_or_clone)
     }
 
@@ -74,6 +81,11 @@ impl Shared {
     fn get<T: Send + Sync + 'static>(&self, name: &str) -> Option<Arc<T>> {
         find(&self.0.read(), name)
     }
+}
+
+/// It is retried, because the fault is the program's: the next build must get to do the work.
+fn missing(what: impl fmt::Display, remedy: &str) -> Error {
+    format!("the operator has no {what}: {remedy}").into()
 }
 
 fn is<T: 'static>(item: &Item, name: &str) -> bool {

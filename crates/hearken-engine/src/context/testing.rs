@@ -1,17 +1,22 @@
 //! Calling a handler without a cluster.
 
-use std::{convert::Infallible, fmt, sync::Arc};
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use hearken_registry::{Call, Cause, Handler, IntoFieldPath, Kind, Object, Old};
 use jiff::Timestamp;
 use kube_client::{Client, client::Body};
 use kube_runtime::events;
+use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Access, Inner, Operator};
 use crate::{
-    Context, EventLevel, EventType, Lookup, Result, Shared, StopReason,
+    Context, EventLevel, EventType, Lookup, Result, Shared, StopReason, Watchable,
     report::{Notes, Recorder},
 };
 
@@ -30,7 +35,7 @@ use crate::{
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
 /// let pod = Pod::default();
-/// let mut test = TestContext::new(&pod)?;
+/// let test = TestContext::new(&pod)?;
 /// start(Arc::new(pod), test.context()).await?;
 /// assert_eq!(test.object()?["status"]["phase"], "Running");
 /// # Ok(()) }
@@ -44,8 +49,8 @@ pub struct TestContext {
     last_error: Option<String>,
     client: Option<Client>,
     operator: Arc<Operator>,
-    notes: Notes,
-    context: Option<Context>,
+    notes: Mutex<Notes>,
+    context: OnceLock<Context>,
 }
 
 /// A Kubernetes Event that a handler posted in a test.
@@ -77,8 +82,8 @@ impl TestContext {
             last_error: None,
             client: None,
             operator: Arc::new(Operator { name, shared: Shared::default(), recorder }),
-            notes,
-            context: None,
+            notes: notes.into(),
+            context: OnceLock::new(),
         })
     }
 
@@ -157,7 +162,8 @@ impl TestContext {
         self
     }
 
-    /// Provides the client. Without one, every request fails.
+    /// Provides the client. Without one, children are only [recorded](Self::children), and every
+    /// other request fails.
     #[must_use]
     pub fn client(mut self, client: Client) -> Self {
         self.client = Some(client);
@@ -166,9 +172,9 @@ impl TestContext {
 
     /// The context, the same each time, so that a second call finds the steps that the first
     /// finished. Call this inside a tokio runtime.
-    pub fn context(&mut self) -> Context {
+    pub fn context(&self) -> Context {
         let Self { handler, object, old, client, operator, context, .. } = self;
-        let context = context.get_or_insert_with(|| {
+        let context = context.get_or_init(|| {
             let call = Call::new(0, handler, object, Timestamp::now());
             let mut call = match old {
                 Old::Absent => call,
@@ -176,11 +182,13 @@ impl TestContext {
                 Old::Unknown => call.changed_from_unknown(),
             };
             (0..self.failures).for_each(|_| call.fail());
-            let client = client.take().unwrap_or_else(no_cluster);
+            let rehearsal = client.is_none().then(Box::default);
+            let client = client.clone().unwrap_or_else(no_cluster);
             let access = Arc::new(Access { client, derived: Shared::default() });
             Context(Arc::new(Inner {
                 event: self.event,
-                last_error: self.last_error.take(),
+                last_error: self.last_error.clone(),
+                rehearsal,
                 ..Inner::new(Arc::clone(operator), access, call)
             }))
         });
@@ -188,7 +196,7 @@ impl TestContext {
     }
 
     /// Tells the handler to wind up.
-    pub fn stop(&mut self, reason: StopReason) {
+    pub fn stop(&self, reason: StopReason) {
         self.context().0.signal.raise(reason);
     }
 
@@ -196,14 +204,30 @@ impl TestContext {
     ///
     /// # Errors
     /// An edit is malformed.
-    pub fn object(&mut self) -> Result<Value> {
+    pub fn object(&self) -> Result<Value> {
         let edits = self.context().0.pending.lock().edits.clone();
         edits.applied_to(self.object.json())
     }
 
+    /// The children of kind `C` that the handler has applied, by name. With a
+    /// [`client`](Self::client) there are none here: they are in its cluster.
+    ///
+    /// # Errors
+    /// One does not decode as `C`.
+    pub fn children<C: Watchable<DynamicType = ()>>(&self) -> Result<Vec<C>> {
+        let cx = self.context();
+        let Some(applied) = cx.0.rehearsal.as_ref().map(|applied| applied.lock()) else {
+            return Ok(Vec::new());
+        };
+        let of_kind = applied.iter().filter(|((version, kind, _), _)| {
+            *version == C::api_version(&()) && *kind == C::kind(&())
+        });
+        of_kind.map(|(_, child)| Ok(C::deserialize(child)?)).collect()
+    }
+
     /// The Events that were posted since this was last called.
-    pub fn events(&mut self) -> Vec<PostedEvent> {
-        let notes = std::iter::from_fn(|| self.notes.try_recv().ok());
+    pub fn events(&self) -> Vec<PostedEvent> {
+        let notes = std::iter::from_fn(|| self.notes.lock().try_recv().ok());
         let posted = |event: events::Event| PostedEvent {
             level: match event.type_ {
                 events::EventType::Normal => EventLevel::Normal,
@@ -218,7 +242,9 @@ impl TestContext {
 
 fn no_cluster() -> Client {
     let refuse = |_: http::Request<Body>| async {
-        let mut response = http::Response::new(Body::from(b"this test has no cluster".to_vec()));
+        let message = "this test has no cluster: give it one with `TestContext::client`";
+        let status = json!({ "status": "Failure", "code": 501, "message": message });
+        let mut response = http::Response::new(Body::from(status.to_string().into_bytes()));
         *response.status_mut() = http::StatusCode::NOT_IMPLEMENTED;
         Ok::<_, Infallible>(response)
     };

@@ -30,10 +30,17 @@ impl Survey<'_> {
         let optional = kind.handlers.iter().all(|handler| handler.optional);
         for namespace in namespaces {
             match Api::new(client, &kind.resource).list(namespace.as_deref(), &mut each).await {
-                Err(failure) if !(optional && failure.is(404)) => {
+                Err(failure) if failure.is(404) && optional => {}
+                Err(failure) if failure.is(404) => {
+                    let kind = label(kind);
+                    return Err(SurveyError(format!(
+                        "the cluster does not serve {kind}: install its CRD"
+                    )));
+                }
+                Err(failure) => {
                     return Err(SurveyError::cannot(format_args!("list {}", label(kind)), failure));
                 }
-                _ => {}
+                Ok(()) => {}
             }
         }
         Ok(())

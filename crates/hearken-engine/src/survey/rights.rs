@@ -21,7 +21,8 @@ use kube_core::{Resource, discovery::Scope};
 pub struct Right {
     group: String,
     resource: String,
-    name: Option<String>,
+    /// None means every object.
+    names: Vec<String>,
     verbs: Vec<String>,
     place: Place,
 }
@@ -43,7 +44,7 @@ impl Right {
     ) -> Self {
         let verbs = verbs.into_iter().map(Into::into).collect();
         let (group, resource) = (group.into(), resource.into());
-        Self { group, resource, name: None, verbs, place: Place::Served }
+        Self { group, resource, names: Vec::new(), verbs, place: Place::Served }
     }
 
     /// These verbs on `K`: in the namespaces that are served, or cluster-wide if `K` is.
@@ -62,9 +63,16 @@ impl Right {
         Self { resource: format!("{}/{subresource}", self.resource), ..self }
     }
 
-    /// Only on the object with this name.
-    pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+    /// Only on the object with this name. Call it again for more.
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.names.push(name.into());
+        self
+    }
+
+    /// In the namespaces that are served, even for a cluster-scoped kind, as `bind` on a
+    /// ClusterRole may be.
+    pub fn in_served_namespaces(self) -> Self {
+        Self { place: Place::Served, ..self }
     }
 
     /// Only in this namespace.
@@ -140,9 +148,14 @@ impl Rights {
             Place::Namespace(namespace) => [Some(namespace.clone())].into(),
             Place::Cluster => [None].into(),
         };
-        for namespace in namespaces {
-            let Right { group, resource, name, verbs, .. } = right.clone();
-            let subject = Subject { namespace, group, resource, name };
+        let every = right.names.is_empty().then_some(None);
+        let names = Vec::from_iter(right.names.iter().map(Some).chain(every));
+        let places =
+            namespaces.iter().flat_map(|place| names.iter().map(move |name| (place, name)));
+        for (namespace, name) in places {
+            let Right { group, resource, verbs, .. } = right.clone();
+            let subject =
+                Subject { namespace: namespace.clone(), group, resource, name: name.cloned() };
             for grant in verbs.into_iter().map(|verb| (subject.clone(), verb)) {
                 if !self.grants.iter().any(|known| covers(known, &grant)) {
                     self.grants.retain(|known| !covers(&grant, known));
@@ -155,16 +168,11 @@ impl Rights {
     /// Adds a rule about resources, in one namespace or else cluster-wide.
     pub fn add_rule(&mut self, namespace: Option<&str>, rule: &PolicyRule) {
         let place = namespace.map_or(Place::Cluster, |name| Place::Namespace(name.to_owned()));
-        let mut names = Vec::from_iter(rule.resource_names.iter().flatten().cloned().map(Some));
-        if names.is_empty() {
-            names.push(None);
-        }
+        let names = rule.resource_names.clone().unwrap_or_default();
         for group in rule.api_groups.iter().flatten() {
             for resource in rule.resources.iter().flatten() {
-                for name in names.iter().cloned() {
-                    let right = Right::new(group, resource, &rule.verbs);
-                    self.add(&Right { name, place: place.clone(), ..right });
-                }
+                let right = Right::new(group, resource, &rule.verbs);
+                self.add(&Right { names: names.clone(), place: place.clone(), ..right });
             }
         }
     }
@@ -198,7 +206,11 @@ mod tests {
         let pods = |verbs: &[&str]| Right::new("", "pods", verbs.iter().copied());
         let mut all = [
             pods(&["get", "list"]),
-            pods(&["get", "delete"]).named("one").in_namespace("a"),
+            pods(&["get", "delete"])
+                .named("one")
+                .named("two")
+                .cluster_wide()
+                .in_served_namespaces(),
             pods(&["list"]).cluster_wide(),
             Right::new("apps", "deployments", ["get"]).in_own_namespace(),
             Right::new("apps", "*", ["*"]).in_namespace("home"),
@@ -213,6 +225,7 @@ mod tests {
                 r#"list pods None None"#,
                 r#"get pods None Some("a")"#,
                 r#"delete pods Some("one") Some("a")"#,
+                r#"delete pods Some("two") Some("a")"#,
                 r#"* * None Some("home")"#,
             ];
             assert_eq!(Vec::from_iter(grants), expected);

@@ -131,7 +131,9 @@ impl<A> View<'_, A> {
             }
             _ => match (handler.cause, next) {
                 (Cause::RawEvent, _) => "runs on each event",
-                _ if !stored && !self.live => "known only to the running operator",
+                _ if !stored && !self.live => {
+                    "known only to the running operator: see its Events, or its /explain"
+                }
                 (Cause::Delete | Cause::Cleanup, _) if deleting => {
                     "not run: the object has no finalizer of ours"
                 }

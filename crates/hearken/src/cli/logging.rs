@@ -1,6 +1,9 @@
 //! Logs, on standard error.
 
-use std::{io::IsTerminal as _, process::ExitCode};
+use std::{
+    io::{IsTerminal as _, Write as _},
+    process::ExitCode,
+};
 
 use clap::builder::BoolishValueParser;
 use tracing_subscriber::EnvFilter;
@@ -70,7 +73,9 @@ pub(super) fn init(logging: &Logging) {
             .unwrap_or_else(|| "info".into()),
     };
     let filter = EnvFilter::new(format!("{DEPENDENCIES},{level}"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    // Reporting a closed standard error on it would panic, and again in the panic's own report.
+    let logs = tracing_subscriber::fmt().log_internal_errors(false);
+    let logs = logs.with_env_filter(filter).with_writer(std::io::stderr);
     let installed = match logging.log_format {
         Format::Text => {
             logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init()
@@ -99,7 +104,7 @@ fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
 pub(super) fn fatal(logging: &Logging, error: &str) -> ExitCode {
     match logging.log_format {
         Format::Json => tracing::error!(error, "the operator has ended"),
-        Format::Text => eprintln!("error: {error}"),
+        Format::Text => drop(writeln!(std::io::stderr(), "error: {error}")),
     }
     ExitCode::FAILURE
 }

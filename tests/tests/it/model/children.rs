@@ -121,3 +121,32 @@ async fn a_foreign_namesake_is_left_alone_and_an_older_operators_child_is_taken(
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_handler_prunes_no_child_of_another() -> Result<()> {
+    let (lab, operator, _) = set_up().await?;
+    let manual = hearken::Create::<Widget>::new("manual", |_, cx| async move {
+        cx.apply_children([ConfigMap::default()]).await.map(drop)
+    });
+    let parts = Reconcile::new("parts", parts).owns::<ConfigMap>();
+    run(operator.on(manual).on(parts), async {
+        lab.widgets().create("a", 2).await?;
+        expect_names(&lab, &["a", "a-0", "a-1"]).await?;
+        lab.widgets().resize("a", 1).await?;
+        lab.widgets().handled("a", 1).await?;
+        assert_eq!(names(&lab).await?, ["a", "a-0"]);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_test_with_no_cluster_sees_the_children() -> hearken::Result<()> {
+    let widget = Widget::new("a", hearken_tests::WidgetSpec { size: 2, ..Default::default() });
+    let test = hearken::TestContext::new(&widget)?;
+    parts(Arc::new(widget), test.context()).await?;
+    let children = test.children::<ConfigMap>()?;
+    assert_eq!(Vec::from_iter(children.iter().map(|map| map.name_any())), ["a-0", "a-1"]);
+    assert!(test.children::<Widget>()?.is_empty());
+    Ok(())
+}

@@ -155,11 +155,13 @@ async fn events_use_whichever_api_is_granted() -> Result<()> {
 #[tokio::test]
 async fn a_handler_can_be_tested_without_a_cluster() -> hearken::Result<()> {
     let sized = |size| Widget::new("a", WidgetSpec { size, ..WidgetSpec::default() });
-    let mut test = TestContext::new(&sized(2))?.old(&sized(1))?.field("spec.size")?.state(7_u8);
+    let test = TestContext::new(&sized(2))?.old(&sized(1))?.field("spec.size")?.state(7_u8);
     let cx = test.context();
     assert_eq!((cx.old()?.known(), cx.current()?, *cx.state::<u8>()?), (Some(1), Some(2), 7));
-    assert!(cx.state::<u16>().unwrap_err().is_permanent());
-    assert!(Api::<Widget>::all(cx.client()).list(&Default::default()).await.is_err());
+    // The next build may have it, and must then still get the call.
+    assert!(!cx.state::<u16>().unwrap_err().is_permanent());
+    let refusal = Api::<Widget>::all(cx.client()).list(&Default::default()).await.unwrap_err();
+    assert!(refusal.to_string().contains("has no cluster"), "{refusal}");
     assert_eq!(cx.step("once", async { Ok(1) }).await?, 1);
     assert_eq!(test.context().step("once", async { Ok(2) }).await?, 1);
 
@@ -175,7 +177,7 @@ async fn a_handler_can_be_tested_without_a_cluster() -> hearken::Result<()> {
 #[tokio::test]
 async fn a_test_can_describe_any_call() -> hearken::Result<()> {
     let test = || TestContext::new(&Widget::new("a", WidgetSpec::default()));
-    let mut retry = test()?.id("resize").old_unknown().failures(3).last_error("full");
+    let retry = test()?.id("resize").old_unknown().failures(3).last_error("full");
     let cx = retry.context();
     assert_eq!((cx.old::<i64>()?, cx.diff()), (hearken::Old::Unknown, None));
     assert_eq!((cx.failures(), cx.last_error()), (3, Some("full")));
@@ -186,5 +188,22 @@ async fn a_test_can_describe_any_call() -> hearken::Result<()> {
     assert_eq!(cx.cause(), hearken::Cause::RawEvent);
     assert_eq!(cx.event_type(), Some(hearken::EventType::Left));
     assert!(hearken::Error::waiting(std::time::Duration::ZERO, "soon").is_waiting());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_whole_typed_status_does_not_erase_conditions() -> Result<(), Box<dyn std::error::Error>>
+{
+    let status = json!({ "conditions": [{ "type": "Foreign" }] });
+    let test = TestContext::new(&json!({ "metadata": { "generation": 4 }, "status": status }))?;
+    let cx = test.context();
+    cx.observe_generation();
+    cx.condition(hearken::Condition::new("Ready", true, "Up"));
+    cx.status(json!({ "size": 1, "conditions": [], "observedGeneration": null }));
+
+    let status = &test.object()?["status"];
+    let types = status["conditions"].as_array().unwrap().iter().map(|one| one["type"].clone());
+    assert_eq!(Vec::from_iter(types), ["Foreign", "Ready"]);
+    assert_eq!((&status["size"], &status["observedGeneration"]), (&json!(1), &json!(4)));
     Ok(())
 }
