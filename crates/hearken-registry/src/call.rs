@@ -183,7 +183,7 @@ impl Call {
     fn with_identity(&self, mut view: Value) -> Value {
         if let (None, Value::Object(fields)) = (&self.field, &mut view) {
             for key in ["apiVersion", "kind"] {
-                fields.insert(key.to_owned(), self.object.json()[key].clone());
+                fields.insert(key.to_owned(), self.object.head()[key].clone());
             }
             if let Value::Object(metadata) = fields.entry("metadata").or_insert(json!({})) {
                 let identity = ["name", "namespace", "uid"];

@@ -1,30 +1,45 @@
 //! What counts as a change.
 
-use std::sync::Arc;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use crate::{FieldPath, Object};
+use crate::{FieldPath, Object, partial::is_head};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const KOPF_DOMAIN: &str = "kopf.zalando.org";
 
 /// Everything but the type, the status, and metadata other than labels and users' annotations.
-pub(crate) fn of(json: &Value) -> Arc<str> {
-    let fields = json.as_object().into_iter().flatten();
-    let mut essence: Map<_, _> = fields
-        .filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"))
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect();
+pub(crate) fn of(object: &Object) -> Arc<str> {
+    let mut fields: BTreeMap<&str, Cow<'_, str>> = match object.partial() {
+        Some(partial) => partial.canonical_body().collect(),
+        None => {
+            let all = object.json().as_object().into_iter().flatten();
+            let body = all.filter(|(key, _)| !is_head(key));
+            body.map(|(key, value)| (&**key, canonical(value.clone()).to_string().into())).collect()
+        }
+    };
 
     let mut metadata = Map::new();
-    let labels = json["metadata"]["labels"].as_object().filter(|labels| !labels.is_empty());
+    let labels = object.meta("labels").as_object().filter(|labels| !labels.is_empty());
     metadata.extend(labels.map(|labels| ("labels".to_owned(), labels.clone().into())));
-    metadata.extend(user_annotations(json).map(|kept| ("annotations".to_owned(), kept)));
+    metadata.extend(user_annotations(object).map(|kept| ("annotations".to_owned(), kept)));
     if !metadata.is_empty() {
-        essence.insert("metadata".to_owned(), metadata.into());
+        fields.insert("metadata", canonical(metadata.into()).to_string().into());
     }
-    canonical(essence.into())
+
+    let room = fields.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>();
+    let mut text = String::with_capacity(room + 2);
+    for (key, value) in fields {
+        text.extend([
+            if text.is_empty() { "{" } else { "," },
+            &Value::from(key).to_string(),
+            ":",
+            &value,
+        ]);
+    }
+    text.push_str(if text.is_empty() { "{}" } else { "}" });
+    text.into()
 }
 
 /// The part of an object that a handler follows: its field, or else the essence. An absent
@@ -33,8 +48,8 @@ pub(crate) fn view(object: &Object, field: Option<&FieldPath>) -> Arc<str> {
     let Some(field) = field else { return Arc::clone(object.essence()) };
     // Following our own state would make every write look like a change.
     let value = match field.is(&["metadata", "annotations"]) {
-        true => user_annotations(object.json()),
-        false => field.get(object.json()).cloned(),
+        true => user_annotations(object),
+        false => object.field(field).cloned(),
     };
     canonical(value.unwrap_or_default())
 }
@@ -45,8 +60,8 @@ pub(crate) fn canonical(mut value: Value) -> Arc<str> {
     value.to_string().into()
 }
 
-fn user_annotations(json: &Value) -> Option<Value> {
-    let all = json["metadata"]["annotations"].as_object()?;
+fn user_annotations(object: &Object) -> Option<Value> {
+    let all = object.meta("annotations").as_object()?;
     let kept: Map<_, _> = all
         .iter()
         .filter(|(key, _)| !is_bookkeeping(key, all))

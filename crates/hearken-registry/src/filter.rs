@@ -125,7 +125,7 @@ impl Filter {
                 Condition::Annotation(key, test) => {
                     test.accepts(object.meta("annotations").get(key))
                 }
-                Condition::Field(path, test) => test.accepts(path.get(object.json())),
+                Condition::Field(path, test) => test.accepts(object.field(path)),
                 Condition::Closure(test) => test(object)?,
             };
             if !holds {

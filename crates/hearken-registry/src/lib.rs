@@ -32,6 +32,7 @@ mod handler;
 mod kind;
 mod names;
 mod object;
+mod partial;
 mod path;
 mod progress;
 mod record;

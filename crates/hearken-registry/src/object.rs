@@ -9,14 +9,19 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::essence;
+use crate::{
+    FieldPath, essence,
+    partial::{Partial, is_head},
+};
 
 /// One version of an object as raw JSON. Clones share it, and whatever was derived from it.
 #[derive(Clone)]
 pub struct Object(Arc<Inner>);
 
 struct Inner {
-    json: Value,
+    /// The whole object or, if there is a `partial`, its head.
+    head: Value,
+    partial: Option<Partial>,
     essence: OnceLock<Arc<str>>,
     decoded: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
@@ -32,12 +37,44 @@ pub struct DecodeError {
 impl Object {
     /// Wraps an object as the API server sent it.
     pub fn new(json: Value) -> Self {
-        Self(Arc::new(Inner { json, essence: OnceLock::new(), decoded: Mutex::default() }))
+        Self::of(json, None)
+    }
+
+    /// Wraps JSON text, and parses no more than its head until the rest is asked for. Gives `None`
+    /// unless it is sure that all of it would parse.
+    #[doc(hidden)]
+    pub fn lazy(json: &str) -> Option<Self> {
+        Partial::split(json).map(|(head, partial)| Self::of(head, Some(partial)))
+    }
+
+    fn of(head: Value, partial: Option<Partial>) -> Self {
+        Self(Arc::new(Inner { head, partial, essence: OnceLock::new(), decoded: Mutex::default() }))
     }
 
     /// The raw JSON.
     pub fn json(&self) -> &Value {
-        &self.0.json
+        self.0.partial.as_ref().map_or(&self.0.head, |partial| partial.whole(&self.0.head))
+    }
+
+    /// JSON that has at least the object's `apiVersion`, `kind`, `metadata` and `status`.
+    #[doc(hidden)]
+    pub fn head(&self) -> &Value {
+        &self.0.head
+    }
+
+    /// The cheapest JSON that has all of these top-level fields.
+    #[doc(hidden)]
+    pub fn covering<'a>(&self, mut keys: impl Iterator<Item = &'a String>) -> &Value {
+        if keys.all(|key| is_head(key)) { self.head() } else { self.json() }
+    }
+
+    pub(crate) fn field(&self, path: &FieldPath) -> Option<&Value> {
+        let in_head = path.keys().first().is_some_and(|key| is_head(key));
+        path.get(if in_head { self.head() } else { self.json() })
+    }
+
+    pub(crate) fn partial(&self) -> Option<&Partial> {
+        self.0.partial.as_ref()
     }
 
     /// The object as a `K`, decoded at most once for each type.
@@ -49,14 +86,15 @@ impl Object {
         if let Some(known) = decoded.iter().find_map(|any| Arc::clone(any).downcast().ok()) {
             return Ok(known);
         }
-        let typed = Arc::new(decode::<K>(self.json())?);
+        let direct = self.partial().and_then(|partial| serde_json::from_str(partial.text()).ok());
+        let typed = Arc::new(direct.map_or_else(|| decode::<K>(self.json()), Ok)?);
         decoded.push(typed.clone());
         Ok(typed)
     }
 
     /// The kind, such as `Widget`.
     pub fn kind(&self) -> &str {
-        self.json()["kind"].as_str().unwrap_or_default()
+        self.head()["kind"].as_str().unwrap_or_default()
     }
 
     /// The namespace, unless the kind is cluster-scoped.
@@ -96,22 +134,27 @@ impl Object {
 
     /// Whether it is a core Secret, whose content must never be written down.
     pub fn is_secret(&self) -> bool {
-        self.kind() == "Secret" && self.json()["apiVersion"] == "v1"
+        self.kind() == "Secret" && self.head()["apiVersion"] == "v1"
     }
 
     pub(crate) fn meta(&self, key: &str) -> &Value {
-        &self.json()["metadata"][key]
+        &self.head()["metadata"][key]
     }
 
     /// The same version, with another idea of what counts as a change.
     pub(crate) fn with_essence(&self, essence: Arc<str>) -> Self {
-        let json = self.json().clone();
-        Self(Arc::new(Inner { json, essence: essence.into(), decoded: Mutex::default() }))
+        let head = self.json().clone();
+        Self(Arc::new(Inner {
+            head,
+            partial: None,
+            essence: essence.into(),
+            decoded: Mutex::default(),
+        }))
     }
 
     /// The canonical text of all that counts as a change.
     pub(crate) fn essence(&self) -> &Arc<str> {
-        self.0.essence.get_or_init(|| essence::of(self.json()))
+        self.0.essence.get_or_init(|| essence::of(self))
     }
 }
 

@@ -41,6 +41,9 @@ impl Compactor {
 
     pub(crate) fn object(&mut self, json: &[u8]) -> Result<RawObject, DecodeError> {
         let text = str::from_utf8(json).map_err(|_| DecodeError::new(".", "it is not UTF-8"))?;
+        // Room for the identity too, so that the buffer never has to grow.
+        self.scratch.clear();
+        self.scratch.reserve(text.len() + 128);
         let mut parser = serde_json::Deserializer::from_str(text);
         let scanned = (&mut *self).deserialize(&mut parser);
         let scanned = scanned.and_then(|scanned| parser.end().map(|()| scanned));

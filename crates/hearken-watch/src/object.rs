@@ -69,7 +69,7 @@ impl RawObject {
     ///
     /// # Errors
     /// If it does not serialize to what [`from_json`](Self::from_json) accepts.
-    pub fn from_resource<K: Serialize>(resource: &K) -> Result<Self, DecodeError> {
+    pub fn from_resource(resource: &impl Serialize) -> Result<Self, DecodeError> {
         Compactor::default().resource(resource)
     }
 
@@ -94,8 +94,8 @@ impl RawObject {
     }
 
     /// The object's JSON.
-    pub fn json(&self) -> &[u8] {
-        &self.text.as_bytes()[..self.json_len]
+    pub fn json(&self) -> &str {
+        &self.text[..self.json_len]
     }
 
     /// Decodes the object.
@@ -103,7 +103,7 @@ impl RawObject {
     /// # Errors
     /// If it does not fit `K`, or if a part that `K` reads is nested more than 127 levels deep.
     pub fn decode<K: DeserializeOwned>(&self) -> Result<K, DecodeError> {
-        decode::typed(&self.text[..self.json_len]).map_err(|error| error.of(self))
+        decode::typed(self.json()).map_err(|error| error.of(self))
     }
 
     pub(crate) fn identity(&self) -> Identity<'_> {

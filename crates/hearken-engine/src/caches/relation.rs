@@ -73,7 +73,7 @@ impl Relation {
 
     pub(crate) fn owned(kind: Option<Kind>) -> Self {
         let owners = |child: &Object| {
-            let references = child.json()["metadata"]["ownerReferences"].as_array();
+            let references = child.head()["metadata"]["ownerReferences"].as_array();
             let owners = references.into_iter().flatten().filter_map(|owner| {
                 Some(Target::Owner {
                     kind: owner["kind"].as_str()?.to_owned(),

@@ -9,8 +9,9 @@ pub(super) fn between(from: &Value, to: &Value) -> Option<Value> {
         return (from != to).then(|| to.clone());
     };
     let keys = old.keys().chain(new.keys().filter(|key| !old.contains_key(*key)));
-    let patch: Map<_, _> =
-        keys.filter_map(|key| Some((key.clone(), between(&from[key], &to[key])?))).collect();
+    let patch: Map<_, _> = keys
+        .filter_map(|key| between(&from[key], &to[key]).map(|part| (key.clone(), part)))
+        .collect();
     (!patch.is_empty()).then(|| patch.into())
 }
 
@@ -42,22 +43,24 @@ fn add_operations(path: &str, old: &Value, patch: &Value, operations: &mut Vec<V
 
 /// The first field that was sent and that the server dropped, as a schema does without a word.
 pub(super) fn first_dropped(sent: &Value, kept: &Value) -> Option<FieldPath> {
-    fn find(path: &FieldPath, sent: &Value, kept: &Value) -> Option<FieldPath> {
+    /// Gives the keys from the inside out.
+    fn find<'a>(sent: &'a Value, kept: &Value) -> Option<Vec<&'a str>> {
         match (sent, kept) {
-            (Value::Object(fields), _) => {
-                fields.iter().find_map(|(key, value)| find(&path.join(key), value, &kept[key]))
-            }
+            (Value::Object(fields), _) => fields.iter().find_map(|(key, value)| {
+                find(value, &kept[key]).map(|inner| [inner, vec![key]].concat())
+            }),
             (Value::Array(sent), Value::Array(kept)) if sent.len() == kept.len() => {
-                sent.iter().zip(kept).find_map(|(sent, kept)| find(path, sent, kept))
+                sent.iter().zip(kept).find_map(|(sent, kept)| find(sent, kept))
             }
-            // Built-in kinds leave out zero values, and turn `stringData` into `data`.
-            (_, Value::Null) if !is_zero(sent) && path.keys().first()? != "stringData" => {
-                Some(path.clone())
-            }
+            // Built-in kinds leave out zero values.
+            (_, Value::Null) if !is_zero(sent) => Some(Vec::new()),
             _ => None,
         }
     }
-    find(&FieldPath::default(), sent, kept)
+    // The server turns a Secret's `stringData` into `data`.
+    let mut fields = sent.as_object()?.iter().filter(|(key, _)| *key != "stringData");
+    let (top, inner) = fields.find_map(|(key, value)| Some((key, find(value, &kept[key])?)))?;
+    Some(inner.into_iter().rfold(FieldPath::default().join(top), |path, key| path.join(key)))
 }
 
 fn is_zero(value: &Value) -> bool {

@@ -22,7 +22,8 @@ pub(crate) struct Version {
 
 impl Version {
     pub(crate) fn parse(raw: RawObject) -> Result<Self, DecodeError> {
-        Ok(Self { object: Object::new(raw.decode()?), raw })
+        let object = Object::lazy(raw.json()).map_or_else(|| raw.decode().map(Object::new), Ok)?;
+        Ok(Self { object, raw })
     }
 }
 
@@ -55,7 +56,7 @@ impl Writer<'_> {
         let mut alone = true;
         'parts: for status in [true, false] {
             for conflicts in 0.. {
-                let json = version.object.json();
+                let json = &*edits.subject(&version.object);
                 let mut patch =
                     patch::between(json, &edits.applied_to(json).map_err(Failure::invalid)?);
                 let mut is_whole = true;
@@ -132,7 +133,7 @@ impl Writer<'_> {
         if !(failure.is(404) || failure.is(409) || (guarded && failure.is_rejection())) {
             return Err(failure);
         }
-        let found = self.reread(base).await?;
+        let found = Box::pin(self.reread(base)).await?;
         if failure.is(404) && status && matches!(found, Some(Attempt::Overtaken(_))) {
             self.kind.inline_status.store(true, Relaxed);
         }
@@ -188,7 +189,9 @@ impl Writer<'_> {
         alone: bool,
     ) -> Result<Attempt, Failure> {
         let version = Version::parse(raw).map_err(Failure::invalid)?;
-        if let Some(path) = patch::first_dropped(patch, version.object.json())
+        let kept =
+            version.object.covering(patch.as_object().into_iter().flat_map(|all| all.keys()));
+        if let Some(path) = patch::first_dropped(patch, kept)
             && self.kind.is_first_pruning(&path)
         {
             let message =

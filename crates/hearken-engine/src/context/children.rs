@@ -34,7 +34,7 @@ impl Context {
     pub fn owner_reference(&self) -> OwnerReference {
         let owner = self.object();
         OwnerReference {
-            api_version: owner.json()["apiVersion"].as_str().unwrap_or_default().to_owned(),
+            api_version: owner.head()["apiVersion"].as_str().unwrap_or_default().to_owned(),
             kind: owner.kind().to_owned(),
             name: owner.name().to_owned(),
             uid: owner.uid().to_owned(),
@@ -163,6 +163,11 @@ impl Context {
         Ok(applied.decode()?)
     }
 
+    /// Whether the call has declared any set of children.
+    pub(crate) fn has_children(&self) -> bool {
+        !self.0.pending.lock().prunes.is_empty()
+    }
+
     /// Deletes the children that a successful call no longer wants. The cache only nominates:
     /// each deletion rests on a fresh read, and on the object still being that version.
     pub(crate) async fn prune(&self) -> Result<()> {
@@ -201,7 +206,7 @@ impl Context {
     /// Labels get copied, so the owner reference must agree.
     fn made(&self, child: &Object) -> bool {
         let uid = self.object().uid();
-        child.json()["metadata"]["labels"][self.owner_label()] == uid
+        child.head()["metadata"]["labels"][self.owner_label()] == uid
             && child.annotation(&self.handler_annotation()) == Some(self.id())
             && owners(child).any(|owner| owner == uid)
     }
@@ -216,6 +221,6 @@ impl Context {
 
 /// The uids of an object's owners.
 fn owners(child: &Object) -> impl Iterator<Item = &str> {
-    let references = child.json()["metadata"]["ownerReferences"].as_array();
+    let references = child.head()["metadata"]["ownerReferences"].as_array();
     references.into_iter().flatten().filter_map(|owner| owner["uid"].as_str())
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::edits::Order;
+use super::edits::Reach;
 use crate::{Context, report::redact_call};
 
 /// One entry of `status.conditions`, for [`Context::condition`].
@@ -45,7 +45,7 @@ impl Context {
         if let generation @ Value::Number(_) = self.generation() {
             wanted["observedGeneration"] = generation.clone();
         }
-        self.push(Order::Last, move |object| {
+        self.push(Reach::Convention, move |object| {
             let mut all = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
             let mut wanted = wanted.clone();
             match all.iter_mut().find(|known| known["type"] == wanted["type"]) {
@@ -68,13 +68,10 @@ impl Context {
     /// edit it is written even if the call then fails, so call it last.
     pub fn observe_generation(&self) {
         let patch = json!({ "status": { "observedGeneration": self.generation() } });
-        self.push(Order::Last, move |object| {
-            json_patch::merge(object, &patch);
-            Ok(())
-        });
+        self.merge(Reach::Convention, Ok(patch));
     }
 
     fn generation(&self) -> &Value {
-        &self.raw()["metadata"]["generation"]
+        &self.object().head()["metadata"]["generation"]
     }
 }

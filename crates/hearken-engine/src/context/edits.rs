@@ -1,7 +1,8 @@
 //! Changes that a handler wants made to its own object.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
+use hearken_registry::Object;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
@@ -12,13 +13,16 @@ type Edit = dyn Fn(&mut Value) -> Result<()> + Send + Sync;
 
 /// Edits are kept as functions, so that after a conflict they apply to the newer version.
 #[derive(Clone, Default)]
-pub(crate) struct Edits(Vec<(Order, Arc<Edit>)>);
+pub(crate) struct Edits(Vec<(Reach, Arc<Edit>)>);
 
+/// What an edit may read and change.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
-    AsMade,
-    /// After the others, so that a whole typed status does not undo it.
-    Last,
+pub(super) enum Reach {
+    Object,
+    Status,
+    /// A part of the status that is set after all other edits, so that a whole typed status does
+    /// not undo it.
+    Convention,
 }
 
 impl Edits {
@@ -26,10 +30,19 @@ impl Edits {
         self.0.is_empty()
     }
 
+    /// As much of an object as the edits can reach.
+    pub(crate) fn subject<'a>(&self, object: &'a Object) -> Cow<'a, Value> {
+        match self.0.iter().any(|(reach, _)| *reach == Reach::Object) {
+            true => Cow::Borrowed(object.json()),
+            false => Cow::Owned(json!({ "status": object.head()["status"] })),
+        }
+    }
+
     pub(crate) fn applied_to(&self, object: &Value) -> Result<Value> {
         let mut edited = object.clone();
-        for order in [Order::AsMade, Order::Last] {
-            let mut edits = self.0.iter().filter(|(its, _)| *its == order);
+        for last in [false, true] {
+            let mut edits =
+                self.0.iter().filter(|(reach, _)| (*reach == Reach::Convention) == last);
             edits.try_for_each(|(_, edit)| guard(|| edit(&mut edited))?)?;
         }
         Ok(edited)
@@ -56,34 +69,39 @@ impl Context {
     /// never to another object that has taken the name. If the server refuses it, the call
     /// counts as failed.
     pub fn status(&self, status: impl Serialize) {
-        self.merge(serde_json::to_value(status).map(|mut status| {
-            // A typed status has these by default, and they would erase what `condition` set.
-            if let Value::Object(fields) = &mut status
-                && fields.get("conditions").is_some_and(|all| all.is_null() || *all == json!([]))
-            {
-                fields.remove("conditions");
-            }
-            Map::from_iter([("status".to_owned(), status)]).into()
-        }));
+        self.merge(
+            Reach::Status,
+            serde_json::to_value(status).map(|mut status| {
+                // A typed status has these by default, and they would erase what `condition` set.
+                if let Value::Object(fields) = &mut status
+                    && fields
+                        .get("conditions")
+                        .is_some_and(|all| all.is_null() || *all == json!([]))
+                {
+                    fields.remove("conditions");
+                }
+                Map::from_iter([("status".to_owned(), status)]).into()
+            }),
+        );
     }
 
     /// Merges `result` into `status.<handler id>`. With kopf's storage, the id of a handler that
     /// follows a field ends in that field, as it does in kopf.
     pub fn result(&self, result: impl Serialize) {
         let (key, result) = (self.0.call.result_key(), serde_json::to_value(result));
-        self.merge(result.map(|result| json!({ "status": { key: result } })));
+        self.merge(Reach::Status, result.map(|result| json!({ "status": { key: result } })));
     }
 
     /// Merges `patch` into the object. A change to its spec, labels or annotations is an update
     /// like any other.
     pub fn patch(&self, patch: impl Serialize) {
-        self.merge(serde_json::to_value(patch));
+        self.merge(Reach::Object, serde_json::to_value(patch));
     }
 
     /// Edits the object's JSON, for changes that a merge cannot express, such as adding to a
     /// list. `edit` may run several times, each on the newest version, so make it idempotent.
     pub fn edit(&self, edit: impl Fn(&mut Value) + Send + Sync + 'static) {
-        self.push(Order::AsMade, move |object| {
+        self.push(Reach::Object, move |object| {
             edit(object);
             Ok(())
         });
@@ -111,8 +129,8 @@ impl Context {
         std::mem::take(&mut self.0.pending.lock().edits)
     }
 
-    fn merge(&self, patch: serde_json::Result<Value>) {
-        self.push(Order::AsMade, move |object| match &patch {
+    pub(super) fn merge(&self, reach: Reach, patch: serde_json::Result<Value>) {
+        self.push(reach, move |object| match &patch {
             Ok(patch @ Value::Object(_)) => {
                 json_patch::merge(object, patch);
                 Ok(())
@@ -124,9 +142,9 @@ impl Context {
 
     pub(super) fn push(
         &self,
-        order: Order,
+        reach: Reach,
         edit: impl Fn(&mut Value) -> Result<()> + Send + Sync + 'static,
     ) {
-        self.0.pending.lock().edits.0.push((order, Arc::new(edit)));
+        self.0.pending.lock().edits.0.push((reach, Arc::new(edit)));
     }
 }

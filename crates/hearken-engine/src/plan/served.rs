@@ -11,7 +11,7 @@ use kube_core::{ApiResource, discovery::Scope};
 use parking_lot::{Mutex, RwLock};
 
 use super::{Feed, Resolved};
-use crate::{Callback, cluster::Version, core::Core};
+use crate::{Callback, cluster::Version, core::Core, work::Sample};
 
 /// Paths can hold users' keys, so there may be no end of them.
 const MOST_PRUNED_PATHS: usize = 256;
@@ -35,8 +35,8 @@ pub(crate) struct Served {
     pub(crate) is_read: bool,
     /// The kind turned out to have no status subresource.
     pub(crate) inline_status: AtomicBool,
-    /// The start of its first object, which the others are packed against.
-    pub(crate) sample: OnceLock<Box<[u8]>>,
+    /// What its objects are packed against.
+    pub(crate) sample: OnceLock<Sample>,
     /// By namespace; the empty one is for all of them.
     feeds: RwLock<BTreeMap<String, Arc<Feed>>>,
     pruned: Mutex<HashSet<FieldPath>>,

@@ -80,7 +80,7 @@ impl Recorder {
             secondary: None,
         };
         let regarding = ObjectReference {
-            api_version: object.json()["apiVersion"].as_str().map(str::to_owned),
+            api_version: object.head()["apiVersion"].as_str().map(str::to_owned),
             kind: Some(object.kind().to_owned()),
             namespace: object.namespace().map(str::to_owned),
             name: Some(object.name().to_owned()),

@@ -2,6 +2,7 @@
 //! never the name of an object or the text of an error.
 
 use std::{
+    borrow::Cow,
     fmt,
     sync::{Arc, Weak},
     time::Duration,
@@ -31,7 +32,7 @@ const CALL_SECONDS: [f64; 10] = [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 5.0, 15.0, 6
 pub(crate) struct Metrics {
     calls: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
-    requests: Family<Labels, Counter>,
+    requests: Family<[(&'static str, Cow<'static, str>); 2], Counter>,
     complaints: Family<Labels, Counter>,
 }
 
@@ -57,9 +58,13 @@ impl Metrics {
         self.durations.get_or_create(&call_labels(kind, call)).observe(took.as_secs_f64());
     }
 
-    pub(crate) fn count_request(&self, verb: &str, code: Option<u16>) {
-        let code = code.map_or_else(|| "none".to_owned(), |code| code.to_string());
-        self.requests.get_or_create(&vec![("verb", verb.to_owned()), ("code", code)]).inc();
+    pub(crate) fn count_request(&self, verb: &'static str, code: Option<u16>) {
+        let code = match code {
+            None => "none".into(),
+            Some(200) => "200".into(),
+            Some(code) => code.to_string().into(),
+        };
+        self.requests.get_or_create(&[("verb", verb.into()), ("code", code)]).inc();
     }
 
     pub(crate) fn count_complaint(&self, reason: &'static str) {

@@ -25,7 +25,8 @@ pub(crate) fn call_span(call: &Call) -> tracing::Span {
 
 /// Reports how a call ended.
 pub(crate) fn conclude(writer: Writer<'_>, call: &Call, outcome: &Outcome, verdict: Verdict) {
-    let _span = call_span(call).entered();
+    let is_logged = verdict != Verdict::Done || tracing::enabled!(tracing::Level::DEBUG);
+    let _span = is_logged.then(|| call_span(call).entered());
     let error = outcome.message().unwrap_or_default();
     let (label, reason) = match verdict {
         Verdict::Done => {
@@ -78,5 +79,6 @@ pub(crate) fn is_terminating(raw: &RawObject) -> bool {
     struct Metadata {
         deletion_timestamp: Option<IgnoredAny>,
     }
-    raw.decode::<Head>().is_ok_and(|head| head.metadata.deletion_timestamp.is_some())
+    raw.json().contains("deletionTimestamp")
+        && raw.decode::<Head>().is_ok_and(|head| head.metadata.deletion_timestamp.is_some())
 }

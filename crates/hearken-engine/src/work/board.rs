@@ -362,8 +362,9 @@ impl Table {
             (_, Some(due)) if owned => self.queue.push(key.clone(), due, Instant::now()),
             _ => {}
         }
-        // A fresh change is about to be handled. Anything else may wait for long.
-        if !(owned && due == Some(Class::Fresh)) {
+        // A fresh change is about to be handled. Anything else may wait for long, if many do.
+        let is_next = |due| owned && (due == Class::Fresh || self.slots.has_room());
+        if !due.is_some_and(is_next) {
             self.slots.doze(key);
         }
     }

@@ -74,7 +74,7 @@ impl Turn<'_> {
             {
                 let last_error = outcome.message().map(str::to_owned);
                 let context = Inner { last_error, ..self.context(call.clone()) };
-                let (ended, edits) = self.drive(handler, hook, context).await.unzip();
+                let (ended, edits) = Box::pin(self.drive(handler, hook, context)).await.unzip();
                 if let Some(message) = ended.as_ref().and_then(Outcome::message) {
                     self.complain(
                         "HandlerFailed",
@@ -180,7 +180,10 @@ impl Turn<'_> {
 
         let work = async {
             let action = function.call(cx.clone()).await?;
-            cx.prune().await.map(|()| action)
+            if cx.has_children() {
+                Box::pin(cx.prune()).await?;
+            }
+            Ok(action)
         };
         let mut work = std::pin::pin!(work.instrument(report::call_span(&cx.0.call)));
         let mut timeout = std::pin::pin!(sleep(limit));
@@ -198,7 +201,7 @@ impl Turn<'_> {
                 }
                 reason = job.tenure.closing.wait(), if cx.stop_reason().is_none() => cx.0.signal.raise(reason),
                 Some(Flush { step, done }) = requests.recv() => {
-                    let _caller_left = done.send(self.flush(&cx, step).await);
+                    let _caller_left = done.send(Box::pin(self.flush(&cx, step)).await);
                 }
                 () = job.bell.notified() => {
                     // If this fails, it is tried again when the call has ended.

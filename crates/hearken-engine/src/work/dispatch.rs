@@ -52,13 +52,14 @@ async fn hand_out(core: &Arc<Core>, passes: &mut JoinSet<()>) -> Result<Infallib
         };
         let pass = Pass::new(Arc::clone(core), job, handling);
         let relieve = relieve(worker, Arc::clone(&slow_pool), core.settings.slow_after);
-        passes.spawn(async move {
+        // Boxed, or tokio copies it several times over.
+        passes.spawn(Box::pin(async move {
             tokio::select! {
                 biased;
                 () = pass.run() => {}
                 never = relieve => match never {},
             }
-        });
+        }));
     }
 }
 

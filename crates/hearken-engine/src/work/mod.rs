@@ -7,6 +7,7 @@ mod dispatch;
 mod glance;
 mod graveyard;
 mod handling;
+mod packer;
 mod pass;
 mod queue;
 mod slot;
@@ -15,6 +16,7 @@ mod tenure;
 
 pub(crate) use board::Board;
 pub(crate) use dispatch::dispatch;
+pub(crate) use packer::Sample;
 pub(crate) use queue::Class;
 pub(crate) use slot::Notice;
 pub use tenure::Ownership;

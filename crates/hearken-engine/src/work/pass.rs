@@ -109,8 +109,8 @@ impl<'a> Turn<'a> {
         loop {
             self.refresh().await?;
             self.empty_outbox().await?;
-            if called.is_empty() {
-                self.run_raw_events().await;
+            if called.is_empty() && self.job.kind.set.has(Cause::RawEvent) {
+                Box::pin(self.run_raw_events()).await;
             }
             if self.handling.is_gone() && !self.handling.met {
                 return Ok(Next::default());
@@ -163,11 +163,16 @@ impl<'a> Turn<'a> {
 
     /// Takes in the news, and finds out what became of an object that went missing.
     pub(super) async fn refresh(&mut self) -> Result<(), Failure> {
-        let Job { key, kind, .. } = self.job;
-        self.core.board.with_inbox(key, |inbox| self.handling.absorb(inbox));
-        if self.handling.presence.is_some() {
-            return Ok(());
+        self.core.board.with_inbox(&self.job.key, |inbox| self.handling.absorb(inbox));
+        match self.handling.presence {
+            Some(_) => Ok(()),
+            // Boxed, like all that is rare, to keep the task of every other turn small.
+            None => Box::pin(self.look_up()).await,
         }
+    }
+
+    async fn look_up(&mut self) -> Result<(), Failure> {
+        let Job { key, kind, .. } = self.job;
         let presence = match Api::new(&self.core.gate, &kind.resource).find(&key.1).await? {
             Found::Object(raw) if raw.uid() == self.handling.object.uid() => {
                 self.handling.advance(raw, true);

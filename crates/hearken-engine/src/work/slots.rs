@@ -4,25 +4,26 @@
 use std::{collections::HashMap, sync::Arc};
 
 use hearken_registry::{Presence, Tracker};
-use hearken_watch::RawObject;
 
 use super::{
     Notice,
     board::Key,
     handling::Handling,
+    packer::{Packer, Sample},
     queue::shrink,
     slot::{Inbox, Slot, State},
 };
 use crate::plan::Served;
 
-/// Packing happens under the board's lock, which a larger object would hold for too long.
-const LARGEST_PACKED: usize = 128 * 1024;
+/// This many slots may wait for a worker unpacked: a page of a list, and what is being handled.
+const FEW_AWAKE: usize = 600;
 
 /// A key is in one of the two maps at most.
 #[derive(Default)]
 pub(super) struct Slots {
     awake: HashMap<Key, Slot>,
     dormant: HashMap<Key, Dormant>,
+    packer: Packer,
 }
 
 /// A slot that holds one version of an object and little else.
@@ -62,7 +63,7 @@ impl Slots {
     /// Wakes a slot, which stays awake until [`doze`](Self::doze).
     pub(super) fn get_mut(&mut self, key: &Key) -> Option<&mut Slot> {
         if let Some((key, dormant)) = self.dormant.remove_entry(key) {
-            self.awake.insert(key, dormant.wake()?);
+            self.awake.insert(key, dormant.wake(&mut self.packer)?);
         }
         self.awake.get_mut(key)
     }
@@ -76,9 +77,15 @@ impl Slots {
         self.awake.entry(key.clone()).or_insert_with(new)
     }
 
+    /// Whether so few are awake that one which is due need not be packed meanwhile.
+    pub(super) fn has_room(&self) -> bool {
+        self.awake.len() <= FEW_AWAKE
+    }
+
     /// Packs a slot, if that loses nothing.
     pub(super) fn doze(&mut self, key: &Key) {
-        let Some(dormant) = self.awake.get_mut(key).and_then(Dormant::take_from) else { return };
+        let Some(slot) = self.awake.get_mut(key) else { return };
+        let Some(dormant) = Dormant::take_from(slot, &mut self.packer) else { return };
         if let Some((key, _)) = self.awake.remove_entry(key) {
             self.dormant.insert(key, dormant);
             shrink(&mut self.awake);
@@ -94,7 +101,7 @@ impl Slots {
 }
 
 impl Dormant {
-    fn take_from(slot: &mut Slot) -> Option<Self> {
+    fn take_from(slot: &mut Slot, packer: &mut Packer) -> Option<Self> {
         let Inbox { notice, events, woken, rolled_back } = &slot.inbox;
         let (object, tracker, unfinished) = match (&mut slot.state, notice) {
             (State::Untouched, Some(Notice::Version { raw, .. })) => (raw, None, false),
@@ -103,9 +110,12 @@ impl Dormant {
             }
             _ => return None,
         };
-        (events.is_empty() && object.json().len() <= LARGEST_PACKED).then(|| Self {
+        if !events.is_empty() {
+            return None;
+        }
+        Some(Self {
             kind: Arc::clone(&slot.kind),
-            object: pack(&slot.kind, object),
+            object: packer.pack(object, slot.kind.sample.get_or_init(|| Sample::of(object)))?,
             tracker: tracker.map(|tracker| Box::new(std::mem::take(tracker))),
             shard: slot.shard,
             unfinished,
@@ -114,12 +124,9 @@ impl Dormant {
         })
     }
 
-    /// Gives `None` only if memory is corrupt: it unpacks what `pack` made.
-    fn wake(self) -> Option<Slot> {
+    fn wake(self, packer: &mut Packer) -> Option<Slot> {
         let Self { kind, object, tracker, shard, unfinished, woken, rolled_back } = self;
-        let json =
-            lz4_flex::block::decompress_size_prepended_with_dict(&object, kind.sample.get()?);
-        let raw = RawObject::from_json(&json.ok()?).ok()?;
+        let raw = packer.unpack(&object, kind.sample.get()?)?;
         let mut inbox = Inbox { woken, rolled_back, ..Inbox::default() };
         let state = match tracker {
             Some(tracker) => State::Resting(Box::new(Handling {
@@ -136,15 +143,4 @@ impl Dormant {
         };
         Some(Slot { kind, shard, inbox, state })
     }
-}
-
-/// LZ4, with the kind's first object as the dictionary: objects of one kind have most of their
-/// keys in common, and each holds its own essence twice, once as its stored baseline.
-fn pack(kind: &Served, object: &RawObject) -> Box<[u8]> {
-    // The dictionary is hashed anew for each object, so it is kept short.
-    const SAMPLE_BYTES: usize = 4096;
-    let json = object.json();
-    let sample = kind.sample.get_or_init(|| json[..json.len().min(SAMPLE_BYTES)].into());
-    // A copy, since shrinking the oversized buffer in place would leave holes in the heap.
-    lz4_flex::block::compress_prepend_size_with_dict(json, sample).as_slice().into()
 }

@@ -15,7 +15,7 @@ impl Tracker {
         if is_new && !tracked {
             return;
         }
-        let record = self.record.get_or_insert_with(|| Record::new(turn.object));
+        let record = self.record.get_or_insert_with(|| Record::new(turn.object).into());
 
         let mut changed = is_new;
         // Only a backup that was taken during a deletion has these. The next deletion is another.

@@ -83,7 +83,7 @@ impl Tracker {
     /// The record, about to be given a result.
     fn results(&mut self, call: &Call) -> &mut Record {
         self.mark(Unsaved::Results);
-        self.record.get_or_insert_with(|| Record::new(&call.object))
+        self.record.get_or_insert_with(|| Record::new(&call.object).into())
     }
 
     fn progress<A>(&mut self, set: &HandlerSet<A>, call: &Call) -> Option<&mut Progress> {

@@ -23,7 +23,8 @@ use crate::{HandlerSet, Object, essence, record::Record};
 /// [`finish`](Self::finish) and ask again. Give it versions in order: it never goes back.
 #[derive(Clone, Debug, Default)]
 pub struct Tracker {
-    record: Option<Record>,
+    /// Boxed, since an idle object's tracker has none, and there are many of those.
+    record: Option<Box<Record>>,
     unsaved: Unsaved,
     /// The record was put away, since an object that the caller keeps has all of it.
     resting: bool,
@@ -140,12 +141,12 @@ impl Tracker {
                     self.recurring.owe_resumes(set, situation.now);
                 }
                 self.engaged = true;
-                self.record = Some(stored.record);
+                self.record = Some(stored.record.into());
             }
             (Some(ours), Some(stored)) if stored.record.serial > ours.serial => {
                 match self.unsaved {
                     Unsaved::Results => ours.merge(stored.record),
-                    _ => *ours = stored.record,
+                    _ => **ours = stored.record,
                 }
             }
             (Some(ours), Some(stored)) if stored.record.serial == ours.serial => {}
@@ -241,8 +242,8 @@ impl Tracker {
         }
     }
 
-    fn stored<A>(set: &HandlerSet<A>, object: &Object) -> Option<Record> {
-        set.storage().load(object).ok().flatten().map(|stored| stored.record)
+    fn stored<A>(set: &HandlerSet<A>, object: &Object) -> Option<Box<Record>> {
+        set.storage().load(object).ok().flatten().map(|stored| stored.record.into())
     }
 
     /// Whether a call's result has yet to be stored.
@@ -262,7 +263,8 @@ impl Tracker {
             if !handler.cause.is_deletion() {
                 continue;
             }
-            let entry = self.record.get_or_insert_with(|| Record::new(turn.object)).entry(handler);
+            let entry =
+                self.record.get_or_insert_with(|| Record::new(turn.object).into()).entry(handler);
             if !entry.done {
                 turn.offer(position, entry.progress.as_deref_mut(), None, |call| {
                     call.cycle = "".into()

@@ -116,7 +116,7 @@ proptest! {
         match frame(&line, &mut compactor()) {
             Frame::Applied(object) => {
                 prop_assert!(object.decode::<IgnoredAny>().is_ok());
-                prop_assert_eq!(RawObject::from_json(object.json()).unwrap(), object);
+                prop_assert_eq!(RawObject::from_json(object.json().as_bytes()).unwrap(), object);
             }
             _ => prop_assert!(!damage.is_empty()),
         }

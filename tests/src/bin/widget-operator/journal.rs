@@ -10,17 +10,38 @@ use std::{
 
 use anyhow::Context as _;
 use hearken::{Context, Result};
+use hearken_tests::Widget;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
 use serde::Serialize;
 
 pub(crate) struct Journal(Option<File>);
 
+/// An object that calls are announced for.
+pub(crate) trait Subject: Send + Sync + 'static {
+    /// Its kind, its metadata and its size.
+    fn describe(&self) -> (&'static str, &ObjectMeta, Option<i64>);
+}
+
+impl Subject for Widget {
+    fn describe(&self) -> (&'static str, &ObjectMeta, Option<i64>) {
+        ("Widget", &self.metadata, Some(self.spec.size))
+    }
+}
+
+impl Subject for Secret {
+    fn describe(&self) -> (&'static str, &ObjectMeta, Option<i64>) {
+        ("Secret", &self.metadata, None)
+    }
+}
+
 #[derive(Serialize)]
 struct Line<'a> {
     handler: &'a str,
-    kind: &'a serde_json::Value,
-    namespace: &'a serde_json::Value,
-    name: &'a serde_json::Value,
+    kind: &'a str,
+    namespace: Option<&'a str>,
+    name: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<i64>,
 }
@@ -33,8 +54,8 @@ struct TraceLine<'a> {
     #[serde(flatten)]
     line: Line<'a>,
     cause: &'a str,
-    uid: &'a serde_json::Value,
-    version: &'a serde_json::Value,
+    uid: Option<&'a str>,
+    version: Option<&'a str>,
     key: String,
     pid: u32,
     /// At the end: false if the call failed, panicked or was cancelled.
@@ -56,21 +77,28 @@ impl Journal {
 pub(crate) struct Call {
     journal: Arc<Journal>,
     handler: &'static str,
+    object: Arc<dyn Subject>,
     cx: Context,
     ok: bool,
 }
 
 /// Says that a call has started.
-pub(crate) fn announce(handler: &'static str, cx: &Context) -> Result<Call> {
-    let call = Call { journal: cx.state()?, handler, cx: cx.clone(), ok: false };
+pub(crate) fn announce(
+    handler: &'static str,
+    object: Arc<dyn Subject>,
+    cx: &Context,
+) -> Result<Call> {
+    let call = Call { journal: cx.state()?, handler, object, cx: cx.clone(), ok: false };
     call.trace("start", None)?;
     append(std::io::stdout().lock(), &call.line())?;
     Ok(call)
 }
 
 /// A handler that only says that it was called.
-pub(crate) fn announced<K>(handler: &'static str) -> impl Fn(Arc<K>, Context) -> Ready<Result<()>> {
-    move |_, cx| ready(announce(handler, &cx).and_then(Call::succeed))
+pub(crate) fn announced<K: Subject>(
+    handler: &'static str,
+) -> impl Fn(Arc<K>, Context) -> Ready<Result<()>> {
+    move |object, cx| ready(announce(handler, object, &cx).and_then(Call::succeed))
 }
 
 impl Call {
@@ -80,26 +108,21 @@ impl Call {
     }
 
     fn line(&self) -> Line<'_> {
-        let object = self.cx.raw();
-        Line {
-            handler: self.handler,
-            kind: &object["kind"],
-            namespace: &object["metadata"]["namespace"],
-            name: &object["metadata"]["name"],
-            size: object["spec"]["size"].as_i64(),
-        }
+        let (kind, metadata, size) = self.object.describe();
+        let (namespace, name) = (metadata.namespace.as_deref(), metadata.name.as_deref());
+        Line { handler: self.handler, kind, namespace, name, size }
     }
 
     fn trace(&self, event: &str, ok: Option<bool>) -> Result<()> {
         let Some(file) = &self.journal.0 else { return Ok(()) };
-        let metadata = &self.cx.raw()["metadata"];
+        let (_, metadata, _) = self.object.describe();
         let line = TraceLine {
             event,
             time: Timestamp::now(),
             line: self.line(),
             cause: self.cx.cause().as_str(),
-            uid: &metadata["uid"],
-            version: &metadata["resourceVersion"],
+            uid: metadata.uid.as_deref(),
+            version: metadata.resource_version.as_deref(),
             key: self.cx.idempotency_key(),
             pid: std::process::id(),
             ok,

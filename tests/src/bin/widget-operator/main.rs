@@ -57,9 +57,8 @@ async fn main() -> ExitCode {
     let mut operator = Operator::new("lab.example.com").crd_definition(crd).state(journal);
     operator = match cli.style {
         Style::Handlers => operator.on(handlers()),
-        Style::Reconcile => {
-            operator.on(Reconcile::new("reconciled", reconcile).cleanup(announced("delete")))
-        }
+        Style::Reconcile => operator
+            .on(Reconcile::new("reconciled", reconcile).cleanup(announced::<Widget>("delete"))),
         Style::Observe => operator.on(observers()).read_only(),
     };
     if cli.kopf {
@@ -101,7 +100,7 @@ fn secrets(style: Style) -> Registry {
 }
 
 async fn copy_size(handler: &'static str, widget: Arc<Widget>, cx: Context) -> Result<()> {
-    let call = announce(handler, &cx)?;
+    let call = announce(handler, widget.clone(), &cx)?;
     match widget.spec.behave.as_deref() {
         #[expect(clippy::panic, reason = "the Widget asks for it")]
         Some("panic") => panic!("this Widget asks for a panic"),
@@ -114,7 +113,7 @@ async fn copy_size(handler: &'static str, widget: Arc<Widget>, cx: Context) -> R
 }
 
 async fn second(widget: Arc<Widget>, cx: Context) -> Result<()> {
-    let call = announce("second", &cx)?;
+    let call = announce("second", widget.clone(), &cx)?;
     if widget.spec.behave.as_deref() == Some("retry") {
         return Err(Error::retry_after(Duration::from_secs(1), "this Widget asks for a retry"));
     }

@@ -182,7 +182,7 @@ impl Codec for KopfStorage {
         } else {
             self.drop_ignored(&mut json, object);
         }
-        Some(object.with_essence(essence::of(&json)))
+        Some(object.with_essence(essence::of(&Object::new(json))))
     }
 
     fn is_unchanged(&self, old: &str, new: &str) -> bool {
