@@ -14,6 +14,8 @@ pub struct Record {
     /// A handful at most, so a list is both smaller and faster than a map.
     pub(crate) entries: Vec<Entry>,
     pub(crate) unknown: Map<String, Value>,
+    /// The serial and the text that it was last written as, which then need not be read back.
+    pub(crate) written: Option<(u64, Box<str>)>,
 }
 
 /// One handler's standing with one object.

@@ -49,7 +49,7 @@ pub(crate) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(32);
 /// Up to this much is added to each `Retry-After`.
 pub(crate) const RETRY_JITTER: Duration = Duration::from_millis(250);
 
-pub(crate) const FILE_POLL: Duration = Duration::from_millis(200);
+pub(crate) const FILE_POLL: Duration = Duration::from_millis(400);
 pub(crate) const FILE_BYTES: u64 = 16 << 20;
 /// For a plugin's output and an OIDC issuer's answers.
 pub(crate) const CREDENTIAL_BYTES: usize = 1 << 20;

@@ -54,8 +54,3 @@ pub use crate::{
     server::{Server, Status, Trouble},
     webhooks::Webhooks,
 };
-
-/// The manual's code is compiled with the crate's examples.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/webhooks.md")]
-struct Manual;

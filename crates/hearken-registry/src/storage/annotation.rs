@@ -86,6 +86,10 @@ impl Codec for AnnotationStorage {
         }))
     }
 
+    fn text<'a>(&self, object: &Object, json: &'a Value) -> Option<&'a str> {
+        json["metadata"]["annotations"][self.key(object)].as_str()
+    }
+
     fn save(&self, record: &Record, object: &Object) -> Option<Value> {
         let text = format::write(&Identity::of(object), record, self.room_for_baselines(object));
         Some(self.patch(object, Some(text)))

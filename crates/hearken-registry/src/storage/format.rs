@@ -152,7 +152,7 @@ pub(super) fn read(text: &str) -> Result<(Identity, Record), Unreadable> {
     }
     let serial = fields.require("serial")?;
     let salt = fields.take("salt")?.unwrap_or_else(|| object.uid.clone());
-    Ok((object, Record { serial, salt, entries, unknown: fields.rest()? }))
+    Ok((object, Record { serial, salt, entries, unknown: fields.rest()?, written: None }))
 }
 
 struct Fields<'a>(BTreeMap<String, &'a RawValue>);

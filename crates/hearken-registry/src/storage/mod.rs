@@ -45,6 +45,12 @@ pub(crate) mod sealed {
         /// A merge patch that stores the record as its next serial, if there is anything to write.
         fn save(&self, record: &Record, object: &Object) -> Option<Value>;
 
+        /// The text of `object`'s record in `json`, which is that object or a patch for it, if
+        /// the storage keeps it as one string.
+        fn text<'a>(&self, _: &Object, _json: &'a Value) -> Option<&'a str> {
+            None
+        }
+
         /// The storage for one kind, if its format depends on that kind's handlers.
         fn for_handlers(
             &self,

@@ -127,6 +127,12 @@ impl Tracker {
         object: &Object,
         situation: &Situation<'_>,
     ) -> Result<(), Parked> {
+        if let Some(Record { serial, written: Some((written, text)), .. }) = self.record.as_deref()
+            && serial == written
+            && set.storage().text(object, object.head()) == Some(text)
+        {
+            return Ok(());
+        }
         let stored = set.storage().load(object)?;
         // Under another uid it is a restored backup, unless we saw the original being deleted.
         let stored = stored.filter(|s| s.uid == object.uid() || !(situation.was_deleted)(&s.uid));
@@ -173,6 +179,10 @@ impl Tracker {
         };
         if patch.is_none() {
             self.unsaved = Unsaved::Nothing;
+        }
+        if let (Some(record), Some(patch)) = (&mut self.record, &patch) {
+            let text = set.storage().text(object, patch);
+            record.written = text.map(|text| (record.serial.saturating_add(1), text.into()));
         }
         patch
     }
@@ -226,6 +236,7 @@ impl Tracker {
     /// keep that version, and pass it to [`recall`](Self::recall) before the next decision.
     #[doc(hidden)]
     pub fn rest<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> bool {
+        self.record.iter_mut().for_each(|record| record.written = None);
         if let (Some(ours), Unsaved::Nothing) = (&self.record, self.unsaved)
             && Self::stored(set, object).is_some_and(|stored| stored.is_same_as(ours))
         {
