@@ -13,6 +13,10 @@ struct Credentials;
 struct Deploying;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/drills.md")]
+struct Drills;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/guarantees.md")]
 struct Guarantees;
 
