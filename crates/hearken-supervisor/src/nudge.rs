@@ -13,7 +13,7 @@ use std::{
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// The most that a blocked worker makes a timer late.
-const PERIOD: Duration = Duration::from_millis(250);
+const PERIOD: Duration = Duration::from_millis(500);
 
 /// The thread ends when this is dropped.
 pub(crate) struct Nudge {

@@ -15,6 +15,7 @@ use super::{
     glance::Glance,
     graveyard::Graveyard,
     handling::Handling,
+    packer::Stay,
     queue::Queue,
     slot::{Inbox, Slot, State},
     slots::Slots,
@@ -127,7 +128,7 @@ impl Board {
                 slot.inbox.rolled_back = true;
                 slot.inbox.notice.take_if(|notice| matches!(notice, Notice::Version { .. }));
             }
-            slots.doze(&key);
+            slots.doze(&key, Stay::Idle);
         }
     }
 
@@ -300,7 +301,7 @@ impl Board {
         let slot = table.slots.get_mut(&key);
         let running = slot.as_ref().is_some_and(|slot| matches!(slot.state, State::Running { .. }));
         let mut glance = slot.map(|slot| Glance::of(slot)).unwrap_or_default();
-        table.slots.doze(&key);
+        table.slots.doze(&key, Stay::Idle);
         glance.failing = table.failing.get(&key).cloned();
         glance.activity = match (table.calls.get(&key), table.queue.place(&key)) {
             (Some((call, since)), _) => format!("running for {:.1?}: {call}", since.elapsed()),
@@ -365,7 +366,7 @@ impl Table {
         // A fresh change is about to be handled. Anything else may wait for long, if many do.
         let is_next = |due| owned && (due == Class::Fresh || self.slots.has_room());
         if !due.is_some_and(is_next) {
-            self.slots.doze(key);
+            self.slots.doze(key, if owned && due.is_some() { Stay::Queued } else { Stay::Idle });
         }
     }
 

@@ -3,13 +3,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use bytes::Bytes;
 use hearken_registry::{Presence, Tracker};
 
 use super::{
     Notice,
     board::Key,
     handling::Handling,
-    packer::{Packer, Sample},
+    packer::{Packer, Sample, Stay},
     queue::shrink,
     slot::{Inbox, Slot, State},
 };
@@ -29,7 +30,7 @@ pub(super) struct Slots {
 /// A slot that holds one version of an object and little else.
 struct Dormant {
     kind: Arc<Served>,
-    object: Box<[u8]>,
+    object: Bytes,
     /// `None` if no worker has seen the object yet.
     tracker: Option<Box<Tracker>>,
     shard: u32,
@@ -83,9 +84,9 @@ impl Slots {
     }
 
     /// Packs a slot, if that loses nothing.
-    pub(super) fn doze(&mut self, key: &Key) {
+    pub(super) fn doze(&mut self, key: &Key, stay: Stay) {
         let Some(slot) = self.awake.get_mut(key) else { return };
-        let Some(dormant) = Dormant::take_from(slot, &mut self.packer) else { return };
+        let Some(dormant) = Dormant::take_from(slot, &mut self.packer, stay) else { return };
         if let Some((key, _)) = self.awake.remove_entry(key) {
             self.dormant.insert(key, dormant);
             shrink(&mut self.awake);
@@ -101,7 +102,7 @@ impl Slots {
 }
 
 impl Dormant {
-    fn take_from(slot: &mut Slot, packer: &mut Packer) -> Option<Self> {
+    fn take_from(slot: &mut Slot, packer: &mut Packer, stay: Stay) -> Option<Self> {
         let Inbox { notice, events, woken, rolled_back } = &slot.inbox;
         let (object, tracker, unfinished) = match (&mut slot.state, notice) {
             (State::Untouched, Some(Notice::Version { raw, .. })) => (raw, None, false),
@@ -115,7 +116,11 @@ impl Dormant {
         }
         Some(Self {
             kind: Arc::clone(&slot.kind),
-            object: packer.pack(object, slot.kind.sample.get_or_init(|| Sample::of(object)))?,
+            object: packer.pack(
+                object,
+                slot.kind.sample.get_or_init(|| Sample::of(object)),
+                stay,
+            )?,
             tracker: tracker.map(|tracker| Box::new(std::mem::take(tracker))),
             shard: slot.shard,
             unfinished,
