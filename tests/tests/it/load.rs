@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hearken::{Action, Context, Index, Lookup, Reconcile};
+use hearken_testkit::{Fault, Match};
 use hearken_tests::{
     Lab, Result, Widget,
     drill::{Drill, Sheet},
@@ -57,4 +58,22 @@ async fn an_edit_during_a_reconcile_goes_ahead_of_the_backlog() -> Result<()> {
     // The backlog gets one turn in four.
     assert!(between.skip(1).count() <= 1, "{lines:?}");
     Ok(())
+}
+
+#[tokio::test]
+async fn writes_do_not_run_far_ahead_of_the_first_list() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    // One more than a page.
+    lab.widgets().create_many("w", 501, json!({ "spec": { "size": 1 } })).await?;
+    let later_pages = Match::list().when(|request| request.query("continue").is_some());
+    let rule = lab.balancer().inject(later_pages, Fault::delay_request(Duration::from_secs(600)));
+    let operator = lab.operator().standalone().args(["--style", "reconcile"]).spawn()?;
+
+    // 256 writes are 128 objects, and 32 more may be under way.
+    operator.nth_call("the first page is begun", 128, |_| true).await?;
+    sleep(Duration::from_secs(3)).await;
+    let calls = operator.count(|_| true);
+    assert!(calls <= 160, "there were {calls} calls");
+    rule.lift();
+    operator.nth_call("all are handled", 501, |_| true).await.map(drop)
 }

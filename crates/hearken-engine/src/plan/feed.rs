@@ -13,7 +13,7 @@ use std::{
 use futures::StreamExt as _;
 use hearken_registry::Cause;
 use hearken_supervisor::{BoxError, Child, ChildId, Restart, Stop};
-use hearken_watch::{Event, Events, Monitor, Trouble, TroubleKind};
+use hearken_watch::{Event, Events, Monitor, RawObject, Trouble, TroubleKind};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
@@ -27,11 +27,16 @@ use crate::{
 
 /// The sweep is housekeeping, and the watch beside it reports any lasting trouble.
 const SWEEP_RETRY: Duration = Duration::from_secs(15);
+/// Writes that may be made before the first list is complete. The watch begins only then, so each
+/// object that is written stays unpacked until its echo comes, and each write slows the list that
+/// every fresh edit is waiting for.
+const EARLY_WRITES: u64 = 256;
 
 pub(crate) struct Feed {
     pub(crate) namespace: Option<String>,
     monitor: Mutex<Option<Monitor>>,
     synced: AtomicBool,
+    writes: AtomicU64,
     epoch: AtomicU64,
     task: OnceLock<ChildId>,
     /// Held while an event is applied, so that none is applied once this is false.
@@ -45,6 +50,7 @@ impl Feed {
             namespace,
             monitor: Mutex::default(),
             synced: AtomicBool::new(false),
+            writes: AtomicU64::new(0),
             epoch: AtomicU64::new(0),
             task: OnceLock::new(),
             active: Mutex::new(true),
@@ -74,6 +80,19 @@ impl Feed {
 
     pub(crate) fn is_synced(&self) -> bool {
         self.synced.load(SeqCst)
+    }
+
+    /// Has the watch look out for a version that we wrote.
+    pub(super) fn expect(&self, written: &RawObject) {
+        self.writes.fetch_add(1, SeqCst);
+        if let Some(monitor) = self.monitor() {
+            monitor.expect(written.uid(), written.resource_version());
+        }
+    }
+
+    /// Whether the work must wait for the rest of the first list.
+    pub(super) fn is_outpaced(&self) -> bool {
+        !self.is_synced() && self.writes.load(SeqCst) >= EARLY_WRITES
     }
 
     /// Whether its kind is optional and absent.

@@ -78,7 +78,7 @@ impl Plan {
     /// have caught up since then, and so must every store and index.
     pub(crate) fn admits(&self, kind: &Served, name: &Name, epoch: u64) -> bool {
         let filled = |cache: &Arc<Served>| cache.is_filled(name.namespace(), epoch);
-        kind.feed(name.namespace()).is_none_or(|feed| feed.epoch() >= epoch)
+        kind.feed(name.namespace()).is_none_or(|feed| feed.epoch() >= epoch && !feed.is_outpaced())
             && !self.cache_missing.load(SeqCst)
             && self.kinds.read().iter().filter(|kind| kind.is_read).all(filled)
     }

@@ -117,10 +117,9 @@ impl Served {
     /// Has the watch look out for a version that we wrote.
     pub(crate) fn expect_echo(&self, version: &Version) {
         if self.selector.accepts(&version.object) == Ok(true)
-            && let Some(monitor) =
-                self.feed(version.raw.namespace()).and_then(|feed| feed.monitor())
+            && let Some(feed) = self.feed(version.raw.namespace())
         {
-            monitor.expect(version.raw.uid(), version.raw.resource_version());
+            feed.expect(&version.raw);
         }
     }
 

@@ -145,11 +145,14 @@ impl Board {
 
     pub(crate) fn retry_held(&self, plan: &Plan) {
         let mut table = self.table.lock();
-        for (key, (class, since)) in std::mem::take(&mut table.held) {
+        let mut held = Vec::from_iter(std::mem::take(&mut table.held));
+        held.sort_unstable_by_key(|(_, (_, since))| *since);
+        for (key, (class, since)) in held {
             if table.is_held(&key, plan) {
                 table.held.insert(key, (class, since));
             } else {
-                table.settle(&key, Some(class));
+                // It came from the queue, so it is already packed as one that waits there.
+                table.queue.push(key, class, Instant::now());
                 self.changed.notify_one();
             }
         }
