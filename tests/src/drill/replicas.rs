@@ -179,8 +179,8 @@ pub(super) async fn shard_speedup(sheet: Sheet) -> Result<()> {
 }
 
 async fn slow_batch(count: u32) -> Result<f64> {
-    // Thirty times one replica's slots, so that a last, partly filled wave counts for little.
-    const WIDGETS: usize = 960;
+    // Twenty waves for each of three replicas, so that a last, partly filled one counts for little.
+    const WIDGETS: usize = 1920;
     let lab = Lab::start().await?;
     let launch = lab.operator().args(["--shards", "12"]);
     let replicas = futures::future::try_join_all((0..count).map(|_| launch.start())).await?;
@@ -189,9 +189,9 @@ async fn slow_batch(count: u32) -> Result<f64> {
     }
     let (start, slow) = (Instant::now(), json!({ "spec": { "size": 1, "behave": "slow" } }));
     lab.widgets().create_many("slow", WIDGETS, slow).await?;
-    // Counting calls costs the server nothing, unlike listing a thousand Widgets again and again.
+    // Counting calls costs the server nothing, unlike listing all the Widgets again and again.
     let calls = || replicas.iter().map(|replica| replica.count(|_| true)).sum::<usize>();
-    for part in [WIDGETS / 3, WIDGETS * 2 / 3, WIDGETS] {
+    for part in (1..=6).map(|sixths| WIDGETS * sixths / 6) {
         crate::until(format!("{part} calls have started"), || calls() >= part).await?;
     }
     lab.widgets().all_handled().await?;
