@@ -1,7 +1,7 @@
 //! A time in which an operator hears nothing, and after which it must list again.
 
 use anyhow::Result;
-use hearken_testkit::{Fault, Match, Rule};
+use hearken_testkit::{Fault, Matcher, Rule};
 
 use crate::{Lab, PATIENCE};
 
@@ -14,9 +14,9 @@ impl Gap {
     pub async fn open(lab: &Lab, resources: &[&str]) -> Result<Self> {
         let (balancer, mut holds) = (lab.balancer(), Vec::new());
         for &resource in resources {
-            let watch = Match::watch().resource(resource);
+            let watch = Matcher::watch().resource(resource);
             balancer.wait_for_open(&watch, 1).await?;
-            let lists = Match::list().resource(resource);
+            let lists = Matcher::list().resource(resource);
             let hold = balancer.inject(lists, Fault::delay_request(PATIENCE));
             let expiry = balancer.inject(watch.including_open(), Fault::watch_error(410));
             expiry.wait_for_hits(1).await?;

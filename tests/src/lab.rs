@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use hearken_testkit::{
-    Balancer, ControlPlane, ControlPlaneBuilder, Grant, Kubeconfig, Match, Permission,
+    Balancer, ControlPlane, ControlPlaneBuilder, Grant, Kubeconfig, Matcher, Permission,
     ServiceAccount, TcpProxy, Token,
 };
 use kube::Client;
@@ -225,7 +225,7 @@ impl Lab {
         let mut last_busy = Instant::now();
         let mut seen = 0;
         until("the operator stops writing", || {
-            let count = self.balancer().count(&Match::write());
+            let count = self.balancer().count(&Matcher::write());
             let open = self.balancer().open_requests().iter().any(|request| request.is_write());
             if std::mem::replace(&mut seen, count) != count || open {
                 last_busy = Instant::now();
@@ -237,6 +237,6 @@ impl Lab {
 }
 
 /// Lists of whole objects. The rollback check and the audit ask for metadata only.
-pub fn full_lists() -> Match {
-    Match::list().when(|request| !request.header("accept").is_some_and(|a| a.contains("Partial")))
+pub fn full_lists() -> Matcher {
+    Matcher::list().when(|request| !request.header("accept").is_some_and(|a| a.contains("Partial")))
 }

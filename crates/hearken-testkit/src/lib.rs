@@ -6,7 +6,7 @@
 //! on Linux and macOS.
 //!
 //! ```
-//! use hearken_testkit::{ControlPlane, Fault, Match, Permission};
+//! use hearken_testkit::{ControlPlane, Fault, Matcher, Permission};
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use kube::Api;
 //!
@@ -22,7 +22,7 @@
 //! let kubeconfig = plane.kubeconfig().server(balancer.url()).token(token.expose());
 //! let maps: Api<ConfigMap> = Api::namespaced(kubeconfig.client().await?, &namespace);
 //!
-//! let rule = balancer.inject(Match::list().times(1), Fault::status(502));
+//! let rule = balancer.inject(Matcher::list().times(1), Fault::status(502));
 //! assert!(maps.list(&Default::default()).await.is_err());
 //! assert!(maps.list(&Default::default()).await.is_ok());
 //! assert_eq!(rule.hits(), 1);
@@ -53,7 +53,7 @@ mod runtime;
 mod tcp;
 
 pub use account::{ServiceAccount, Token};
-pub use balancer::{Balancer, Fault, Match, Request, Rule};
+pub use balancer::{Balancer, Fault, Matcher, Request, Rule};
 pub use error::{Error, Result};
 pub use files::replace_file;
 pub use impact::Impact;

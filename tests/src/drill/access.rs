@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hearken_testkit::{Fault, Match, Permission};
+use hearken_testkit::{Fault, Matcher, Permission};
 use tokio::time::sleep_until;
 
 use super::Sheet;
@@ -37,7 +37,7 @@ async fn start_confined(sheet: &Sheet) -> Result<(Lab, Process)> {
 pub(super) async fn brief_unauthorized(sheet: Sheet) -> Result<()> {
     let (lab, operator) = start_confined(&sheet).await?;
     let alarm = Alarm::arm(&operator, "unauthorized", UNAUTHORIZED).await?;
-    let rule = lab.balancer().inject(Match::any(), Fault::api_status(401));
+    let rule = lab.balancer().inject(Matcher::any(), Fault::api_status(401));
     let began = Instant::now();
     sheet.step("For 10 s every request gets 401. A Widget is edited meanwhile.");
     sheet.time("the alarm is raised", began, alarm.raised().await?.at, 8.0);

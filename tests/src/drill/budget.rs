@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use hearken_testkit::{Match, Permission, Request};
+use hearken_testkit::{Matcher, Permission, Request};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -78,7 +78,7 @@ pub(super) async fn idle(sheet: Sheet, period: Duration) -> Result<()> {
 
     let (relists, warnings) = (lab.balancer().count(&full_lists()), operator.warnings());
     sheet.figure("idle and ready under load", period.as_secs_f64() / 60.0, None, "min");
-    sheet.figure("watch renewals", lab.balancer().count(&Match::watch()) as f64, None, "");
+    sheet.figure("watch renewals", lab.balancer().count(&Matcher::watch()) as f64, None, "");
     sheet.figure("relists", relists as f64, 0.0, "");
     sheet.figure("warnings", warnings.len() as f64, 0.0, "");
     ensure!(relists == 0, "it listed again {relists} times");

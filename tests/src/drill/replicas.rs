@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hearken_testkit::{Fault, Match, Permission};
+use hearken_testkit::{Fault, Matcher, Permission};
 use kube::ResourceExt as _;
 use serde_json::json;
 
@@ -48,7 +48,7 @@ async fn standby_takes_an_edit(lab: &Lab, standby: &Process) -> Result<Instant> 
 /// The old leader is back: it stands by, and has sent no write for a Widget since `since`.
 async fn stands_by(lab: &Lab, old: &Process, since: Instant) -> Result<()> {
     old.ready().await?;
-    let late = Match::write().resource("widgets").when(move |request| request.at() > since);
+    let late = Matcher::write().resource("widgets").when(move |request| request.at() > since);
     throughout(AFTERMATH, || async {
         ensure!(lab.balancer().count(&late) == 0, "the old leader wrote after its Lease ended");
         Ok(())
@@ -63,9 +63,9 @@ pub(super) async fn leader_cut_off(sheet: Sheet) -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let (leader, standby) = pair(&lab).await?;
     // Refused rather than hung, so that it keeps trying to write for as long as it thinks it may.
-    lab.balancer().inject(Match::write().path_contains("/status"), Fault::status(503));
+    lab.balancer().inject(Matcher::write().path_contains("/status"), Fault::status(503));
     keep_busy(&lab, &leader).await?;
-    lab.balancer().inject(Match::any(), Fault::status(503));
+    lab.balancer().inject(Matcher::any(), Fault::status(503));
     lab.balancer().cut();
     let cut = Instant::now();
 

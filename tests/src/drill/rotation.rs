@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use hearken_testkit::{Match, Request, Token, replace_file};
+use hearken_testkit::{Matcher, Request, Token, replace_file};
 use serde_json::json;
 
 use super::{Sheet, plugin::Plugin};
@@ -84,7 +84,7 @@ async fn rotate(
         !watches.is_empty() && watches.iter().all(has_moved)
     })
     .await?;
-    let reads = Match::any().token(new.expose()).path_contains("/busy-");
+    let reads = Matcher::any().token(new.expose()).path_contains("/busy-");
     until("the busy handlers use the new token", || balancer.count(&reads) >= BUSY).await?;
     let failed = operator.count(|call| call.handler == "failed");
     ensure!(failed == 0, "{failed} requests of busy handlers failed");

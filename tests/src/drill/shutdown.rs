@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 
 use super::Sheet;
 use crate::{Lab, Process, Signal, full_lists, process::contains_all};
@@ -44,11 +44,11 @@ async fn first_list(sheet: &Sheet) -> Result<()> {
 async fn stalled_api(sheet: &Sheet, what: &str, flags: &[&str]) -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let operator = lab.operator().args(flags).start().await?;
-    let status = Match::write().resource("widgets").path_contains("/status");
+    let status = Matcher::write().resource("widgets").path_contains("/status");
     let rule = lab.balancer().inject(status, Fault::withhold_request());
     lab.widgets().create("culprit", 1).await?;
     rule.wait_for_hits(1).await?;
-    lab.balancer().inject(Match::any(), Fault::withhold_request());
+    lab.balancer().inject(Matcher::any(), Fault::withhold_request());
     lab.balancer().freeze_upstream();
     let last_words = terminate(sheet, what, &operator).await?;
     ensure!(last_words.contains("culprit"), "with {what}, a lost write was not named");

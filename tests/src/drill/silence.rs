@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use hearken_testkit::{Fault, Impact, Match, Permission, TcpProxy};
+use hearken_testkit::{Fault, Impact, Matcher, Permission, TcpProxy};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, ResourceExt as _};
 use serde_json::json;
@@ -17,7 +17,7 @@ pub(super) async fn stalled_response(sheet: Sheet) -> Result<()> {
     let operator = lab.scenario("labelled").start().await?;
     let balancer = lab.balancer();
     let connection = |plural| async move {
-        let watch = Match::watch().resource(plural);
+        let watch = Matcher::watch().resource(plural);
         balancer.wait_for_open(&watch, 1).await?;
         let last = balancer.requests().into_iter().rfind(|request| watch.matches(request));
         last.map(|request| request.connection()).context("no watch was recorded")
@@ -27,7 +27,7 @@ pub(super) async fn stalled_response(sheet: Sheet) -> Result<()> {
     sheet.step("The operator watches labelled Secrets and ConfigMaps over one connection.");
 
     let lists = balancer.count(&full_lists());
-    let secrets = Match::watch().resource("secrets").including_open().times(1);
+    let secrets = Matcher::watch().resource("secrets").including_open().times(1);
     balancer.inject(secrets, Fault::stall()).wait_for_hits(1).await?;
     let stalled = Instant::now();
     sheet.step("The Secrets' response stalls. One object of each kind is created.");
@@ -62,7 +62,7 @@ pub(super) async fn frozen_connections_http1(sheet: Sheet) -> Result<()> {
     let operator = lab.scenario("containers").kubeconfig(kubeconfig).start().await?;
 
     // Writes that overlap take a connection each, and leave it in the pool.
-    let hold = balancer.inject(Match::write(), Fault::delay_request(crate::PATIENCE));
+    let hold = balancer.inject(Matcher::write(), Fault::delay_request(crate::PATIENCE));
     let names = ["one", "two", "three"];
     for name in names {
         deploy(&lab, name, "v1").await?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use serde_json::json;
 
 use super::Sheet;
@@ -74,8 +74,8 @@ pub(super) async fn late_echo(sheet: Sheet) -> Result<()> {
     // The handler takes 2 s, so the label's event comes after its writes, and their echo later
     // still. That needs a new watch: one that was about to end would be replaced as overdue, and
     // its successor would deliver both together.
-    let delay = lab.balancer().inject(Match::watch(), Fault::delay_body(Duration::from_secs(3)));
-    lab.balancer().inject(Match::watch().only_open(), Fault::end_early());
+    let delay = lab.balancer().inject(Matcher::watch(), Fault::delay_body(Duration::from_secs(3)));
+    lab.balancer().inject(Matcher::watch().only_open(), Fault::end_early());
     delay.wait_for_hits(1).await?;
     let label = json!({ "metadata": { "labels": { "color": "red" } }, "spec": { "behave": null } });
     lab.widgets().patch("a", label).await?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::future::{join_all, select_all, try_join_all};
-use hearken_testkit::{Balancer, Fault, Match, Rule};
+use hearken_testkit::{Balancer, Fault, Matcher, Rule};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -87,7 +87,7 @@ impl Stage<'_> {
     /// Says whether the fault hit traffic.
     async fn strike(&self, Strike { kind, hold, dice }: Strike) -> Result<bool> {
         let refuse = |fault| async move {
-            let rules = self.inject(&Match::any(), &fault);
+            let rules = self.inject(&Matcher::any(), &fault);
             sleep(hold).await;
             Ok(lift_once_hit(&rules).await)
         };
@@ -100,7 +100,7 @@ impl Stage<'_> {
                 return refuse(Fault::status([500, 502, 503, 504][usize::from(dice % 4)])).await;
             }
             Kind::LostReply => {
-                let rules = self.inject(&Match::write(), &Fault::reset_reply());
+                let rules = self.inject(&Matcher::write(), &Fault::reset_reply());
                 sleep(hold).await;
                 return Ok(lift_once_hit(&rules).await);
             }
@@ -157,7 +157,7 @@ impl Stage<'_> {
         let old = Vec::from_iter(self.sites.iter().map(Site::token));
         // The server itself would go on accepting a revoked token for ten seconds.
         for (site, token) in self.sites.iter().zip(&old) {
-            let reject = || (Match::any().token(token.expose()), Fault::api_status(401));
+            let reject = || (Matcher::any().token(token.expose()), Fault::api_status(401));
             rules.extend(site.replicas.iter().map(|it| it.balancer.inject(reject().0, reject().1)));
         }
         let hit = ambush(|| rules.iter().any(|rule| rule.hits() > 0)).await;
@@ -173,7 +173,7 @@ impl Stage<'_> {
         let busy = self.has_traffic().await;
         let mut rules = Vec::new();
         if dice >= 6 {
-            let statuses = Match::write().resource("widgets").path_contains("/status");
+            let statuses = Matcher::write().resource("widgets").path_contains("/status");
             rules = self.inject(&statuses, &Fault::status(503));
             let refused = until("a write is refused", || rules.iter().any(|rule| rule.hits() > 0));
             let _ = timeout(Duration::from_secs(3), refused).await;
@@ -186,7 +186,7 @@ impl Stage<'_> {
     async fn partition(&self, hold: Duration, dice: u8) -> bool {
         let cut_off = |site: &Site| {
             let balancer = &site.replica(dice).balancer;
-            let rule = balancer.inject(Match::any(), Fault::withhold_request());
+            let rule = balancer.inject(Matcher::any(), Fault::withhold_request());
             balancer.freeze_upstream();
             rule
         };
@@ -211,7 +211,7 @@ impl Stage<'_> {
         self.while_writing(sleep(hold)).await;
 
         let busy = self.has_traffic().await;
-        let shut_out = self.inject(&Match::any(), &Fault::status(502));
+        let shut_out = self.inject(&Matcher::any(), &Fault::status(502));
         plane.stop_apiserver().await?;
         let at = Timestamp::now();
         plane.restore(&snapshot).await?;
@@ -225,7 +225,7 @@ impl Stage<'_> {
         self.sites.iter().flat_map(|site| &site.replicas).map(|replica| &replica.balancer)
     }
 
-    fn inject(&self, matcher: &Match, fault: &Fault) -> Vec<Rule> {
+    fn inject(&self, matcher: &Matcher, fault: &Fault) -> Vec<Rule> {
         self.balancers().map(|balancer| balancer.inject(matcher.clone(), fault.clone())).collect()
     }
 
@@ -235,8 +235,8 @@ impl Stage<'_> {
     }
 }
 
-fn widget_watches() -> Match {
-    Match::watch().resource("widgets")
+fn widget_watches() -> Matcher {
+    Matcher::watch().resource("widgets")
 }
 
 async fn ambush(condition: impl FnMut() -> bool) -> bool {

@@ -1,7 +1,7 @@
 //! `plan`, `explain` and `release`, and tasks for the leader alone.
 
 use hearken::{Operator, OperatorContext, vault::Source};
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use hearken_tests::{Lab, PATIENCE, Process, Result, Widget, eventually, until};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, ResourceExt as _};
@@ -67,7 +67,7 @@ async fn plan_lists_exactly_the_calls_that_a_start_then_makes() -> Result<()> {
     let text = launch.clone().arg("plan").stdout().await?;
     assert_has(&text, &["/edited: update \"updated\"", "9 call(s) on 6 object(s), 2 parked"]);
     let lines = launch.clone().args(["plan", "--output", "json"]).stdout().await?;
-    assert_eq!(lab.balancer().count(&Match::write()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::write()), 0);
     let lines: Vec<Value> = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     let (parked, calls): (Vec<_>, Vec<_>) =
         lines.iter().partition(|line| line["parked"].is_string());
@@ -205,10 +205,10 @@ async fn release_removes_all_that_is_ours_and_nothing_else() -> Result<()> {
     let release = launch.arg("release");
     let trial = release.clone().env("HEARKEN_DRY_RUN", "yes").stdout().await?;
     assert_has(&trial, &["would release secrets", "would release 4 object(s)"]);
-    assert_eq!(lab.balancer().count(&Match::write()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::write()), 0);
 
     // Somebody adds a finalizer between the list and the write.
-    let to_a = Match::write().when(|request| request.path().ends_with("/widgets/a"));
+    let to_a = Matcher::write().when(|request| request.path().ends_with("/widgets/a"));
     let held = lab.balancer().inject(to_a, Fault::delay_request(PATIENCE));
     let intrude = async {
         held.wait_for_hits(1).await?;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hearken::{Action, Context, Index, Lookup, Reconcile};
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use hearken_tests::{
     Lab, Result, Widget,
     drill::{Drill, Sheet},
@@ -65,7 +65,7 @@ async fn writes_do_not_run_far_ahead_of_the_first_list() -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     // One more than a page.
     lab.widgets().create_many("w", 501, json!({ "spec": { "size": 1 } })).await?;
-    let later_pages = Match::list().when(|request| request.query("continue").is_some());
+    let later_pages = Matcher::list().when(|request| request.query("continue").is_some());
     let rule = lab.balancer().inject(later_pages, Fault::delay_request(Duration::from_secs(600)));
     let operator = lab.operator().standalone().args(["--style", "reconcile"]).spawn()?;
 

@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc, time::Duration};
 use hearken::{
     Action, Context, Create, Delete, Index, Leave, Lookup, Old, Reconcile, Timer, Update,
 };
-use hearken_testkit::{Fault, Match, Permission};
+use hearken_testkit::{Fault, Matcher, Permission};
 use hearken_tests::{Gap, Lab, PATIENCE, Result, Widget, until};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -140,7 +140,7 @@ async fn a_late_write_never_lands_on_a_successor(style: &str) -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let (widgets, operator) = (lab.widgets(), reference(&lab, style).start().await?);
     for (name, in_gap) in [("live", false), ("unheard", true)] {
-        let status = Match::write().path_contains(format!("{name}/status"));
+        let status = Matcher::write().path_contains(format!("{name}/status"));
         let late = lab.balancer().inject(status.clone(), Fault::delay_request(PATIENCE));
         widgets.create(name, 1).await?;
         late.wait_for_hits(1).await?;
@@ -218,7 +218,7 @@ async fn an_observer_gets_old_and_new_and_sees_leaving_without_a_write() -> Resu
     })
     .await?;
     assert_eq!(diary.lines(), ["create a", renamed, "leave a", "create a", "delete a"]);
-    assert_eq!(lab.balancer().count(&Match::write()), 0);
-    assert_eq!(lab.balancer().count(&Match::any().when(|r| r.status() == Some(403))), 0);
+    assert_eq!(lab.balancer().count(&Matcher::write()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::any().when(|r| r.status() == Some(403))), 0);
     Ok(())
 }

@@ -13,7 +13,7 @@ use hearken::{
     vault::{BoxError, Credentials, Source},
     webhook::{Address, Denial, Files, Review, Validate, Webhooks},
 };
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use hearken_tests::{Lab, Probes, Result, Widget, eventually};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -151,17 +151,18 @@ async fn provoke(lab: &Lab, levers: &Levers, scraper: &mut Scraper) -> Result<()
         [("watch_relists_total", Fault::watch_error(410)), ("watch_stalls_total", Fault::stall())]
     {
         let before = scraper.until(counter, "", |_| true).await?;
-        lab.balancer().inject(Match::watch().resource("widgets").including_open().times(1), fault);
+        lab.balancer()
+            .inject(Matcher::watch().resource("widgets").including_open().times(1), fault);
         scraper.until(counter, "", |count| count > before).await?;
     }
     scraper.reaches("connection_retirements_total", "", 1).await?;
 
     let logins = scraper.until("logins_total", "", |_| true).await?;
     *levers.token.lock() = lab.account().token().await?.expose().to_owned();
-    lab.balancer().inject(Match::any().token(lab.token().expose()), Fault::api_status(401));
+    lab.balancer().inject(Matcher::any().token(lab.token().expose()), Fault::api_status(401));
     scraper.until("logins_total", "", |count| count > logins).await?;
 
-    lab.balancer().inject(Match::watch().resource("widgets"), Fault::api_status(503));
+    lab.balancer().inject(Matcher::watch().resource("widgets"), Fault::api_status(503));
     scraper.reaches("watch_trouble", "cause=\"server\"", 1).await?;
     scraper.reaches("requests_total", "code=\"503\"", 1).await?;
     scraper.reaches("checks_failing", "check=\"watch\"", 1).await?;

@@ -4,7 +4,7 @@ use std::{future::ready, sync::Arc};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hearken::{Create, Delete};
-use hearken_testkit::{ControlPlane, Match};
+use hearken_testkit::{ControlPlane, Matcher};
 use hearken_tests::{Lab, Result, widget_crd};
 use k8s_openapi::api::core::v1::{Event, Secret};
 use kube::{Api, CustomResource, Resource as _, ResourceExt as _, api::Patch, core::Request};
@@ -221,7 +221,7 @@ async fn a_pruned_field_is_reported_once_and_causes_no_loop() -> Result<()> {
         lab.writes_settled().await?;
 
         assert_eq!(operator.calls().len(), 2, "{:?}", operator.calls());
-        assert_eq!(lab.balancer().count(&Match::write().path_contains("/status")), 2);
+        assert_eq!(lab.balancer().count(&Matcher::write().path_contains("/status")), 2);
         assert_eq!(events(&lab, style).await?.len(), 1);
         let warnings = operator.warnings();
         assert!(matches!(&*warnings, [only] if only.contains("status.size")), "{warnings:#?}");

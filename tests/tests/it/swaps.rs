@@ -8,7 +8,7 @@ use hearken::{
     supervisor::{BoxError, Child, Stop, Supervisor},
     vault::Source,
 };
-use hearken_testkit::Match;
+use hearken_testkit::Matcher;
 use hearken_tests::{Lab, Result, Widget};
 use kube::{Api, runtime::watcher};
 use parking_lot::Mutex;
@@ -71,8 +71,8 @@ async fn it_runs_on_a_stock_watcher() -> Result<()> {
     expect_it_to_work(&lab, with_vault(&lab).await?.stream(stream).on(handlers())).await?;
 
     // The stock watcher's client does not pass the balancer.
-    assert_eq!(lab.balancer().count(&Match::watch()), 0);
-    assert!(lab.balancer().count(&Match::write()) > 0);
+    assert_eq!(lab.balancer().count(&Matcher::watch()), 0);
+    assert!(lab.balancer().count(&Matcher::write()) > 0);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::{cell::Cell, future::ready, sync::Arc, time::Duration};
 
 use hearken::{Context, Create, RawEvent, Update};
-use hearken_testkit::{Fault, Match, Permission};
+use hearken_testkit::{Fault, Matcher, Permission};
 use hearken_tests::{Alarm, Lab, Result, Widget, Widgets, eventually};
 use kube::ResourceExt as _;
 use serde_json::json;
@@ -20,7 +20,7 @@ async fn a_failed_write_is_retried_without_another_call(style: &str) -> Result<(
     for (size, fault) in [(2, Fault::api_status(500)), (3, Fault::reset_reply())] {
         lab.writes_settled().await?;
         let write = |subresource: Option<&'static str>| {
-            Match::write().resource("widgets").when(move |r| r.subresource() == subresource)
+            Matcher::write().resource("widgets").when(move |r| r.subresource() == subresource)
         };
         let status = lab.balancer().inject(write(Some("status")).times(2), fault.clone());
         let state = lab.balancer().inject(write(None).times(2), fault);
@@ -46,7 +46,7 @@ async fn a_failing_write_backs_off_even_while_raw_events_wait() -> Result<()> {
     };
     let operator = (embedded(&lab).await?.on(Create::new("create", create)))
         .on(RawEvent::<Widget>::new("event", diary.handler()));
-    let status = Match::write().path_contains("/status");
+    let status = Matcher::write().path_contains("/status");
     let failing = lab.balancer().inject(status, Fault::api_status(500));
     during(operator, async {
         lab.widgets().create("a", 1).await?;
@@ -67,7 +67,7 @@ async fn a_failing_write_backs_off_even_while_raw_events_wait() -> Result<()> {
 async fn a_proxys_403_is_an_alarm_and_its_stray_404_loses_no_status() -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
-    let status = || Match::write().path_contains("/status");
+    let status = || Matcher::write().path_contains("/status");
     let alarm = Alarm::arm(&operator, "writes", &["cannot write", "403"]).await?;
     let refusing = lab.balancer().inject(status(), Fault::status(403));
     widgets.create("a", 1).await?;
@@ -88,7 +88,7 @@ async fn a_status_that_cannot_be_written_does_not_block_deletion() -> Result<()>
     let lab = Lab::builder().balancer().start().await?;
     let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
     let failing =
-        lab.balancer().inject(Match::write().path_contains("/status"), Fault::api_status(500));
+        lab.balancer().inject(Matcher::write().path_contains("/status"), Fault::api_status(500));
     widgets.create("a", 1).await?;
     failing.wait_for_hits(1).await?;
     widgets.delete("a").await?;
@@ -102,7 +102,8 @@ async fn a_long_call_prolongs_no_alarm_and_an_edit_behind_it_is_reported() -> Re
     let lab = Lab::builder().balancer().start().await?;
     let (widgets, operator) = (lab.widgets(), reference(&lab, "handlers").start().await?);
     let alarm = Alarm::arm(&operator, "writes", &["cannot write"]).await?;
-    let failing = lab.balancer().inject(Match::write().resource("widgets"), Fault::api_status(500));
+    let failing =
+        lab.balancer().inject(Matcher::write().resource("widgets"), Fault::api_status(500));
     widgets.create_from("a", json!({ "spec": { "size": 1, "behave": "hang" } })).await?;
     alarm.raised().await?;
     failing.lift();
@@ -166,7 +167,7 @@ async fn a_forbidden_namespace_raises_an_alarm_and_the_other_works(style: &str) 
 /// writes are slowed, so that they lose every race.
 async fn while_edited(lab: &Lab, test: impl Future<Output = Result<()>>) -> Result<i64> {
     let slow = Fault::delay_request(Duration::from_millis(50));
-    lab.balancer().inject(Match::write().resource("widgets"), slow);
+    lab.balancer().inject(Matcher::write().resource("widgets"), slow);
     let (widgets, done, mut size) = (lab.widgets(), Cell::new(false), 1);
     let edit = async {
         while !done.get() {

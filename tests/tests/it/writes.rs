@@ -1,13 +1,13 @@
 //! What handling costs the API server.
 
-use hearken_testkit::Match;
+use hearken_testkit::Matcher;
 use hearken_tests::{Lab, Result};
 
 /// The writes since the last call, once they have stopped.
 async fn writes(lab: &Lab) -> Result<Vec<String>> {
     lab.writes_settled().await?;
     let requests = lab.balancer().take_requests().into_iter();
-    let writes = requests.filter(|request| Match::write().matches(request));
+    let writes = requests.filter(|request| Matcher::write().matches(request));
     Ok(writes.map(|write| format!("{} {}", write.method(), write.path())).collect())
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::{StreamExt as _, TryStreamExt as _, future::join_all, stream};
-use hearken_testkit::{Fault, Match, Permission, replace_file};
+use hearken_testkit::{Fault, Matcher, Permission, replace_file};
 use hearken_tests::{Lab, Process};
 use serde_json::json;
 use tokio::time::sleep;
@@ -68,7 +68,7 @@ impl Victim {
         let process = launch.spawn()?;
         process.called("create", "a", 1).await?;
         lab.widgets().handled("a", 1).await?;
-        lab.balancer().wait_for_open(&Match::watch().when(follows), 1).await?;
+        lab.balancer().wait_for_open(&Matcher::watch().when(follows), 1).await?;
         Ok(Self { operator, scenario, process, lab })
     }
 
@@ -93,7 +93,7 @@ impl Victim {
                 ensure!(lab.balancer().freeze_upstream().connections() > 0, "nothing was frozen");
             }
             Scenario::Unauthorized => {
-                let rule = lab.balancer().inject(Match::any(), Fault::api_status(401));
+                let rule = lab.balancer().inject(Matcher::any(), Fault::api_status(401));
                 lab.widgets().resize("a", 2).await?;
                 sleep(Duration::from_secs(10)).await;
                 rule.lift();

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt::Write as _};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::{AsyncBufReadExt as _, StreamExt as _, TryStreamExt as _, stream};
-use hearken_testkit::{Fault, Match, Request};
+use hearken_testkit::{Fault, Matcher, Request};
 use hearken_tests::Lab;
 use kube::api::{ListParams, Patch, PatchParams, WatchParams};
 use serde_json::json;
@@ -34,7 +34,7 @@ pub(crate) async fn run(
     let (lab, objects) = (Lab::start().await?, size as usize);
     let (body, checksum) = multiply(&record(&lab).await?, objects)?;
     let empty = Lab::builder().balancer().start().await?;
-    empty.balancer().inject(Match::watch().when(follows).when(is_behind), Fault::replay(body));
+    empty.balancer().inject(Matcher::watch().when(follows).when(is_behind), Fault::replay(body));
     for reader in READERS.iter().cycle().take(rounds * READERS.len()) {
         let launch = programs.binary(&empty, "stream-reader")?;
         let process = launch.arg(reader).arg((CHANGES * objects).to_string()).spawn()?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use hearken_testkit::{Balancer, Fault, Match, Request};
+use hearken_testkit::{Balancer, Fault, Matcher, Request};
 use hearken_tests::{Call, Launch, Process, until};
 use tokio::time::sleep;
 
@@ -161,7 +161,7 @@ impl Trial<'_> {
         let before = usage::cpu(&process)?;
         for _ in 0..RELISTS {
             balancer.take_requests();
-            let expire = Match::watch().when(follows).including_open().times(1);
+            let expire = Matcher::watch().when(follows).including_open().times(1);
             balancer.inject(expire, Fault::watch_error(410));
             listed(&balancer, &process).await?;
         }

@@ -1,5 +1,5 @@
 use hearken_lease::TroubleKind;
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ async fn a_standby_only_watches_and_takes_over_after_a_clean_stop() {
     let balancer = site.plane.balancer().await.unwrap();
     let client = site.plane.kubeconfig().server(balancer.url()).client().await.unwrap();
     let b = site.start("b", site.lasting(client));
-    until(|| b.is_ready() && balancer.count(&Match::watch()) >= 2).await;
+    until(|| b.is_ready() && balancer.count(&Matcher::watch()) >= 2).await;
     assert!(balancer.requests().iter().all(|request| request.is_watch() || request.is_list()));
     assert_eq!(b.ownership.status().members, [a.ownership.status().identity]);
 
@@ -64,7 +64,7 @@ async fn failed_renewals_are_reported_and_a_stop_does_not_wait_for_the_server() 
     let client = site.plane.kubeconfig().server(balancer.url()).client().await.unwrap();
     let mut a = site.start("a", site.brief(client));
     until(|| a.held() == 1).await;
-    balancer.inject(Match::write(), Fault::api_status(503));
+    balancer.inject(Matcher::write(), Fault::api_status(503));
     let trouble = a.trouble(TroubleKind::CannotRenew).await;
     assert!(trouble.starts_with("cannot update leases.coordination.k8s.io"), "{trouble}");
     balancer.freeze_upstream();
@@ -80,8 +80,8 @@ async fn a_lost_reply_or_a_deleted_lease_does_not_cost_the_leadership() {
     let a = site.start("a", site.lasting(client));
     until(|| a.held() == 1).await;
     // With no news from the watch either, only a conflict can tell what became of the Lease.
-    balancer.inject(Match::watch().including_open(), Fault::swallow_events());
-    balancer.inject(Match::write().times(1), Fault::reset_reply());
+    balancer.inject(Matcher::watch().including_open(), Fault::swallow_events());
+    balancer.inject(Matcher::write().times(1), Fault::reset_reply());
     let answered = |method: &str, status| {
         let requests = balancer.requests();
         requests.iter().filter(|r| r.method() == method && r.status() == Some(status)).count()

@@ -9,13 +9,13 @@ type Condition = Arc<dyn Fn(&Request) -> bool + Send + Sync>;
 /// Unless told otherwise, it takes every such request from now on, and none that is already open.
 ///
 /// ```
-/// # use hearken_testkit::Match;
-/// let second_page = Match::list().has_query("continue").times(1);
-/// let secrets_being_watched = Match::watch().resource("secrets").only_open();
+/// # use hearken_testkit::Matcher;
+/// let second_page = Matcher::list().has_query("continue").times(1);
+/// let secrets_being_watched = Matcher::watch().resource("secrets").only_open();
 /// ```
 #[derive(Clone)]
 #[must_use]
-pub struct Match {
+pub struct Matcher {
     conditions: Vec<Condition>,
     pub(super) skip: usize,
     pub(super) times: usize,
@@ -23,7 +23,7 @@ pub struct Match {
     pub(super) future: bool,
 }
 
-impl Match {
+impl Matcher {
     /// Every request.
     pub fn any() -> Self {
         Self { conditions: Vec::new(), skip: 0, times: usize::MAX, open: false, future: true }
@@ -118,9 +118,9 @@ impl Match {
     }
 }
 
-impl fmt::Debug for Match {
+impl fmt::Debug for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Match")
+        f.debug_struct("Matcher")
             .field("skip", &self.skip)
             .field("times", &self.times)
             .field("open", &self.open)

@@ -18,7 +18,7 @@ use self::{
     connection::{Connection, Connector},
     state::{Shared, Switches},
 };
-pub use self::{fault::Fault, matcher::Match, request::Request, rule::Rule};
+pub use self::{fault::Fault, matcher::Matcher, request::Request, rule::Rule};
 use crate::{
     Impact,
     error::Result,
@@ -76,7 +76,7 @@ impl Balancer {
     }
 
     /// Applies `fault` to the requests that `matcher` picks, until the rule is lifted.
-    pub fn inject(&self, matcher: Match, fault: Fault) -> Rule {
+    pub fn inject(&self, matcher: Matcher, fault: Fault) -> Rule {
         let (open, future) = (matcher.open, matcher.future);
         let rule = Rule::new(matcher, fault);
         let mut state = self.state.lock();
@@ -143,7 +143,7 @@ impl Balancer {
     }
 
     /// How many recorded requests meet the conditions of `matcher`.
-    pub fn count(&self, matcher: &Match) -> usize {
+    pub fn count(&self, matcher: &Matcher) -> usize {
         self.state.lock().log.values().filter(|request| matcher.matches(request)).count()
     }
 
@@ -154,7 +154,7 @@ impl Balancer {
 
     /// Waits until `count` matching requests are open and have been answered 200, for three minutes
     /// at most. This is how a test knows that its watches are established.
-    pub async fn wait_for_open(&self, matcher: &Match, count: usize) -> Result<()> {
+    pub async fn wait_for_open(&self, matcher: &Matcher, count: usize) -> Result<()> {
         let streaming =
             |request: &&Request| request.status() == Some(200) && matcher.matches(request);
         wait_until(&format!("{count} matching responses are open"), || {

@@ -5,7 +5,7 @@ use std::sync::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Match, Request, fault::Action};
+use super::{Fault, Matcher, Request, fault::Action};
 use crate::{error::Result, runtime::wait_until};
 
 /// A [`Fault`] in force on a [`Balancer`](crate::Balancer). Dropping this value does not lift it.
@@ -16,14 +16,14 @@ pub struct Rule {
 
 #[derive(Debug)]
 struct Inner {
-    matcher: Match,
+    matcher: Matcher,
     action: Action,
     matched: AtomicUsize,
     lifted: CancellationToken,
 }
 
 impl Rule {
-    pub(super) fn new(matcher: Match, Fault { action }: Fault) -> Self {
+    pub(super) fn new(matcher: Matcher, Fault { action }: Fault) -> Self {
         let (matched, lifted) = (AtomicUsize::new(0), CancellationToken::new());
         Self { inner: Arc::new(Inner { matcher, action, matched, lifted }) }
     }

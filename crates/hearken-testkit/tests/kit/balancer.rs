@@ -4,7 +4,7 @@ use std::{
 };
 
 use futures::{StreamExt as _, future::join_all};
-use hearken_testkit::{Balancer, Fault, Match};
+use hearken_testkit::{Balancer, Fault, Matcher};
 use http_body_util::BodyExt as _;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::{
@@ -89,8 +89,8 @@ async fn a_stalled_response_leaves_its_connection_working() {
     let (client, _connection) = http2(&scene, &balancer).await;
     let maps = scene.maps_of(client);
     let (mut stalled, mut healthy) = (watch(&maps, 280).await, watch(&maps, 281).await);
-    let rule =
-        balancer.inject(Match::watch().query("timeoutSeconds", "280").only_open(), Fault::stall());
+    let rule = balancer
+        .inject(Matcher::watch().query("timeoutSeconds", "280").only_open(), Fault::stall());
     let mut later = watch(&maps, 280).await;
     scene.create("a").await;
     assert_eq!([next(&mut healthy).await, next(&mut later).await], ["+a", "+a"]);
@@ -124,7 +124,7 @@ async fn the_stream_limit_is_for_each_connection() {
     let (full, other) = (scene.maps_of(first.0), scene.maps_of(second.0));
     let mut watches = join_all((0..100).map(|_| watch(&full, 280))).await;
     let _beyond = watch(&other, 280).await;
-    balancer.wait_for_open(&Match::watch(), 101).await.unwrap();
+    balancer.wait_for_open(&Matcher::watch(), 101).await.unwrap();
 
     let mut queued = Box::pin(full.get("absent"));
     assert!(hangs(&mut queued).await);
@@ -136,8 +136,8 @@ async fn the_stream_limit_is_for_each_connection() {
 async fn injected_answers_follow_their_counts_and_their_order() {
     let (scene, balancer) = scene().await;
     let client = scene.maps(balancer.url()).await.into_client();
-    let busy = balancer.inject(Match::any().skip(1).times(1), Fault::too_many_requests(3));
-    let down = balancer.inject(Match::any().skip(1), Fault::status(502));
+    let busy = balancer.inject(Matcher::any().skip(1).times(1), Fault::too_many_requests(3));
+    let down = balancer.inject(Matcher::any().skip(1), Fault::status(502));
 
     assert_eq!(get(&client, "/version").await.status(), 200);
     let response = get(&client, "/version").await;
@@ -149,7 +149,7 @@ async fn injected_answers_follow_their_counts_and_their_order() {
     assert_eq!(get(&client, "/version").await.status(), 200);
     assert_eq!((busy.hits(), down.hits()), (1, 1));
 
-    balancer.inject(Match::any(), Fault::status(7));
+    balancer.inject(Matcher::any(), Fault::status(7));
     assert_eq!(get(&client, "/version").await.status(), 500);
 }
 
@@ -158,14 +158,14 @@ async fn a_write_lands_only_if_it_was_the_reply_that_was_lost() {
     let (scene, balancer) = scene().await;
     let (maps, direct) = (scene.maps(balancer.url()).await, scene.maps(scene.plane.url()).await);
     let create = async |name| maps.create(&Default::default(), &map(name)).await;
-    let unsent = balancer.inject(Match::write().times(1), Fault::withhold_request());
+    let unsent = balancer.inject(Matcher::write().times(1), Fault::withhold_request());
     let mut first = Box::pin(create("unsent"));
     while unsent.hits() == 0 {
         assert!(hangs(&mut first).await);
     }
-    balancer.inject(Match::write().times(1), Fault::reset_reply());
+    balancer.inject(Matcher::write().times(1), Fault::reset_reply());
     assert!(soon(create("reset")).await.is_err());
-    balancer.inject(Match::write().times(1), Fault::withhold_reply());
+    balancer.inject(Matcher::write().times(1), Fault::withhold_reply());
     let mut last = Box::pin(create("unanswered"));
     soon(async {
         while direct.get_opt("unanswered").await.unwrap().is_none() {
@@ -183,7 +183,7 @@ async fn half_a_body_is_exactly_half() {
     let (scene, balancer) = scene().await;
     let client = scene.maps(balancer.url()).await.into_client();
     let whole = get(&client, "/api/v1").await.into_body().collect_bytes().await.unwrap();
-    balancer.inject(Match::any(), Fault::half_body());
+    balancer.inject(Matcher::any(), Fault::half_body());
     let (mut body, mut received) = (get(&client, "/api/v1").await.into_body(), Vec::new());
     while received.len() < whole.len() / 2 {
         received.extend(soon(body.frame()).await.unwrap().unwrap().into_data().unwrap());
@@ -197,7 +197,7 @@ async fn delays_lose_nothing() {
     let (scene, balancer) = scene().await;
     let maps = scene.maps(balancer.url()).await;
     let mut events = watch(&maps, 280).await;
-    let rule = balancer.inject(Match::watch().including_open(), Fault::delay_body(Duration::MAX));
+    let rule = balancer.inject(Matcher::watch().including_open(), Fault::delay_body(Duration::MAX));
     scene.create("a").await;
     scene.create("b").await;
     assert!(hangs(events.next()).await);
@@ -205,8 +205,8 @@ async fn delays_lose_nothing() {
     assert_eq!([next(&mut events).await, next(&mut events).await], ["+a", "+b"]);
 
     let (delay, start) = (Duration::from_millis(200), Instant::now());
-    balancer.inject(Match::any(), Fault::delay_request(delay));
-    balancer.inject(Match::any(), Fault::delay_body(delay));
+    balancer.inject(Matcher::any(), Fault::delay_request(delay));
+    balancer.inject(Matcher::any(), Fault::delay_body(delay));
     soon(maps.get("a")).await.unwrap();
     assert!(start.elapsed() >= 2 * delay);
 }
@@ -218,17 +218,17 @@ async fn a_watch_can_be_expired_swallowed_and_replayed() {
     scene.create("a").await;
     let mut events = watch(&maps, 280).await;
     assert_eq!(next(&mut events).await, "+a");
-    balancer.inject(Match::watch().only_open(), Fault::watch_error(410));
+    balancer.inject(Matcher::watch().only_open(), Fault::watch_error(410));
     assert_eq!([next(&mut events).await, next(&mut events).await], ["error 410", "end"]);
 
-    balancer.inject(Match::watch(), Fault::swallow_events());
+    balancer.inject(Matcher::watch(), Fault::swallow_events());
     let start = Instant::now();
     assert_eq!(next(&mut watch(&maps, 1).await).await, "end");
     assert!(start.elapsed() >= Duration::from_secs(1));
     balancer.heal();
 
     let recording = serde_json::json!({ "type": "ADDED", "object": map("recorded") });
-    balancer.inject(Match::watch().times(1), Fault::replay(format!("{recording}\n")));
+    balancer.inject(Matcher::watch().times(1), Fault::replay(format!("{recording}\n")));
     let mut events = watch(&maps, 280).await;
     assert_eq!([next(&mut events).await, next(&mut events).await], ["+recorded", "end"]);
     assert_eq!(next(&mut watch(&maps, 280).await).await, "+a");
@@ -239,9 +239,9 @@ async fn only_skipping_lets_bookmarks_through() {
     let (scene, balancer) = scene().await;
     let client = scene.maps(balancer.url()).await.into_client();
     let (added, bookmark) = ("{\"type\":\"ADDED\"}\n", "{\"type\":\"BOOKMARK\"}\n");
-    balancer.inject(Match::watch(), Fault::replay([added, bookmark].concat()));
+    balancer.inject(Matcher::watch(), Fault::replay([added, bookmark].concat()));
     for (fault, expected) in [(Fault::skip_events(), bookmark), (Fault::swallow_events(), "")] {
-        let rule = balancer.inject(Match::watch(), fault);
+        let rule = balancer.inject(Matcher::watch(), fault);
         let response = get(&client, "/api/v1/configmaps?watch=true").await;
         assert_eq!(response.into_body().collect_bytes().await.unwrap(), expected);
         rule.lift();

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use hearken_testkit::{Balancer, Fault, Match};
+use hearken_testkit::{Balancer, Fault, Matcher};
 use hearken_vault::{ErrorKind, Source, Vault};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::capture_connection;
+use tokio::runtime::Builder;
 
 use crate::{mocks::Mock, support::*};
 
@@ -32,7 +33,7 @@ async fn a_write_in_doubt_is_not_replayed_and_the_retry_gets_a_new_connection() 
     ] {
         let (scene, balancer, vault) = behind_balancer(SHORT).await;
         let maps = scene.maps(&vault);
-        balancer.inject(Match::write().times(1), fault);
+        balancer.inject(Matcher::write().times(1), fault);
         assert_eq!(kind(soon(maps.create(&Default::default(), &map("a"))).await), expected);
         assert_eq!(code(maps.create(&Default::default(), &map("a")).await), 409);
         assert_eq!(connections(&balancer), [1, 2]);
@@ -43,12 +44,12 @@ async fn a_write_in_doubt_is_not_replayed_and_the_retry_gets_a_new_connection() 
 async fn withheld_headers_and_half_a_body_time_out_but_a_quiet_watch_does_not() {
     let (scene, balancer, vault) = behind_balancer(SHORT).await;
     let maps = scene.maps(&vault);
-    balancer.inject(Match::watch().times(1), Fault::withhold_request());
+    balancer.inject(Matcher::watch().times(1), Fault::withhold_request());
     let mut watch = soon(scene.watch(&vault)).await;
     assert_eq!(connections(&balancer), [1, 2]);
     assert!(tokio::time::timeout(SHORT + SHORT / 3, watch.frame()).await.is_err());
 
-    balancer.inject(Match::list().times(1), Fault::half_body());
+    balancer.inject(Matcher::list().times(1), Fault::half_body());
     assert_eq!(kind(soon(maps.list(&Default::default())).await), ErrorKind::Timeout);
     ends_cleanly(watch).await;
     maps.list(&Default::default()).await.unwrap();
@@ -79,7 +80,7 @@ async fn retiring_ends_watches_replays_reads_and_fails_writes() {
 #[tokio::test]
 async fn new_credentials_let_a_slow_write_finish() {
     let (scene, balancer, vault) = behind_balancer(PATIENCE).await;
-    let held = balancer.inject(Match::write(), Fault::delay_request(PATIENCE));
+    let held = balancer.inject(Matcher::write(), Fault::delay_request(PATIENCE));
     let (user, ()) = tokio::join!(whoami(&vault), async {
         held.wait_for_hits(1).await.unwrap();
         let rotated = scene.kubeconfig().server(balancer.url()).token("another");
@@ -109,12 +110,12 @@ async fn a_poisoned_connection_is_not_picked_again() {
 async fn retry_after_is_honoured_but_lists_see_it_at_once() {
     let (scene, balancer, vault) = behind_balancer(PATIENCE).await;
     let maps = scene.maps(&vault);
-    balancer.inject(Match::write().times(1), Fault::too_many_requests(1));
+    balancer.inject(Matcher::write().times(1), Fault::too_many_requests(1));
     maps.create(&Default::default(), &map("a")).await.unwrap();
     let sent = balancer.take_requests();
     assert!(sent[1].at() - sent[0].at() >= Duration::from_secs(1));
 
-    balancer.inject(Match::any(), Fault::too_many_requests(0));
+    balancer.inject(Matcher::any(), Fault::too_many_requests(0));
     assert_eq!(code(maps.list(&Default::default()).await), 429);
     assert_eq!(balancer.take_requests().len(), 1);
     assert_eq!(code(maps.get("a").await), 429);
@@ -158,23 +159,26 @@ async fn connecting_has_a_deadline() {
     assert_eq!(kind(whoami(&vault).await), ErrorKind::Connect);
 }
 
-#[tokio::test]
-async fn a_dropped_vault_leaves_no_task_even_on_a_frozen_connection() {
-    let scene = Scene::new().await;
-    let proxy = scene.tcp_proxy().await.unwrap();
+#[test]
+fn a_dropped_vault_leaves_no_task_even_on_a_frozen_connection() {
+    // Setting the scene leaves tasks that end when they will, so the vault has a runtime to itself.
+    let [others, own] =
+        [(); 2].map(|()| Builder::new_current_thread().enable_all().build().unwrap());
+    let scene = others.block_on(Scene::new());
+    let proxy = others.block_on(scene.tcp_proxy()).unwrap();
     let builder = scene.builder(scene.kubeconfig().server(proxy.url()));
-    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    let before = tasks();
-    let vault = builder.connect().await.unwrap();
-    let watch = scene.watch(&vault).await;
-    proxy.freeze_all();
-    assert!(tasks() > before);
-    drop((vault, watch));
-    // Too soon for a ping to have timed out, and no clock is involved.
-    for _ in 0..100 {
-        tokio::task::yield_now().await;
-    }
-    assert_eq!(tasks(), before);
+    own.block_on(async {
+        let vault = builder.connect().await.unwrap();
+        let watch = scene.watch(&vault).await;
+        proxy.freeze_all();
+        assert_ne!(own.metrics().num_alive_tasks(), 0);
+        drop((vault, watch));
+        // Too soon for a ping to have timed out, and no clock is involved.
+        for _ in 0..100 {
+            tokio::task::yield_now().await;
+        }
+    });
+    assert_eq!(own.metrics().num_alive_tasks(), 0);
 }
 
 #[tokio::test]
@@ -192,7 +196,7 @@ async fn a_write_is_replayed_only_on_the_servers_word_that_it_has_not_begun() {
 #[tokio::test]
 async fn a_watch_that_is_stuck_in_an_event_still_ends_cleanly() {
     let (scene, balancer, vault) = behind_balancer(PATIENCE).await;
-    balancer.inject(Match::watch(), Fault::half_body());
+    balancer.inject(Matcher::watch(), Fault::half_body());
     let mut watch = scene.watch(&vault).await;
     scene.maps(&vault).create(&Default::default(), &map("a")).await.unwrap();
     let half = soon(watch.frame()).await.unwrap().unwrap().into_data().unwrap();

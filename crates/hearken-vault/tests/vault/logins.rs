@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use hearken_vault::{Credentials, Source, TroubleKind};
 use serde_json::json;
 
@@ -94,7 +94,7 @@ async fn a_late_401_does_not_evict_the_newer_generation() {
     let balancer = scene.balancer().await.unwrap();
     let file = scene.write("token", "unknown");
     let vault = scene.vault(scene.kubeconfig().server(balancer.url()).token_file(file)).await;
-    let held = balancer.inject(Match::any().token("unknown"), Fault::delay_request(PATIENCE));
+    let held = balancer.inject(Matcher::any().token("unknown"), Fault::delay_request(PATIENCE));
     let (user, ()) = tokio::join!(whoami(&vault), async {
         held.wait_for_hits(1).await.unwrap();
         scene.write("token", scene.account.token().await.unwrap().expose());
@@ -113,7 +113,7 @@ async fn a_lasting_401_reaches_the_caller_and_the_same_token_works_afterwards() 
     let balancer = scene.balancer().await.unwrap();
     scene.write("credential", exec_credential(json!({ "token": scene.admin_token() })));
     let vault = scene.vault(scene.plugin("cat credential").server(balancer.url())).await;
-    let rule = balancer.inject(Match::any(), Fault::api_status(401));
+    let rule = balancer.inject(Matcher::any(), Fault::api_status(401));
     let began = Instant::now();
     assert_eq!(code(whoami(&vault).await), 401);
     assert!(rule.hits() <= 2, "at most one replay");

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use hearken_testkit::{Fault, Match, Permission};
+use hearken_testkit::{Fault, Matcher, Permission};
 use hearken_watch::{TroubleKind, Verb, Watch};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy, rt::TokioExecutor};
@@ -26,7 +26,7 @@ async fn a_stalled_response_calls_the_hook_and_resumes() {
     let watch = scene.watch().on_stall(move || _ = hook.fetch_add(1, Ordering::Relaxed));
     let mut tail = scene.follow(watch).await;
 
-    scene.balancer.inject(Match::watch().including_open().times(1), Fault::stall());
+    scene.balancer.inject(Matcher::watch().including_open().times(1), Fault::stall());
     scene.put("b", "1").await;
     assert_eq!(tail.until("+b").await, "+b");
     let status = tail.status_when(|status| status.counters.stalls > 0).await;
@@ -83,15 +83,15 @@ async fn a_dead_http2_connection_is_not_used_again() {
 async fn withheld_headers_and_half_bodies_are_retried() {
     let scene = Scene::with(&["a"]).await;
     let rules = [
-        scene.balancer.inject(Match::list().times(1), Fault::withhold_request()),
-        scene.balancer.inject(Match::watch().times(1), Fault::withhold_request()),
+        scene.balancer.inject(Matcher::list().times(1), Fault::withhold_request()),
+        scene.balancer.inject(Matcher::watch().times(1), Fault::withhold_request()),
     ];
     let mut tail = scene.follow(scene.watch()).await;
     assert!(rules.iter().all(|rule| rule.hits() == 1));
 
-    scene.balancer.inject(Match::watch().including_open().times(1), Fault::half_body());
+    scene.balancer.inject(Matcher::watch().including_open().times(1), Fault::half_body());
     let half_page =
-        scene.balancer.inject(Match::list().query("limit", "7").times(1), Fault::half_body());
+        scene.balancer.inject(Matcher::list().query("limit", "7").times(1), Fault::half_body());
     let mut second = Tail::new(scene.watch().page_size(7).fields("metadata.name=a").start());
     scene.put("b", "1").await;
     assert_eq!(tail.until("+b").await, "+b");
@@ -102,8 +102,8 @@ async fn withheld_headers_and_half_bodies_are_retried() {
 #[tokio::test]
 async fn retry_after_is_honoured_and_the_status_reported() {
     let scene = Scene::with(&["a"]).await;
-    scene.balancer.inject(Match::list().times(1), Fault::too_many_requests(3));
-    let gateway = scene.balancer.inject(Match::list(), Fault::status(502));
+    scene.balancer.inject(Matcher::list().times(1), Fault::too_many_requests(3));
+    let gateway = scene.balancer.inject(Matcher::list(), Fault::status(502));
     let mut tail = Tail::new(scene.watch().start());
 
     let trouble = tail.status_when(|status| status.trouble.is_some()).await.trouble.unwrap();
@@ -119,7 +119,8 @@ async fn retry_after_is_honoured_and_the_status_reported() {
 async fn an_early_end_resumes_without_alarm() {
     let scene = Scene::with(&[]).await;
     let mut tail = scene.follow(scene.watch()).await;
-    let rule = scene.balancer.inject(Match::watch().including_open().times(2), Fault::end_early());
+    let rule =
+        scene.balancer.inject(Matcher::watch().including_open().times(2), Fault::end_early());
     rule.wait_for_hits(2).await.unwrap();
     scene.put("a", "1").await;
     assert_eq!(tail.until("+a").await, "+a");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use hearken_watch::{Event, ListStrategy, TroubleKind, Watch};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
@@ -18,7 +18,7 @@ async fn a_relist_reports_what_was_missed_and_nothing_else() {
     for expiry in [Fault::watch_error(410), Fault::api_status(410)] {
         let scene = Scene::with(&["edited", "gone", "replaced", "same"]).await;
         let mut tail = scene.follow(scene.watch().page_size(2)).await;
-        scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+        scene.balancer.inject(Matcher::watch().including_open(), Fault::swallow_events());
         scene.put("edited", "2").await;
         scene.delete("gone").await;
         scene.delete("replaced").await;
@@ -26,8 +26,8 @@ async fn a_relist_reports_what_was_missed_and_nothing_else() {
 
         let page_two = scene
             .balancer
-            .inject(Match::list().has_query("continue").times(1), Fault::api_status(410));
-        scene.balancer.inject(Match::watch().times(1), expiry);
+            .inject(Matcher::list().has_query("continue").times(1), Fault::api_status(410));
+        scene.balancer.inject(Matcher::watch().times(1), expiry);
         assert_eq!(tail.until("Synced").await, "+edited ?replaced +replaced ?gone Synced");
         let status = tail.monitor.status();
         assert_eq!((page_two.hits(), status.counters.relists, status.trouble), (1, 1, None));
@@ -49,14 +49,14 @@ async fn a_list_is_streamed_where_etcd_allows_and_the_fallback_is_remembered() {
     assert_eq!(tail.monitor.status().counters.events, 2);
     scene.put("c", "1").await;
     assert_eq!(tail.until("+c").await, "+c");
-    let regular = || Match::watch().has_query("resourceVersion").including_open();
+    let regular = || Matcher::watch().has_query("resourceVersion").including_open();
     scene.balancer.inject(regular(), Fault::swallow_events());
     scene.delete("a").await;
     scene.balancer.inject(regular().times(1), Fault::watch_error(410));
     assert_eq!(tail.until("Synced").await, "?a Synced");
 
-    let streamed = scene.balancer.count(&Match::watch().query("sendInitialEvents", "true"));
-    let paged = scene.balancer.count(&Match::list().query("limit", "500"));
+    let streamed = scene.balancer.count(&Matcher::watch().query("sendInitialEvents", "true"));
+    let paged = scene.balancer.count(&Matcher::list().query("limit", "500"));
     println!("can stream: {can_stream}; {streamed} streamed, {paged} paged");
     // On a loaded machine a hedge may double any request.
     if can_stream {
@@ -119,7 +119,7 @@ async fn a_kind_may_come_and_go() {
     assert_eq!(tail.until("+a").await, "+a");
     assert_eq!(tail.monitor.status().trouble, None);
 
-    scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+    scene.balancer.inject(Matcher::watch().including_open(), Fault::swallow_events());
     let crds = Api::<CustomResourceDefinition>::all(scene.plane.client());
     crds.delete(name, &Default::default()).await.unwrap();
     tail.until("?a").await;

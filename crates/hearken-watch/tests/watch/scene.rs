@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use hearken_testkit::{Balancer, ControlPlane, Match};
+use hearken_testkit::{Balancer, ControlPlane, Matcher};
 use hearken_watch::{Event, Events, Monitor, Status, Watch};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
@@ -47,7 +47,7 @@ impl<'a> Scene<'a> {
     pub(crate) async fn follow(&self, watch: Watch) -> Tail {
         let mut tail = Tail::new(watch.start());
         tail.until("Synced").await;
-        self.balancer.wait_for_open(&Match::watch(), 1).await.unwrap();
+        self.balancer.wait_for_open(&Matcher::watch(), 1).await.unwrap();
         tail
     }
 

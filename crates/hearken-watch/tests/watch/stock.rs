@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
-use hearken_testkit::{Fault, Match};
+use hearken_testkit::{Fault, Matcher};
 use hearken_watch::{TroubleKind, Verb, from_watcher, into_watcher};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -64,16 +64,16 @@ async fn a_stock_reflector_follows_differences_and_keeps_undecodable_objects() {
     scene.delete("spoiled").await;
     holds(&[("bad", Digit::Two), ("gone", Digit::One)]).await;
 
-    scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+    scene.balancer.inject(Matcher::watch().including_open(), Fault::swallow_events());
     scene.delete("gone").await;
-    scene.balancer.inject(Match::watch().including_open().times(1), Fault::watch_error(410));
+    scene.balancer.inject(Matcher::watch().including_open().times(1), Fault::watch_error(410));
     holds(&[("bad", Digit::Two)]).await;
 }
 
 #[tokio::test]
 async fn a_stock_watcher_gives_differences_and_troubles() {
     let scene = Scene::with(&["gone", "same"]).await;
-    let forbidden = scene.balancer.inject(Match::list(), Fault::api_status(403));
+    let forbidden = scene.balancer.inject(Matcher::list(), Fault::api_status(403));
     let api = Api::<ConfigMap>::namespaced(scene.client.clone(), &scene.namespace);
     let stock = watcher(api, watcher::Config::default());
     let mut tail = Tail::new(from_watcher(&ApiResource::erase::<ConfigMap>(&()), stock));
@@ -82,9 +82,9 @@ async fn a_stock_watcher_gives_differences_and_troubles() {
     forbidden.lift();
     assert_eq!(tail.until("Synced").await, "+gone +same Synced");
 
-    scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+    scene.balancer.inject(Matcher::watch().including_open(), Fault::swallow_events());
     scene.delete("gone").await;
-    scene.balancer.inject(Match::watch().including_open().times(1), Fault::watch_error(410));
+    scene.balancer.inject(Matcher::watch().including_open().times(1), Fault::watch_error(410));
     assert_eq!(tail.until("Synced").await, "?gone Synced");
     let status = tail.monitor.status();
     assert_eq!((status.trouble, status.proven_at, status.bound), (None, None, None));

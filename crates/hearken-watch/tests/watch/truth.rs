@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hearken_testkit::{ControlPlane, Fault, Match};
+use hearken_testkit::{ControlPlane, Fault, Matcher};
 use tokio::time::{Instant, timeout};
 
 use crate::scene::{LIMIT, Scene};
@@ -34,7 +34,7 @@ async fn a_restored_etcd_is_noticed() {
 async fn a_stuck_cache_is_found_by_a_missing_echo() {
     let scene = Scene::with(&["a"]).await;
     let mut tail = scene.follow(scene.watch().audit_interval(None)).await;
-    let stuck = scene.balancer.inject(Match::watch().including_open(), Fault::swallow_events());
+    let stuck = scene.balancer.inject(Matcher::watch().including_open(), Fault::swallow_events());
     for value in ["2", "3"] {
         let written = scene.put("a", value).await;
         let field = |name: &str| written[name].as_str().unwrap();
@@ -57,7 +57,7 @@ async fn a_stuck_cache_is_found_by_the_audit() {
         let scene = Scene::with(&["a", "b"]).await;
         let watch = scene.watch().page_size(1).audit_interval(Duration::from_secs(1));
         let mut tail = scene.follow(watch).await;
-        scene.balancer.inject(Match::watch().including_open(), fault);
+        scene.balancer.inject(Matcher::watch().including_open(), fault);
         scene.delete("a").await;
         assert_eq!(tail.until("Synced").await, "?a Synced");
         assert_eq!(tail.monitor.status().counters.audit_repairs, 1);
@@ -69,7 +69,7 @@ async fn catching_up_waits_for_delayed_events() {
     let scene = Scene::with(&[]).await;
     let tail = scene.follow(scene.watch()).await;
     let delay = Fault::delay_body(Duration::from_millis(700));
-    scene.balancer.inject(Match::watch().including_open(), delay);
+    scene.balancer.inject(Matcher::watch().including_open(), delay);
     scene.put("a", "1").await;
     timeout(LIMIT, tail.monitor.catch_up()).await.unwrap();
     assert_eq!(tail.monitor.status().counters.events, 1);

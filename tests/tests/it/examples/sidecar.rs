@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use hearken_testkit::Match;
+use hearken_testkit::Matcher;
 use hearken_tests::{Lab, Launch, Result, until};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
@@ -94,7 +94,7 @@ async fn the_sidecar_mirrors_labelled_objects_and_only_reads() -> Result<()> {
     holds(&dir, &["d=4"]).await?;
     operator.stop().await?;
     assert_eq!(fs::metadata(dir.join("d"))?.ino(), kept.metadata()?.ino(), "it was written again");
-    assert_eq!(lab.balancer().count(&Match::write()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::write()), 0);
     Ok(())
 }
 

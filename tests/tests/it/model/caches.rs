@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hearken::{Cache, Context, Create, Index, Lookup, Store};
-use hearken_testkit::Match;
+use hearken_testkit::Matcher;
 use hearken_tests::{Lab, Result, Widget, until};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt as _, core::PartialObjectMeta};
@@ -35,7 +35,7 @@ async fn no_handler_runs_until_stores_and_indexes_are_whole() -> Result<()> {
         .on(Cache::<ConfigMap>::new())
         .on(Index::new("colours", by_colour));
     run_unsynced(operator, async {
-        let watched = || lab.balancer().count(&Match::watch().resource("widgets")) > 0;
+        let watched = || lab.balancer().count(&Matcher::watch().resource("widgets")) > 0;
         until("Widgets are watched", watched).await?;
         journal.quiet().await?;
         let maps = hearken_testkit::Permission::new("", "configmaps", ["list", "watch"]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hearken::{Context, Create, Delete, Leave, Operator, Update, vault::Source};
-use hearken_testkit::{Match, Permission};
+use hearken_testkit::{Matcher, Permission};
 use hearken_tests::{Lab, Result, Widget};
 use serde_json::json;
 
@@ -52,7 +52,7 @@ async fn a_life_is_seen_with_retries_and_no_write(read_only: bool) -> Result<()>
         journal.quiet().await
     })
     .await?;
-    assert_eq!(lab.balancer().count(&Match::write()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::write()), 0);
     assert!(lab.balancer().requests().iter().all(|request| request.status() != Some(403)));
     Ok(())
 }

@@ -50,7 +50,7 @@ async fn cluster_wide(kind: &str) -> Result<Lab> {
 }
 
 async fn unwatched(lab: &Lab, namespace: &str) -> Result<()> {
-    let watch = hearken_testkit::Match::watch().path_contains(format!("/{namespace}/"));
+    let watch = hearken_testkit::Matcher::watch().path_contains(format!("/{namespace}/"));
     let is_open = || lab.balancer().open_requests().iter().any(|open| watch.matches(open));
     until(format!("{namespace} is not watched"), || !is_open()).await
 }
