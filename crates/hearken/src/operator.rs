@@ -208,7 +208,12 @@ impl Operator {
 
     /// Whether replicas must agree on who works.
     pub(crate) fn elects(&self, engine: &Engine) -> bool {
-        !self.standalone && (engine.writes() || self.hooks.lead)
+        !self.standalone && self.needs_one_worker(engine)
+    }
+
+    /// Whether two replicas that both worked would get in each other's way.
+    pub(crate) fn needs_one_worker(&self, engine: &Engine) -> bool {
+        engine.writes() || self.hooks.lead
     }
 
     /// Every mistake in the set-up, those of its engine included.

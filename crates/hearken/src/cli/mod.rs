@@ -1,12 +1,15 @@
 //! An operator as a program: flags, logging, signals and the exit code.
 
 mod args;
+mod check;
 mod commands;
 mod forward;
 mod install;
 mod logging;
 mod manifests;
+mod output;
 mod plan;
+mod release;
 mod scope;
 mod signals;
 

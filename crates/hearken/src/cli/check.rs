@@ -1,0 +1,59 @@
+//! The command `check`.
+
+use hearken_engine::Engine;
+
+use super::{
+    commands::Home,
+    install::Installation,
+    output::{Result, print, yaml},
+};
+use crate::Operator;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "hearken-check")]
+pub(super) struct Check {
+    /// Ask on behalf of a service account: the one in the manifests, unless it is named
+    #[arg(id = "hearken-service-account", long = "service-account")]
+    #[arg(env = "HEARKEN_SERVICE_ACCOUNT", value_name = "NAME")]
+    service_account: Option<Option<String>>,
+    #[command(flatten)]
+    home: Home,
+}
+
+impl Check {
+    /// What it prints is a YAML list of rules, with all else in comments.
+    pub(super) async fn run(&self, mut operator: Operator, engine: &Engine) -> Result {
+        let (client, _vault) = operator.connect().await?;
+        let survey = engine.survey(Some(&client)).await?;
+        let home = self.home.install_namespace.clone().or_else(|| operator.own_namespace());
+        let home = home.unwrap_or_else(|| client.default_namespace().to_owned());
+        let installation = Installation { operator: &operator, engine, home };
+        let account = self.service_account.clone();
+        let account = account.map(|name| name.unwrap_or_else(|| installation.name()));
+        let account = account.as_deref().map(|name| (&*installation.home, name));
+
+        let kinds = survey.missing_kinds(&client, &operator.declared.crds).await?;
+        let denied = installation.rights(&survey).denied(&client, account).await?.rules();
+        for missing in &kinds {
+            print(format_args!("# Missing: {}\n", missing.escape_debug()))?;
+        }
+        for (namespace, rules) in &denied {
+            let role = match namespace {
+                Some(namespace) => format!("a Role in namespace {namespace:?}"),
+                None => "a ClusterRole".to_owned(),
+            };
+            print(format_args!("# Missing from {role}:\n{}", yaml(rules)?))?;
+        }
+        let whom = account.map_or("these credentials".to_owned(), |(namespace, name)| {
+            format!("the service account {name:?} in namespace {namespace:?}")
+        });
+        match (kinds.len(), denied.values().map(Vec::len).sum::<usize>()) {
+            (0, 0) => {
+                print(format_args!("# Every kind is served, and every right given to {whom}.\n"))
+            }
+            (kinds, rules) => {
+                Err(format!("missing for {whom}: {kinds} kind(s), {rules} rule(s)").into())
+            }
+        }
+    }
+}
