@@ -133,23 +133,32 @@ impl ElectorBuilder {
         if !is_dns_label(&self.namespace) {
             mistakes.push(format!("{:?} is not a valid namespace for Leases", self.namespace));
         }
-        if !(1..=MAX_SHARDS).contains(&self.shards) {
-            mistakes.push(format!("shards must be from 1 to {MAX_SHARDS}, not {}", self.shards));
-        }
-        if retry < Duration::from_millis(10)
-            || retry >= renew_deadline
-            || renew_deadline >= duration
-        {
-            mistakes.push(format!(
-                "the Lease duration ({duration:?}) must exceed the renew deadline \
-                 ({renew_deadline:?}), and that the retry period ({retry:?}), which is at least 10ms"
-            ));
-        }
-        if duration.max(drain) > Timings::LONGEST {
-            mistakes.push("the Lease duration and the drain timeout may be an hour at most".into());
+        mistakes.extend(mistakes_in(Some(self.shards), Some([duration, renew_deadline, retry])));
+        if drain > Timings::LONGEST {
+            mistakes.push("the drain timeout may be an hour at most".into());
         }
         if mistakes.is_empty() { Ok(()) } else { Err(SetupError(mistakes)) }
     }
+}
+
+/// What is wrong with these settings, for a caller that has no client yet.
+#[doc(hidden)]
+pub fn mistakes_in(shards: Option<u32>, timings: Option<[Duration; 3]>) -> Vec<String> {
+    let mut mistakes = Vec::new();
+    if let Some(shards) = shards.filter(|shards| !(1..=MAX_SHARDS).contains(shards)) {
+        mistakes.push(format!("shards must be from 1 to {MAX_SHARDS}, not {shards}"));
+    }
+    let Some([duration, renew_deadline, retry]) = timings else { return mistakes };
+    if retry < Duration::from_millis(10) || retry >= renew_deadline || renew_deadline >= duration {
+        mistakes.push(format!(
+            "the Lease duration ({duration:?}) must exceed the renew deadline \
+             ({renew_deadline:?}), and that the retry period ({retry:?}), which is at least 10ms"
+        ));
+    }
+    if duration > Timings::LONGEST {
+        mistakes.push("the Lease duration may be an hour at most".into());
+    }
+    mistakes
 }
 
 impl fmt::Debug for ElectorBuilder {

@@ -44,7 +44,7 @@ mod store;
 mod timings;
 mod trouble;
 
-pub use builder::{ElectorBuilder, SetupError};
+pub use builder::{ElectorBuilder, SetupError, mistakes_in};
 pub use elector::{Elector, Worker};
 pub use ownership::{Ownership, Status};
 pub use store::rules;

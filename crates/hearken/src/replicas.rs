@@ -20,14 +20,13 @@ pub(crate) struct Replicas {
 
 impl Replicas {
     pub(crate) fn mistakes(&self, standalone: bool) -> impl Iterator<Item = String> {
-        let shards = self.shards.and_then(|shards| match shards {
-            _ if standalone => Some("a standalone operator has no shards".to_owned()),
-            1..=256 => None,
-            _ => Some(format!("the number of shards must be from 1 to 256, not {shards}")),
-        });
-        shards
+        let unshared = (standalone && self.shards.is_some())
+            .then(|| "a standalone operator has no shards".to_owned());
+        let namespace = self.namespace.as_deref().and_then(|name| check_namespace(name).err());
+        hearken_lease::mistakes_in(self.shards, self.timings)
             .into_iter()
-            .chain(self.namespace.as_deref().and_then(|name| check_namespace(name).err()))
+            .chain(unshared)
+            .chain(namespace)
     }
 }
 

@@ -140,6 +140,22 @@ async fn a_handler_prunes_no_child_of_another() -> Result<()> {
     .await
 }
 
+/// These marks are in users' clusters, so this test must never change.
+#[tokio::test]
+async fn a_child_of_format_1_is_still_ours() -> Result<()> {
+    let (lab, operator, _) = set_up().await?;
+    let uid = lab.widgets().create("a", 1).await?.uid();
+    let metadata = json!({
+        "labels": { "lab.example.com/hearken-owner": uid },
+        "annotations": { "lab.example.com/hearken-handler": "parts" },
+        "ownerReferences": [
+            { "apiVersion": "lab.example.com/v1", "kind": "Widget", "name": "a", "uid": uid },
+        ],
+    });
+    put_config_map(&lab, "surplus", json!({ "metadata": metadata })).await?;
+    run(operator.on(Reconcile::new("parts", parts)), expect_names(&lab, &["a-0"])).await
+}
+
 #[tokio::test]
 async fn a_test_with_no_cluster_sees_the_children() -> hearken::Result<()> {
     let widget = Widget::new("a", hearken_tests::WidgetSpec { size: 2, ..Default::default() });

@@ -1,12 +1,20 @@
 //! Code that belongs to the operator as a whole.
 
-use std::sync::{
-    Arc, RwLock,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc, RwLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
-use hearken::{Cache, Context, Create, Error, OperatorContext, RunError, prometheus_client};
-use hearken_tests::{Result, Widget};
+use hearken::{
+    Cache, Context, Create, Error, Namespaces, Operator, OperatorContext, RunError,
+    prometheus_client, vault::Source,
+};
+use hearken_tests::{Lab, Result, Widget, eventually};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, runtime::watcher};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
 use super::support::*;
@@ -104,6 +112,49 @@ async fn the_users_checks_and_metrics_are_served_beside_ours() -> Result<()> {
         journal.next(&["created a"]).await?;
         answers(probes, "/metrics", 200, "gadgets_made_total 1").await?;
         answers(probes, "/metrics", 200, "handler=\"created\"").await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn mistakes_about_replicas_and_streams_come_before_a_login() -> Result<()> {
+    let events = futures::stream::pending::<watcher::Result<watcher::Event<Widget>>>;
+    let [short, long] = [1, 2].map(Duration::from_secs);
+    let operator = Operator::new("lab.example.com")
+        .login(Source::kubeconfig("/nowhere/kubeconfig"))
+        .read_only()
+        .on(Create::new("created", log::<Widget>))
+        .leader_task("lead", |_| async { Ok(()) })
+        .stream(events())
+        .stream(events())
+        .shards(257)
+        .lease_timings(short, long, short);
+    let error = operator.run(std::future::pending::<()>()).await.unwrap_err().to_string();
+    for mistake in ["two streams", "cannot elect a leader", "not 257", "must exceed"] {
+        assert!(error.contains(mistake), "{mistake:?} is missing from {error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lease_lasts_as_long_as_it_was_told_to() -> Result<()> {
+    let lab = Lab::start().await?;
+    let [duration, renew_deadline, retry] = [44, 30, 3].map(Duration::from_secs);
+    let operator = Operator::new("lab.example.com")
+        .login(Source::config(lab.kubeconfig().config().await?))
+        .namespaces(Namespaces::matching([lab.namespace()]))
+        .lease_namespace(lab.namespace())
+        .lease_timings(duration, renew_deadline, retry)
+        .on(Create::<Widget>::new("created", |_, _| async { Ok(()) }));
+    let leases = Api::<Lease>::namespaced(lab.client(), lab.namespace());
+    run(operator, async {
+        let seconds = eventually("a Lease is held", || async {
+            let mut specs =
+                leases.list(&Default::default()).await?.into_iter().flat_map(|l| l.spec);
+            Ok(specs.find_map(|spec| spec.lease_duration_seconds))
+        });
+        assert_eq!(seconds.await?, 44);
+        Ok(())
     })
     .await
 }
