@@ -87,6 +87,7 @@ impl Call {
     }
 
     /// Makes this a change from a version that is not known, for tests of handlers.
+    #[doc(hidden)]
     #[must_use]
     pub fn changed_from_unknown(mut self) -> Self {
         self.old = Some(Baseline::Digest("".into()));

@@ -64,13 +64,12 @@ impl Object {
 
     /// The cheapest JSON that has all of these top-level fields.
     #[doc(hidden)]
-    pub fn covering<'a>(&self, mut keys: impl Iterator<Item = &'a String>) -> &Value {
-        if keys.all(|key| is_head(key)) { self.head() } else { self.json() }
+    pub fn covering<'a>(&self, keys: impl IntoIterator<Item = &'a String>) -> &Value {
+        if keys.into_iter().all(|key| is_head(key)) { self.head() } else { self.json() }
     }
 
     pub(crate) fn field(&self, path: &FieldPath) -> Option<&Value> {
-        let in_head = path.keys().first().is_some_and(|key| is_head(key));
-        path.get(if in_head { self.head() } else { self.json() })
+        path.get(path.keys().first().map_or_else(|| self.json(), |key| self.covering([key])))
     }
 
     pub(crate) fn partial(&self) -> Option<&Partial> {

@@ -117,6 +117,7 @@ impl VaultBuilder {
     }
 
     /// Forgets the sources that were added so far.
+    #[doc(hidden)]
     pub fn without_sources(self) -> Self {
         Self { sources: Vec::new(), ..self }
     }

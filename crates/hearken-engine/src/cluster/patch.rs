@@ -15,6 +15,15 @@ pub(super) fn between(from: &Value, to: &Value) -> Option<Value> {
     (!patch.is_empty()).then(|| patch.into())
 }
 
+/// What a merge patch does to the status, or else to the rest, and whether it does more than that.
+pub(super) fn part(patch: Option<Value>, status: bool) -> (Option<Value>, bool) {
+    let Some(Value::Object(mut fields)) = patch else { return (patch, false) };
+    let all = fields.len();
+    fields.retain(|key, _| (key == "status") == status);
+    let more = fields.len() < all;
+    ((!fields.is_empty()).then(|| fields.into()), more)
+}
+
 /// A merge patch as a JSON Patch that holds only if the uid and the values that it replaces are
 /// unchanged. Unlike a version precondition, it survives edits to the rest of the object.
 pub(super) fn guarded(object: &Value, patch: &Value) -> Value {

@@ -53,38 +53,29 @@ impl Writer<'_> {
         mut version: Version,
         edits: &Edits,
     ) -> Result<Attempt, Failure> {
-        let mut alone = true;
-        'parts: for status in [true, false] {
-            for conflicts in 0.. {
-                let json = &*edits.subject(&version.object);
-                let mut patch =
-                    patch::between(json, &edits.applied_to(json).map_err(Failure::invalid)?);
-                let mut is_whole = true;
-                if let Some(Value::Object(fields)) = &mut patch {
-                    let all = fields.len();
-                    fields.retain(|key, _| (key == "status") == status);
-                    is_whole = fields.len() == all;
-                }
-                let Some(patch) = patch.filter(|patch| *patch != json!({})) else {
-                    if is_whole {
-                        break 'parts;
-                    }
-                    break;
-                };
+        let (mut alone, mut status, mut conflicts) = (true, true, 0);
+        loop {
+            let json = &*edits.subject(&version.object);
+            let wanted = edits.applied_to(json).map_err(Failure::invalid)?;
+            let (part, mut more) = patch::part(patch::between(json, &wanted), status);
+            if let Some(patch) = part {
                 match self.attempt(&version, &patch, conflicts).await? {
                     Attempt::Gone => return Ok(Attempt::Gone),
-                    Attempt::Overtaken(newer) => (version, alone) = (newer, false),
+                    Attempt::Overtaken(newer) => {
+                        (version, alone, conflicts) = (newer, false, conflicts + 1);
+                        continue;
+                    }
                     Attempt::Landed { version: newer, alone: undisturbed } => {
                         (version, alone) = (newer, alone && undisturbed);
-                        if is_whole && undisturbed {
-                            break 'parts;
-                        }
-                        break;
+                        more |= !undisturbed;
                     }
                 }
             }
+            if !(status && more) {
+                return Ok(Attempt::Landed { version, alone });
+            }
+            (status, conflicts) = (false, 0);
         }
-        Ok(Attempt::Landed { version, alone })
     }
 
     /// Reads the object before it edits it, for a caller whose version may be behind its own writes.

@@ -60,10 +60,8 @@ pub(crate) fn acquire(core: &Core, shard: u32) {
     let holds: Fence = Arc::new(move || {
         !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard))
     });
-    let gate = match core.ownership {
-        Some(_) => core.gate.fenced(Arc::clone(&holds)),
-        None => core.gate.clone(),
-    };
+    let fenced = core.ownership.as_ref().map(|_| core.gate.fenced(Arc::clone(&holds)));
+    let client = fenced.as_ref().map_or_else(|| core.client.clone(), Gate::client);
     let mut epoch = 0;
     core.plan.epoch.send_modify(|last| {
         *last += 1;
@@ -71,8 +69,8 @@ pub(crate) fn acquire(core: &Core, shard: u32) {
     });
     let tenure = Tenure {
         epoch,
-        access: Arc::new(Access { client: gate.client(), derived: Shared::default() }),
-        gate,
+        access: Arc::new(Access { client, derived: Shared::default() }),
+        gate: fenced.unwrap_or_else(|| core.gate.clone()),
         closing: Signal::default(),
         lost,
         work: TaskTracker::new(),
