@@ -1,6 +1,9 @@
 //! Reads a watch of Widgets into a store, over a stock kube client, and prints what it then holds.
 
-use std::{collections::HashMap, future::ready};
+use std::{
+    collections::HashMap,
+    future::{pending, ready},
+};
 
 use anyhow::{Context as _, Result};
 use clap::{Parser, ValueEnum};
@@ -37,10 +40,15 @@ enum Reader {
 async fn main() -> Result<()> {
     let cli = Cli::parse();
     let client = Client::try_default().await?;
-    match cli.reader {
-        Reader::KubeRs => stock(client, &cli).await,
-        Reader::Hearken | Reader::HearkenDecoding => ours(client, &cli).await,
-    }
+    // As a task, like the engine's watches. On the main thread, a reader that keeps up with the
+    // stream would sleep after each event, and be woken by the connection's thread.
+    let reading = tokio::spawn(async move {
+        match cli.reader {
+            Reader::KubeRs => stock(client, &cli).await,
+            Reader::Hearken | Reader::HearkenDecoding => ours(client, &cli).await,
+        }
+    });
+    reading.await?
 }
 
 async fn ours(client: Client, cli: &Cli) -> Result<()> {
@@ -57,7 +65,8 @@ async fn ours(client: Client, cli: &Cli) -> Result<()> {
         }
         store.insert((object.namespace().map(Into::into), object.name().into()), object);
     }
-    report(store.values().map(|object| Some(object.resource_version()))).await
+    report(store.values().map(|object| Some(object.resource_version())))?;
+    pending().await
 }
 
 async fn stock(client: Client, cli: &Cli) -> Result<()> {
@@ -65,14 +74,15 @@ async fn stock(client: Client, cli: &Cli) -> Result<()> {
     let (store, writer) = reflector::store();
     let applied = reflector(writer, watcher(api, watcher::Config::default())).applied_objects();
     applied.take(cli.changes).try_for_each(|_| ready(Ok(()))).await?;
-    report(store.state().iter().map(|widget| widget.metadata.resource_version.as_deref())).await
+    report(store.state().iter().map(|widget| widget.metadata.resource_version.as_deref()))?;
+    pending().await
 }
 
 /// The sum of the versions shows that the store holds the last state of every object. The process
 /// then stays, so that its costs can be read.
-async fn report(versions: impl Iterator<Item = Option<&str>>) -> Result<()> {
+fn report<'a>(versions: impl Iterator<Item = Option<&'a str>>) -> Result<()> {
     let versions = versions.map(|version| version?.parse::<u64>().ok());
     let sum = versions.sum::<Option<u64>>().context("a version is not a number")?;
     println!("{}", json!({ "handler": "read", "size": sum }));
-    std::future::pending().await
+    Ok(())
 }
