@@ -50,20 +50,26 @@ impl Table {
     /// Records an object, marks it if it is listed, and emits whatever is news.
     pub(crate) fn apply(&mut self, object: RawObject, listed: bool, mut emit: impl FnMut(Event)) {
         let Identity { text, layout } = object.identity();
-        let round = if listed {
-            self.round
-        } else {
-            let held = self.entries.get(object.identity().key());
-            held.map_or(self.round.wrapping_sub(1), |held| held.round.get())
+        let held = self.entries.take(object.identity().key());
+        let round = match &held {
+            _ if listed => self.round,
+            Some(held) => held.round.get(),
+            None => self.round.wrapping_sub(1),
         };
-        let entry = Entry { text: text.into(), layout, round: Cell::new(round) };
-        match self.entries.replace(entry) {
-            Some(held) if held.identity().uid() != object.uid() => emit(held.vanished()),
-            // Without a version there is no telling that it is unchanged.
-            Some(held) if *held.text == *text && !object.resource_version().is_empty() => return,
-            _ => {}
+        if let Some(held) = held.as_ref().filter(|held| held.identity().uid() != object.uid()) {
+            emit(held.vanished());
         }
-        emit(Event::Applied { object, listed });
+        // A new allocation for each version would leave a hole in the heap, and make another stay.
+        let mut own = held.map(|held| String::from(held.text)).unwrap_or_default();
+        // Without a version there is no telling that it is unchanged.
+        let unchanged = own == text && !object.resource_version().is_empty();
+        own.clear();
+        own.reserve_exact(text.len());
+        own.push_str(text);
+        self.entries.insert(Entry { text: own.into(), layout, round: Cell::new(round) });
+        if !unchanged {
+            emit(Event::Applied { object, listed });
+        }
     }
 
     pub(crate) fn delete(&mut self, object: RawObject, mut emit: impl FnMut(Event)) {

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fmt,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use hearken_registry::{Cause, FieldPath, Filter, HandlerSet, Kind};
@@ -11,7 +11,7 @@ use kube_core::{ApiResource, discovery::Scope};
 use parking_lot::{Mutex, RwLock};
 
 use super::{Feed, Resolved};
-use crate::{Callback, cluster::Version, core::Core, work::Sample};
+use crate::{Callback, cluster::Version, core::Core, work::Samples};
 
 /// Paths can hold users' keys, so there may be no end of them.
 const MOST_PRUNED_PATHS: usize = 256;
@@ -36,7 +36,7 @@ pub(crate) struct Served {
     /// The kind turned out to have no status subresource.
     pub(crate) inline_status: AtomicBool,
     /// What its objects are packed against.
-    pub(crate) sample: OnceLock<Sample>,
+    pub(crate) samples: Samples,
     /// By namespace; the empty one is for all of them.
     feeds: RwLock<BTreeMap<String, Arc<Feed>>>,
     pruned: Mutex<HashSet<FieldPath>>,
@@ -61,7 +61,7 @@ impl Served {
                 .filter_map(|handler| handler.action.sink())
                 .any(|sink| sink.is_read()),
             inline_status: AtomicBool::new(false),
-            sample: OnceLock::new(),
+            samples: Samples::default(),
             feeds: RwLock::default(),
             pruned: Mutex::default(),
             set,

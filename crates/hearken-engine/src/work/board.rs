@@ -15,7 +15,6 @@ use super::{
     glance::Glance,
     graveyard::Graveyard,
     handling::Handling,
-    packer::Stay,
     queue::Queue,
     slot::{Inbox, Slot, State},
     slots::Slots,
@@ -128,7 +127,7 @@ impl Board {
                 slot.inbox.rolled_back = true;
                 slot.inbox.notice.take_if(|notice| matches!(notice, Notice::Version { .. }));
             }
-            slots.doze(&key, Stay::Idle);
+            slots.doze(&key);
         }
     }
 
@@ -151,7 +150,6 @@ impl Board {
             if table.is_held(&key, plan) {
                 table.held.insert(key, (class, since));
             } else {
-                // It came from the queue, so it is already packed as one that waits there.
                 table.queue.push(key, class, Instant::now());
                 self.changed.notify_one();
             }
@@ -304,7 +302,7 @@ impl Board {
         let slot = table.slots.get_mut(&key);
         let running = slot.as_ref().is_some_and(|slot| matches!(slot.state, State::Running { .. }));
         let mut glance = slot.map(|slot| Glance::of(slot)).unwrap_or_default();
-        table.slots.doze(&key, Stay::Idle);
+        table.slots.doze(&key);
         glance.failing = table.failing.get(&key).cloned();
         glance.activity = match (table.calls.get(&key), table.queue.place(&key)) {
             (Some((call, since)), _) => format!("running for {:.1?}: {call}", since.elapsed()),
@@ -369,7 +367,7 @@ impl Table {
         // A fresh change is about to be handled. Anything else may wait for long, if many do.
         let is_next = |due| owned && (due == Class::Fresh || self.slots.has_room());
         if !due.is_some_and(is_next) {
-            self.slots.doze(key, if owned && due.is_some() { Stay::Queued } else { Stay::Idle });
+            self.slots.doze(key);
         }
     }
 

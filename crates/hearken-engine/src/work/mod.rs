@@ -10,13 +10,14 @@ mod handling;
 mod packer;
 mod pass;
 mod queue;
+mod shelf;
 mod slot;
 mod slots;
 mod tenure;
 
 pub(crate) use board::Board;
 pub(crate) use dispatch::dispatch;
-pub(crate) use packer::Sample;
+pub(crate) use packer::Samples;
 pub(crate) use queue::Class;
 pub(crate) use slot::Notice;
 pub use tenure::Ownership;

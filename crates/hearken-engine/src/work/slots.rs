@@ -3,15 +3,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use bytes::Bytes;
 use hearken_registry::{Presence, Tracker};
 
 use super::{
     Notice,
     board::Key,
     handling::Handling,
-    packer::{Packer, Sample, Stay},
+    packer::{Packer, Sample},
     queue::shrink,
+    shelf::{Place, Shelf},
     slot::{Inbox, Slot, State},
 };
 use crate::plan::Served;
@@ -25,14 +25,15 @@ pub(super) struct Slots {
     awake: HashMap<Key, Slot>,
     dormant: HashMap<Key, Dormant>,
     packer: Packer,
+    shelf: Shelf,
 }
 
 /// A slot that holds one version of an object and little else.
 struct Dormant {
     kind: Arc<Served>,
-    object: Bytes,
+    object: Place,
     /// `None` if no worker has seen the object yet.
-    tracker: Option<Box<Tracker>>,
+    tracker: Option<Tracker>,
     shard: u32,
     unfinished: bool,
     woken: bool,
@@ -64,7 +65,7 @@ impl Slots {
     /// Wakes a slot, which stays awake until [`doze`](Self::doze).
     pub(super) fn get_mut(&mut self, key: &Key) -> Option<&mut Slot> {
         if let Some((key, dormant)) = self.dormant.remove_entry(key) {
-            self.awake.insert(key, dormant.wake(&mut self.packer)?);
+            self.awake.insert(key, dormant.wake(&mut self.packer, &mut self.shelf)?);
         }
         self.awake.get_mut(key)
     }
@@ -84,25 +85,37 @@ impl Slots {
     }
 
     /// Packs a slot, if that loses nothing.
-    pub(super) fn doze(&mut self, key: &Key, stay: Stay) {
+    pub(super) fn doze(&mut self, key: &Key) {
         let Some(slot) = self.awake.get_mut(key) else { return };
-        let Some(dormant) = Dormant::take_from(slot, &mut self.packer, stay) else { return };
+        let Some(dormant) = Dormant::take_from(slot, &mut self.packer, &mut self.shelf) else {
+            return;
+        };
         if let Some((key, _)) = self.awake.remove_entry(key) {
             self.dormant.insert(key, dormant);
             shrink(&mut self.awake);
         }
+        self.tidy();
     }
 
     pub(super) fn remove(&mut self, key: &Key) {
         self.awake.remove(key);
-        self.dormant.remove(key);
+        if let Some(dormant) = self.dormant.remove(key) {
+            self.shelf.give_back(dormant.object);
+        }
         shrink(&mut self.awake);
         shrink(&mut self.dormant);
+        self.tidy();
+    }
+
+    fn tidy(&mut self) {
+        if self.shelf.is_untidy() {
+            self.shelf.tidy(self.dormant.values_mut().map(|dormant| &mut dormant.object));
+        }
     }
 }
 
 impl Dormant {
-    fn take_from(slot: &mut Slot, packer: &mut Packer, stay: Stay) -> Option<Self> {
+    fn take_from(slot: &mut Slot, packer: &mut Packer, shelf: &mut Shelf) -> Option<Self> {
         let Inbox { notice, events, woken, rolled_back } = &slot.inbox;
         let (object, tracker, unfinished) = match (&mut slot.state, notice) {
             (State::Untouched, Some(Notice::Version { raw, .. })) => (raw, None, false),
@@ -114,14 +127,11 @@ impl Dormant {
         if !events.is_empty() {
             return None;
         }
+        let sample = slot.kind.samples.of(tracker.is_some()).get_or_init(|| Sample::of(object));
         Some(Self {
             kind: Arc::clone(&slot.kind),
-            object: packer.pack(
-                object,
-                slot.kind.sample.get_or_init(|| Sample::of(object)),
-                stay,
-            )?,
-            tracker: tracker.map(|tracker| Box::new(std::mem::take(tracker))),
+            object: shelf.put(packer.pack(object, sample)?),
+            tracker: tracker.map(std::mem::take),
             shard: slot.shard,
             unfinished,
             woken: *woken,
@@ -129,13 +139,14 @@ impl Dormant {
         })
     }
 
-    fn wake(self, packer: &mut Packer) -> Option<Slot> {
+    fn wake(self, packer: &mut Packer, shelf: &mut Shelf) -> Option<Slot> {
         let Self { kind, object, tracker, shard, unfinished, woken, rolled_back } = self;
-        let raw = packer.unpack(&object, kind.sample.get()?)?;
+        let raw = packer.unpack(shelf.get(&object), kind.samples.of(tracker.is_some()).get()?)?;
+        shelf.give_back(object);
         let mut inbox = Inbox { woken, rolled_back, ..Inbox::default() };
         let state = match tracker {
             Some(tracker) => State::Resting(Box::new(Handling {
-                tracker: *tracker,
+                tracker,
                 rested_on: Some(raw.clone()),
                 met: true,
                 unfinished,

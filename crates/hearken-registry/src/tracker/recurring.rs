@@ -113,7 +113,8 @@ impl Recurring {
         now: Timestamp,
     ) {
         if call.cause == Cause::Resume {
-            return self.0.retain(|run| run.position != call.handler);
+            self.0.retain(|run| run.position != call.handler);
+            return self.0.shrink_to_fit();
         }
         let Some(run) = self.get(call.handler) else { return };
         let tick = handler.schedule.next(run.due.unwrap_or(call.due), now);
