@@ -15,6 +15,7 @@ use kube::{
     runtime::{WatchStreamExt as _, reflector, watcher},
 };
 use serde_json::json;
+use tokio::task::JoinSet;
 
 #[derive(Parser)]
 struct Cli {
@@ -42,13 +43,14 @@ async fn main() -> Result<()> {
     let client = Client::try_default().await?;
     // As a task, like the engine's watches. On the main thread, a reader that keeps up with the
     // stream would sleep after each event, and be woken by the connection's thread.
-    let reading = tokio::spawn(async move {
+    let mut reading = JoinSet::new();
+    reading.spawn(async move {
         match cli.reader {
             Reader::KubeRs => stock(client, &cli).await,
             Reader::Hearken | Reader::HearkenDecoding => ours(client, &cli).await,
         }
     });
-    reading.await?
+    reading.join_all().await.into_iter().collect()
 }
 
 async fn ours(client: Client, cli: &Cli) -> Result<()> {
