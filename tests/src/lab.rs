@@ -207,7 +207,9 @@ impl Lab {
 
     /// Prepares `widget-operator`, confined to the lab's namespace.
     pub fn operator(&self) -> Launch {
-        self.program("widget-operator")
+        // `cargo xtask drill --release` names an optimised build.
+        let optimised = std::env::var("HEARKEN_WIDGET_OPERATOR");
+        self.program(optimised.as_deref().unwrap_or("widget-operator"))
     }
 
     /// Prepares one scenario of `scenario-operator`, standalone.

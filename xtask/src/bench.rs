@@ -4,10 +4,7 @@ use std::{os::unix::process::CommandExt as _, process::Command};
 
 use anyhow::{Context as _, Result};
 
-use crate::cargo::{build, on_workspace, run};
-
-/// The only programs that are worth an optimised build.
-const MEASURED: [&str; 3] = ["widget-operator", "kube-operator", "stream-reader"];
+use crate::cargo::{build, on_workspace, optimised, run};
 
 /// Builds the harness and what it measures, and lets the harness take our place.
 pub(crate) fn compare(args: &[&str]) -> Result<()> {
@@ -15,8 +12,7 @@ pub(crate) fn compare(args: &[&str]) -> Result<()> {
     let harness = built.into_iter().find(|executable| executable.target == "bench");
     let harness = harness.context("the workspace has no binary named bench")?.path;
     if !args.iter().any(|arg| ["--debug-build", "--report", "--help", "-h"].contains(arg)) {
-        let binaries = MEASURED.into_iter().flat_map(|name| ["--bin", name]);
-        run(on_workspace("build").arg("--release").args(binaries))?;
+        optimised()?;
     }
     Err(Command::new(harness).args(args).exec().into())
 }

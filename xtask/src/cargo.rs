@@ -92,6 +92,13 @@ pub(crate) fn build(command: &mut Command) -> Result<Vec<Executable>> {
     Ok(messages.lines().filter_map(executable).collect())
 }
 
+/// Builds the programs that are measured, which alone are worth optimising.
+pub(crate) fn optimised() -> Result<Vec<Executable>> {
+    let binaries = ["widget-operator", "kube-operator", "stream-reader"];
+    let binaries = binaries.into_iter().flat_map(|name| ["--bin", name]);
+    build(on_workspace("build").arg("--release").args(binaries))
+}
+
 /// Builds the workspace's binaries and examples, and returns a command for the `lab` binary.
 pub(crate) fn lab() -> Result<Command> {
     let built = build(on_workspace("build").args(["--bins", "--examples"]))?;

@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod doc;
+mod drill;
 mod features;
 mod package;
 mod semver;
@@ -24,7 +25,7 @@ Usage: cargo xtask <command>
 
   demo                      Run the reference operator through the five founding failures
   test [suite] [-- filter]  Run every test, or one suite
-  drill [name]              Time the recovery from each fault, or from one
+  drill [name] [--release]  Time the recovery from each fault, or from one
   soak [options]            Strike an operator with random faults, then check its work
   bench [options]           Measure the reference operator beside kube-rs and kopf
   bench micro [filter]      Run the Criterion benchmarks
@@ -76,7 +77,8 @@ fn dispatch(args: &[&str]) -> Result<()> {
         }
         ["semver", revision, crates @ ..] => semver::check(&Workspace::load()?, revision, crates),
         // The lab takes our place, so that it alone decides what Ctrl-C does.
-        ["demo" | "drill" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
+        ["drill", options @ ..] => drill::run(options),
+        ["demo" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
         [] => bail!("no command was given\n\n{USAGE}"),
         _ => bail!("cannot understand {:?}\n\n{USAGE}", args.join(" ")),
     }

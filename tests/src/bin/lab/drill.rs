@@ -7,6 +7,7 @@ use futures::{StreamExt as _, stream};
 use hearken_tests::drill::{Drill, Figure, Sheet};
 
 #[derive(clap::Args)]
+#[command(after_help = "With --release, the reference operator is an optimised build.")]
 pub(crate) struct Args {
     /// A drill, or the first words of several, such as `token-rotation`. `idle`, `backlog`,
     /// `churn` and `shard-speedup` take minutes, and run only if named
