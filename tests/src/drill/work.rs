@@ -65,6 +65,9 @@ fn first_handler(operator: &Process) -> Vec<String> {
 }
 
 /// The watch delivers a version without our record after the create handler has finished.
+///
+/// Either of two guards is enough: the engine drops versions older than its own write, and the
+/// tracker trusts its memory over a version that lacks the record.
 pub(super) async fn late_echo(sheet: Sheet) -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let operator = lab.operator().standalone().start().await?;
