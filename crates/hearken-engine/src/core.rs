@@ -82,8 +82,8 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    pub(crate) fn start() -> Self {
-        Self { wall: Timestamp::now(), origin: Instant::now() }
+    pub(crate) fn start(wall: Timestamp) -> Self {
+        Self { wall, origin: Instant::now() }
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use hearken_registry::{AnnotationStorage, Kind, Storage, check_operator_name};
 use hearken_supervisor::{BoxError, Child, Restart, Stop, Supervisor};
 use hearken_watch::{Budget, Events, Monitor};
+use jiff::Timestamp;
 use kube_client::Client;
 use kube_core::ApiResource;
 
@@ -60,6 +61,7 @@ pub struct Engine {
     streams: Vec<GivenStream>,
     ownership: Option<Arc<dyn Ownership>>,
     budget: Option<Budget>,
+    start_time: Option<Timestamp>,
     on_stall: Hook,
     on_forbidden: Hook,
 }
@@ -78,6 +80,7 @@ impl Engine {
             streams: Vec::new(),
             ownership: None,
             budget: None,
+            start_time: None,
             on_stall: Arc::new(|| {}),
             on_forbidden: Arc::new(|| {}),
         }
@@ -118,6 +121,12 @@ impl Engine {
     /// Shares a budget of watch renewals with other streams, in place of one of its own.
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget: Some(budget), ..self }
+    }
+
+    /// Sets the wall-clock time at the start, for a run on virtual time. From there the engine's
+    /// time advances as tokio's clock does.
+    pub fn start_time(self, time: Timestamp) -> Self {
+        Self { start_time: Some(time), ..self }
     }
 
     /// Calls `hook` when a watch stalls, so that the client can drop its other connections.
@@ -191,7 +200,7 @@ impl Engine {
             metrics,
             feeds: feeds.handle(),
             daemons: daemons.handle(),
-            clock: Clock::start(),
+            clock: Clock::start(self.start_time.unwrap_or_else(Timestamp::now)),
         });
         if core.ownership.is_none() {
             work::acquire(&core, 0);
