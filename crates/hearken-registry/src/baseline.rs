@@ -6,7 +6,27 @@ use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
-use crate::Old;
+/// What a handler's field or object was before a change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Old<T> {
+    /// It did not exist, or this call is not about a change.
+    Absent,
+    /// This is what it was.
+    Known(T),
+    /// Only a digest was stored, as for Secrets and very large objects, and the process has
+    /// restarted since. Or somebody put back an old copy of the stored state.
+    Unknown,
+}
+
+impl<T> Old<T> {
+    /// The value, if there was one and it is known.
+    pub fn known(self) -> Option<T> {
+        match self {
+            Self::Known(value) => Some(value),
+            Self::Absent | Self::Unknown => None,
+        }
+    }
+}
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Baseline {
@@ -20,6 +40,11 @@ impl Baseline {
     /// The baseline of a field that was not there.
     pub(crate) fn absent() -> Self {
         Self::Text("null".into())
+    }
+
+    /// Differs from every version.
+    pub(crate) fn unknown() -> Self {
+        Self::Digest("".into())
     }
 
     pub(crate) fn is(&self, view: &str, salt: &str) -> bool {

@@ -1,10 +1,9 @@
-//! One call of one handler, and how it ended.
+//! One call of one handler.
 
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
-    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -12,33 +11,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Cause, DecodeError, Difference, FieldPath, Handler, Object, Retry,
+    Cause, DecodeError, Difference, FieldPath, Handler, Object, Old, Outcome, Retry, Verdict,
     baseline::{Baseline, digest},
-    diff, essence, object,
+    diff,
+    object::{self, essence},
     progress::Progress,
 };
-
-/// What a handler's field or object was before a change.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Old<T> {
-    /// It did not exist, or this call is not about a change.
-    Absent,
-    /// This is what it was.
-    Known(T),
-    /// Only a digest was stored, as for Secrets and very large objects, and the process has
-    /// restarted since.
-    Unknown,
-}
-
-impl<T> Old<T> {
-    /// The value, if there was one and it is known.
-    pub fn known(self) -> Option<T> {
-        match self {
-            Self::Known(value) => Some(value),
-            Self::Absent | Self::Unknown => None,
-        }
-    }
-}
 
 /// A handler that is due, with all that it may want to know.
 #[derive(Clone, Debug)]
@@ -57,6 +35,10 @@ pub struct Call {
     pub(crate) cycle: Arc<str>,
     pub(crate) progress: Progress,
     pub(crate) due: Timestamp,
+    pub(crate) scheduled: bool,
+    /// How many of the handler's wake-ups it answers. Later ones need another call.
+    pub(crate) wakes: u32,
+    pub(crate) copy: bool,
     /// The version after the handler's own patch, which is not an edit that deserves a retry.
     pub(crate) patched: Option<Object>,
 }
@@ -72,9 +54,12 @@ impl Call {
             result_key: None,
             field: handler.field.clone(),
             old: None,
-            cycle: object.version().into(),
+            cycle: if handler.cause == Cause::RawEvent { object.version() } else { "" }.into(),
             progress: Progress { since: Some(now), ..Progress::default() },
             due: now,
+            scheduled: false,
+            wakes: 0,
+            copy: false,
             patched: None,
         }
     }
@@ -87,10 +72,9 @@ impl Call {
     }
 
     /// Makes this a change from a version that is not known, for tests of handlers.
-    #[doc(hidden)]
     #[must_use]
     pub fn changed_from_unknown(mut self) -> Self {
-        self.old = Some(Baseline::Digest("".into()));
+        self.old = Some(Baseline::unknown());
         self
     }
 
@@ -119,11 +103,24 @@ impl Call {
         &self.progress.steps
     }
 
+    /// Whether only the time has made it due: a tick, a requeue or a retry.
+    pub fn is_scheduled(&self) -> bool {
+        self.scheduled
+    }
+
+    /// Whether the object was made from a copy of a handled one, state included.
+    pub fn is_copy(&self) -> bool {
+        self.copy
+    }
+
     /// A key that is the same when this call repeats, and differs for any other work.
     pub fn idempotency_key(&self) -> String {
-        let change = matches!(self.cause, Cause::Update | Cause::Field).then(|| self.view());
-        let change = change.as_deref().unwrap_or_default();
-        digest(&[self.object.uid(), self.cause.as_str(), &self.id, &self.cycle, change])
+        let work = match self.cause {
+            Cause::Update | Cause::Field => self.view(),
+            Cause::Reconcile => essence::without_metadata(&self.object),
+            _ => "".into(),
+        };
+        digest(&[self.object.uid(), self.cause.as_str(), &self.id, &self.cycle, &work])
     }
 
     /// The followed field, or else the object without its status, as the handler last saw it.
@@ -156,14 +153,12 @@ impl Call {
         retry.judge(outcome, failures, self.progress.spent(now), entropy)
     }
 
-    /// Turns a call outside any cycle into its own next attempt.
-    #[doc(hidden)]
+    /// Counts a failed attempt, which turns a call outside any cycle into its own retry.
     pub fn fail(&mut self) {
         self.progress.failures = self.progress.failures.saturating_add(1);
     }
 
     /// Tells the tracker that the handler's own patch, and nothing else, led to `object`.
-    #[doc(hidden)]
     pub fn patched_into(&mut self, object: &Object) {
         self.patched = Some(object.clone());
     }
@@ -195,70 +190,3 @@ impl Call {
     }
 }
 
-/// How a call ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It succeeded.
-    Done {
-        /// When a reconciler wants to run again.
-        requeue: Option<Duration>,
-    },
-    /// It is not finished, and nothing is wrong.
-    Waiting {
-        /// What it waits for.
-        message: String,
-        /// When to look again.
-        delay: Duration,
-    },
-    /// It failed, and may succeed later.
-    Failed {
-        /// The error.
-        message: String,
-        /// When to retry, in place of the backoff.
-        delay: Option<Duration>,
-    },
-    /// It failed, and will until the object changes.
-    Permanent {
-        /// The error.
-        message: String,
-    },
-}
-
-impl Outcome {
-    /// Plain success.
-    pub fn done() -> Self {
-        Self::Done { requeue: None }
-    }
-
-    /// A failure that is retried with backoff.
-    pub fn failed(message: impl Into<String>) -> Self {
-        Self::Failed { message: message.into(), delay: None }
-    }
-
-    /// Whether it counts as a failed attempt.
-    pub fn is_failure(&self) -> bool {
-        matches!(self, Self::Failed { .. } | Self::Permanent { .. })
-    }
-
-    /// The error, or what the handler waits for.
-    pub fn message(&self) -> Option<&str> {
-        match self {
-            Self::Done { .. } => None,
-            Self::Waiting { message, .. }
-            | Self::Failed { message, .. }
-            | Self::Permanent { message } => Some(message),
-        }
-    }
-}
-
-/// What follows from an [`Outcome`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// The handler has finished on this version.
-    Done,
-    /// It runs again after this long, or as soon as the object is edited.
-    RetryIn(Duration),
-    /// It does not run again until the object is edited or a retry is requested.
-    GiveUp,
-}

@@ -118,17 +118,22 @@ impl Filter {
         Ok(self.first_unmet(object)?.map(|condition| format!("{condition:?}")))
     }
 
+    /// Whether it has no condition.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether every condition holds, other than those on `field` or on a part of it.
+    pub(crate) fn accepts_apart_from(&self, field: &FieldPath, object: &Object) -> bool {
+        self.0.iter().all(|condition| match condition {
+            Condition::Field(path, _) if path.keys().starts_with(field.keys()) => true,
+            _ => condition.holds(object) == Ok(true),
+        })
+    }
+
     fn first_unmet(&self, object: &Object) -> Result<Option<&Condition>, DecodeError> {
         for condition in &self.0 {
-            let holds = match condition {
-                Condition::Label(key, test) => test.accepts(object.meta("labels").get(key)),
-                Condition::Annotation(key, test) => {
-                    test.accepts(object.meta("annotations").get(key))
-                }
-                Condition::Field(path, test) => test.accepts(object.field(path)),
-                Condition::Closure(test) => test(object)?,
-            };
-            if !holds {
+            if !condition.holds(object)? {
                 return Ok(Some(condition));
             }
         }
@@ -144,7 +149,7 @@ impl Filter {
     }
 
     /// The label conditions that all of `filters` share and that a server can check.
-    pub(crate) fn shared<'a>(mut filters: impl Iterator<Item = &'a Self>) -> Self {
+    pub fn shared<'a>(mut filters: impl Iterator<Item = &'a Self>) -> Self {
         let Some(first) = filters.next() else { return Self::default() };
         let mut shared: Vec<_> = first.0.iter().filter(|c| c.term().is_some()).cloned().collect();
         for other in filters {
@@ -180,6 +185,15 @@ impl Filter {
 }
 
 impl Condition {
+    fn holds(&self, object: &Object) -> Result<bool, DecodeError> {
+        Ok(match self {
+            Self::Label(key, test) => test.accepts(object.meta("labels").get(key)),
+            Self::Annotation(key, test) => test.accepts(object.meta("annotations").get(key)),
+            Self::Field(path, test) => test.accepts(object.field(path)),
+            Self::Closure(test) => test(object)?,
+        })
+    }
+
     fn term(&self) -> Option<String> {
         let Self::Label(key, Match(test)) = self else { return None };
         let (term, value) = match test {

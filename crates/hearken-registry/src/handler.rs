@@ -95,7 +95,11 @@ pub struct Handler<A> {
     pub schedule: Schedule,
     /// Whether matching objects get the finalizer. On for delete handlers and cleanups.
     pub finalizer: bool,
-    /// Whether a resume handler also runs for an object that is being deleted.
+    /// Whether an object that stops matching is owed no call at its deletion any more.
+    pub release_on_leave: bool,
+    /// Whether a delete, cleanup or leave handler that gives up counts as finished.
+    pub release_on_give_up: bool,
+    /// Whether a resume handler or a reconciler also runs for an object that is being deleted.
     pub while_deleting: bool,
     /// Whether it only observes: progress stays in memory and objects are never written.
     pub read_only: bool,
@@ -119,6 +123,8 @@ impl<A> Handler<A> {
             retry: Retry::default(),
             schedule: Schedule::default(),
             finalizer: cause.is_deletion(),
+            release_on_leave: false,
+            release_on_give_up: false,
             while_deleting: false,
             read_only: false,
             optional: false,

@@ -26,23 +26,25 @@
 mod baseline;
 mod call;
 mod diff;
-mod essence;
 mod filter;
 mod handler;
 mod kind;
 mod names;
 mod object;
-mod partial;
+mod outcome;
 mod path;
 mod progress;
 mod record;
 mod registry;
+mod retry;
 mod schedule;
 mod set;
 mod storage;
 mod tracker;
 
-pub use call::{Call, Old, Outcome, Verdict};
+pub use baseline::Old;
+pub use call::Call;
+pub use outcome::{Outcome, Verdict};
 pub use diff::{Difference, diff};
 pub use filter::{Filter, Match};
 pub use handler::{Cause, Handler};
@@ -50,11 +52,11 @@ pub use kind::Kind;
 pub use names::{check_label, check_namespace, check_operator_name};
 pub use object::{DecodeError, Object};
 pub use path::{FieldPath, IntoFieldPath, PathError};
-pub use progress::Retry;
+pub use retry::Retry;
 pub use registry::{Register, Registry};
 pub use schedule::Schedule;
 pub use set::HandlerSet;
 pub use storage::{AnnotationStorage, Kopf, KopfPlace, MemoryStorage, StateError, Storage};
 pub use tracker::{
-    Decision, Explanation, Forecast, Parked, Presence, Situation, Standing, Tracker,
+    Decision, Explanation, Parked, Presence, Setback, SetbackKind, Situation, Standing, Tracker,
 };

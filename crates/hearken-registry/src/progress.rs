@@ -1,4 +1,4 @@
-//! A handler's unfinished work, and the policy that retries it.
+//! A handler's unfinished work.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,83 +8,11 @@ use serde_json::{Map, Value};
 
 use crate::{
     Outcome, Verdict,
-    record::is_default,
     schedule::{after, elapsed},
 };
 
 /// Enough to recognise an error; the log has all of it.
 const ERROR_CHARS: usize = 256;
-
-/// How long a call may take, and what happens after it fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Retry {
-    /// The delay after the first failure, which doubles with each further one. One second.
-    pub min_delay: Duration,
-    /// The longest delay. Five minutes.
-    pub max_delay: Duration,
-    /// Gives up after this many failed attempts. No limit by default.
-    pub attempts: Option<u32>,
-    /// Gives up on a failure this long after the first attempt. No limit by default.
-    pub deadline: Option<Duration>,
-    /// The limit for one call, if not the caller's default.
-    pub timeout: Option<Duration>,
-}
-
-impl Default for Retry {
-    fn default() -> Self {
-        Self {
-            min_delay: Duration::from_secs(1),
-            max_delay: Duration::from_secs(300),
-            attempts: None,
-            deadline: None,
-            timeout: None,
-        }
-    }
-}
-
-impl Retry {
-    /// What follows from an outcome, given the failures before it and the time since the first
-    /// attempt. `entropy` is any number that differs between objects: it spreads their retries.
-    pub(crate) fn judge(
-        &self,
-        outcome: &Outcome,
-        failures: u32,
-        spent: Duration,
-        entropy: u64,
-    ) -> Verdict {
-        let overdue = self.deadline.is_some_and(|deadline| spent >= deadline);
-        let exhausted = self.attempts.is_some_and(|limit| failures.saturating_add(1) >= limit);
-        match outcome {
-            Outcome::Done { .. } => Verdict::Done,
-            Outcome::Permanent { .. } => Verdict::GiveUp,
-            _ if overdue => Verdict::GiveUp,
-            Outcome::Waiting { delay, .. } => Verdict::RetryIn(*delay),
-            Outcome::Failed { .. } if exhausted => Verdict::GiveUp,
-            Outcome::Failed { delay, .. } => {
-                Verdict::RetryIn(delay.unwrap_or_else(|| self.backoff(failures, entropy)))
-            }
-        }
-    }
-
-    /// Jitter takes up to a fifth off, so that `max_delay` is a true limit.
-    fn backoff(&self, failures: u32, entropy: u64) -> Duration {
-        let full = self.min_delay.saturating_mul(1 << failures.min(31)).min(self.max_delay);
-        full - full / 1000 * u32::try_from(entropy % 200).unwrap_or_default()
-    }
-
-    pub(crate) fn mistake(&self) -> Option<&'static str> {
-        if self.min_delay.is_zero() || self.min_delay > self.max_delay {
-            Some("its backoff must start above zero and not above its maximum")
-        } else if self.attempts == Some(0) {
-            Some("it needs at least one attempt")
-        } else if self.timeout == Some(Duration::ZERO) {
-            Some("its timeout must be longer than zero")
-        } else {
-            None
-        }
-    }
-}
 
 /// Exists from a cycle's first failure, wait or finished step until the handler succeeds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,9 +30,15 @@ pub(crate) struct Progress {
     pub(crate) message: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) gave_up: bool,
+    /// The last attempt only waited, though earlier ones failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) waiting: bool,
     /// Finished steps and what they returned.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) steps: BTreeMap<String, Value>,
+    /// Finished steps whose results must not be stored.
+    #[serde(skip)]
+    pub(crate) private_steps: BTreeMap<String, Value>,
     /// Some finished step saw an earlier version than the present one.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) outdated: bool,
@@ -117,9 +51,19 @@ impl Progress {
     pub(crate) fn notice(&mut self, fingerprint: &str) {
         if self.on != fingerprint {
             self.on = fingerprint.to_owned();
-            self.outdated |= !self.steps.is_empty();
+            self.outdate();
             (self.since, self.failures, self.retry_at, self.gave_up) = (None, 0, None, false);
         }
+    }
+
+    /// Notes that what the finished steps saw has changed since.
+    pub(crate) fn outdate(&mut self) {
+        self.outdated |= !(self.steps.is_empty() && self.private_steps.is_empty());
+    }
+
+    /// Whether the handler waits for something, as opposed to backing off after a failure.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.retry_at.is_some() && (self.waiting || self.failures == 0)
     }
 
     pub(crate) fn spent(&self, now: Timestamp) -> Duration {
@@ -129,6 +73,7 @@ impl Progress {
     /// Notes an attempt that did not succeed.
     pub(crate) fn set_back(&mut self, outcome: &Outcome, verdict: Verdict, now: Timestamp) {
         self.failures = self.failures.saturating_add(u32::from(outcome.is_failure()));
+        self.waiting = !outcome.is_failure() && self.failures > 0;
         self.message = outcome.message().map(abridged);
         self.gave_up = verdict == Verdict::GiveUp;
         self.retry_at = match verdict {
@@ -142,29 +87,6 @@ pub(crate) fn abridged(message: &str) -> String {
     message.chars().take(ERROR_CHARS).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SECOND: Duration = Duration::from_secs(1);
-
-    #[test]
-    fn delays_double_up_to_the_limit_and_jitter_stays_below_it() {
-        let delay = |failures, entropy| Retry::default().backoff(failures, entropy).as_millis();
-        assert_eq!(
-            [0, 1, 2, 9, u32::MAX].map(|n| delay(n, 0)),
-            [1000, 2000, 4000, 300_000, 300_000]
-        );
-        assert_eq!(delay(0, 199), 801);
-    }
-
-    #[test]
-    fn waiting_uses_up_time_but_not_attempts() {
-        let retry = Retry { attempts: Some(2), deadline: Some(SECOND * 60), ..Retry::default() };
-        let waiting = Outcome::Waiting { message: String::new(), delay: SECOND };
-        assert_eq!(retry.judge(&Outcome::failed(""), 0, SECOND, 0), Verdict::RetryIn(SECOND));
-        assert_eq!(retry.judge(&Outcome::failed(""), 1, SECOND, 0), Verdict::GiveUp);
-        assert_eq!(retry.judge(&waiting, 1, SECOND, 0), Verdict::RetryIn(SECOND));
-        assert_eq!(retry.judge(&waiting, 0, SECOND * 60, 0), Verdict::GiveUp);
-    }
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -1,5 +1,7 @@
 //! What is remembered about an object across restarts.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
 use crate::{Cause, Handler, Object, baseline::Baseline, progress::Progress};
@@ -11,6 +13,11 @@ pub struct Record {
     pub(crate) serial: u64,
     /// The uid of the object that the record was made for. It outlives a restore from backup.
     pub(crate) salt: String,
+    /// The object's version when the record was made. It tells this record's work from that of
+    /// an earlier one, which was erased when the object left.
+    pub(crate) epoch: Option<Box<str>>,
+    /// The object was made from a copy of a handled one.
+    pub(crate) copy: bool,
     /// A handful at most, so a list is both smaller and faster than a map.
     pub(crate) entries: Vec<Entry>,
     pub(crate) unknown: Map<String, Value>,
@@ -27,7 +34,7 @@ pub(crate) struct Entry {
     pub(crate) runs: u64,
     /// A create or delete handler needs no further call.
     pub(crate) done: bool,
-    /// The object did not match the handler's filter when last seen.
+    /// The object did not match the handler's filter when last seen, and nothing is owed to it.
     pub(crate) idle: bool,
     /// The field that `baseline` is a value of.
     pub(crate) field: Option<String>,
@@ -66,7 +73,7 @@ impl Record {
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         (self.serial, &self.salt, self.entries.len())
             == (other.serial, &other.salt, other.entries.len())
-            && self.unknown == other.unknown
+            && (&self.epoch, self.copy, &self.unknown) == (&other.epoch, other.copy, &other.unknown)
             && self.entries.iter().all(|entry| other.entries.contains(entry))
     }
 
@@ -97,11 +104,13 @@ impl Entry {
         self.key.split_once('/').is_some_and(|(ours, _)| ours == cause.as_str())
     }
 
+    /// Names the handler's present cycle, for the idempotency key.
+    pub(crate) fn cycle(&self, epoch: Option<&str>) -> Arc<str> {
+        let runs = self.runs;
+        epoch.map_or_else(|| runs.to_string(), |epoch| format!("{epoch}/{runs}")).into()
+    }
+
     pub(crate) fn is_owed(&self) -> bool {
         !self.done && !self.idle
     }
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

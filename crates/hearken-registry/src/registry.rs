@@ -76,7 +76,6 @@ impl<A> Registry<A> {
     }
 
     /// The further mistakes if state is kept in `storage`.
-    #[doc(hidden)]
     pub fn mistakes_with(&self, storage: &dyn Storage) -> Vec<String> {
         storage.mistakes(&mut self.handlers.iter().map(|handler| handler.outline()))
     }

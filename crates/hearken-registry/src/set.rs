@@ -4,18 +4,18 @@ use std::{ops::Deref, sync::Arc};
 
 use serde_json::{Value, json};
 
-use crate::{
-    AnnotationStorage, Cause, FieldPath, Filter, Handler, MemoryStorage, Object, Storage,
-    baseline::digest, essence,
-};
+use crate::{AnnotationStorage, Cause, Handler, MemoryStorage, Object, Storage, object::essence};
+
+/// Velero puts this label on everything that it restores.
+const VELERO_RESTORE: &str = "velero.io/restore-name";
 
 /// The handlers of one resource, and where their state is kept. Derefs to the handlers.
 #[derive(Debug)]
 pub struct HandlerSet<A> {
     handlers: Vec<Arc<Handler<A>>>,
     storage: Arc<dyn Storage>,
+    operator: String,
     pause: String,
-    retry: String,
 }
 
 impl<A> HandlerSet<A> {
@@ -37,7 +37,7 @@ impl<A> HandlerSet<A> {
     ) -> Self {
         let pause = format!("{operator}/hearken-pause");
         let bound = storage.for_handlers(&mut handlers.iter().map(|handler| handler.outline()));
-        Self { handlers, storage: bound.unwrap_or(storage), pause, retry: retry_key(operator) }
+        Self { handlers, storage: bound.unwrap_or(storage), operator: operator.to_owned(), pause }
     }
 
     /// Where state is kept.
@@ -71,31 +71,22 @@ impl<A> HandlerSet<A> {
         self.handlers.iter().any(|handler| handler.cause == cause)
     }
 
-    /// The label conditions that every handler has, which the server can apply for us.
-    pub fn shared_filter(&self) -> Filter {
-        Filter::shared(self.handlers.iter().map(|handler| &handler.filter))
-    }
-
     /// Whether the object's owner has asked for it to be left alone.
     pub fn is_paused(&self, object: &Object) -> bool {
         object.annotation(&self.pause).is_some_and(|value| value != "false")
     }
 
     /// Changes when the object is edited, or when its owner asks for a retry.
-    #[doc(hidden)]
     pub fn fingerprint(&self, handler: &Handler<A>, object: &Object) -> String {
-        fingerprint(&self.retry, handler.field.as_ref(), object)
+        essence::fingerprint(&self.operator, handler.field.as_ref(), object)
     }
-}
 
-pub(crate) fn retry_key(operator: &str) -> String {
-    format!("{operator}/hearken-retry")
-}
-
-pub(crate) fn fingerprint(retry_key: &str, field: Option<&FieldPath>, object: &Object) -> String {
-    let field = field.map(|field| essence::view(object, Some(field)));
-    let retry = object.annotation(retry_key).unwrap_or_default();
-    digest(&[object.uid(), object.essence(), field.as_deref().unwrap_or_default(), retry])
+    /// Whether the object is marked as restored from a backup.
+    pub(crate) fn is_restored(&self, object: &Object) -> bool {
+        let mark = object.annotation(&format!("{}/hearken-restored", self.operator));
+        mark.is_some_and(|value| value != "false")
+            || object.meta("labels").get(VELERO_RESTORE).is_some()
+    }
 }
 
 impl<A> Deref for HandlerSet<A> {

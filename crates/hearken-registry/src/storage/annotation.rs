@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     StateError, Storage,
-    format::{self, Identity, Unreadable},
+    format::{self, Unreadable},
     sealed::{Codec, Stored},
 };
 use crate::{Object, record::Record};
@@ -33,10 +33,14 @@ impl AnnotationStorage {
         }
     }
 
+    fn key(&self, object: &Object) -> &str {
+        self.key_of(object.kind())
+    }
+
     /// The Deployment controller keeps copying a Deployment's annotations over its ReplicaSets',
     /// so with a shared key it and we would overwrite each other for ever.
-    fn key(&self, object: &Object) -> &str {
-        if object.kind() == "ReplicaSet" { &self.replica_set_key } else { &self.key }
+    fn key_of(&self, kind: &str) -> &str {
+        if kind == "ReplicaSet" { &self.replica_set_key } else { &self.key }
     }
 
     fn patch(&self, object: &Object, state: Option<String>) -> Value {
@@ -64,6 +68,10 @@ impl Storage for AnnotationStorage {
             || [&self.key, &self.replica_set_key].iter().any(|key| object.annotation(key).is_some())
     }
 
+    fn annotation(&self, kind: &str) -> Option<&str> {
+        Some(self.key_of(kind))
+    }
+
     fn erase(&self, object: &Object) -> Option<Value> {
         object.annotation(self.key(object)).map(|_| self.patch(object, None))
     }
@@ -72,18 +80,19 @@ impl Storage for AnnotationStorage {
 impl Codec for AnnotationStorage {
     fn load(&self, object: &Object) -> Result<Option<Stored>, StateError> {
         let Some(text) = object.annotation(self.key(object)) else { return Ok(None) };
-        let (written_on, record) = format::read(text).map_err(|fault| {
+        let (written_on, generation, record) = format::read(text).map_err(|fault| {
             let place = format!("annotation {:?}", self.key(object));
             match fault {
                 Unreadable::Corrupt(reason) => StateError::Corrupt { place, reason },
                 Unreadable::Newer(format) => StateError::Newer { place, format },
             }
         })?;
-        Ok(written_on.names(object).then_some(Stored {
-            record,
-            uid: written_on.uid,
-            foreign: false,
-        }))
+        let elsewhere = !written_on.names(object);
+        Ok(Some(Stored { record, uid: written_on.uid, elsewhere, generation, foreign: false }))
+    }
+
+    fn is_lossless(&self) -> bool {
+        true
     }
 
     fn text<'a>(&self, object: &Object, json: &'a Value) -> Option<&'a str> {
@@ -91,7 +100,7 @@ impl Codec for AnnotationStorage {
     }
 
     fn save(&self, record: &Record, object: &Object) -> Option<Value> {
-        let text = format::write(&Identity::of(object), record, self.room_for_baselines(object));
+        let text = format::write(object, record, self.room_for_baselines(object));
         Some(self.patch(object, Some(text)))
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, value::RawValue};
 use crate::{
     Object,
     baseline::Baseline,
-    progress::Progress,
-    record::{Entry, Record, is_default},
+    progress::{Progress, is_default},
+    record::{Entry, Record},
 };
 
 const FORMAT: u64 = 1;
@@ -30,7 +30,7 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    pub(super) fn of(object: &Object) -> Self {
+    fn of(object: &Object) -> Self {
         Self {
             kind: object.kind().to_owned(),
             namespace: object.namespace().map(str::to_owned),
@@ -49,9 +49,14 @@ impl Identity {
 struct State<'a> {
     format: u64,
     serial: u64,
-    object: &'a Identity,
+    object: Identity,
+    generation: u64,
     #[serde(skip_serializing_if = "is_default")]
     salt: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_default")]
+    epoch: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_default")]
+    copy: bool,
     handlers: BTreeMap<&'a str, StoredEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     baselines: Vec<StoredBaseline>,
@@ -88,7 +93,7 @@ enum StoredBaseline {
 }
 
 /// The record as its next serial, with `room` bytes for baselines in full.
-pub(super) fn write(object: &Identity, record: &Record, mut room: usize) -> String {
+pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String {
     let mut distinct: Vec<&Baseline> = Vec::new();
     let mut handlers = BTreeMap::new();
     for entry in &record.entries {
@@ -116,8 +121,11 @@ pub(super) fn write(object: &Identity, record: &Record, mut room: usize) -> Stri
     let state = State {
         format: FORMAT,
         serial: record.serial.saturating_add(1),
-        object,
-        salt: Some(record.salt.as_str()).filter(|salt| *salt != object.uid),
+        object: Identity::of(object),
+        generation: object.generation().unwrap_or_default(),
+        salt: Some(record.salt.as_str()).filter(|salt| *salt != object.uid()),
+        epoch: record.epoch.as_deref(),
+        copy: record.copy,
         handlers,
         baselines: baselines.collect(),
         unknown: &record.unknown,
@@ -126,7 +134,8 @@ pub(super) fn write(object: &Identity, record: &Record, mut room: usize) -> Stri
     serde_json::to_string(&state).unwrap_or_default()
 }
 
-pub(super) fn read(text: &str) -> Result<(Identity, Record), Unreadable> {
+/// The object and the generation that a record was written on, and the record.
+pub(super) fn read(text: &str) -> Result<(Identity, Option<u64>, Record), Unreadable> {
     let fields = serde_json::from_str(text).map_err(|error| {
         Unreadable::Corrupt(format!("it is not a JSON object, from column {}", error.column()))
     })?;
@@ -152,7 +161,10 @@ pub(super) fn read(text: &str) -> Result<(Identity, Record), Unreadable> {
     }
     let serial = fields.require("serial")?;
     let salt = fields.take("salt")?.unwrap_or_else(|| object.uid.clone());
-    Ok((object, Record { serial, salt, entries, unknown: fields.rest()?, written: None }))
+    let (generation, epoch) = (fields.take("generation")?, fields.take("epoch")?);
+    let copy = fields.take("copy")?.unwrap_or_default();
+    let unknown = fields.rest()?;
+    Ok((object, generation, Record { serial, salt, epoch, copy, entries, unknown, written: None }))
 }
 
 struct Fields<'a>(BTreeMap<String, &'a RawValue>);

@@ -20,6 +20,11 @@ pub trait Storage: sealed::Codec + Debug + Send + Sync {
     /// Whether an object, of which the metadata is enough, carries our state or finalizer.
     fn marks(&self, object: &Object) -> bool;
 
+    /// The annotation that holds the record of an object of this kind, if one does.
+    fn annotation(&self, _kind: &str) -> Option<&str> {
+        None
+    }
+
     /// A merge patch that removes our state, but not the finalizer, if there is any.
     fn erase(&self, object: &Object) -> Option<Value>;
 }
@@ -34,12 +39,16 @@ pub(crate) mod sealed {
     pub struct Stored {
         pub(crate) record: Record,
         pub(crate) uid: String,
+        /// It was written on an object of another name.
+        pub(crate) elsewhere: bool,
+        /// The generation that it was written on, if it says. Zero for kinds that count none.
+        pub(crate) generation: Option<u64>,
         /// It is in a format without serials, so only `save` can tell whether it is up to date.
         pub(crate) foreign: bool,
     }
 
     pub trait Codec {
-        /// The record on an object, unless it has none or has a copy of another object's.
+        /// The record on an object, which may be a copy of another object's.
         fn load(&self, object: &Object) -> Result<Option<Stored>, StateError>;
 
         /// A merge patch that stores the record as its next serial, if there is anything to write.
@@ -49,6 +58,11 @@ pub(crate) mod sealed {
         /// the storage keeps it as one string.
         fn text<'a>(&self, _: &Object, _json: &'a Value) -> Option<&'a str> {
             None
+        }
+
+        /// Whether all of a record is stored, its epoch included.
+        fn is_lossless(&self) -> bool {
+            false
         }
 
         /// The storage for one kind, if its format depends on that kind's handlers.

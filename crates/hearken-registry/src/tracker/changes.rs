@@ -1,41 +1,69 @@
 //! Create, update, field and leave handlers: each compares the object with its own entry.
 
-use super::{Tracker, Turn, Unsaved};
+use super::{
+    Tracker, Unsaved,
+    draft::{Draft, Wake},
+};
 use crate::{
     Call, Cause, Handler, Object, Old,
     baseline::Baseline,
-    essence,
+    object::essence,
     record::{Entry, Record},
 };
 
 impl Tracker {
-    pub(super) fn plan_changes<A>(&mut self, turn: &mut Turn<'_, A>) {
-        let tracked = turn.matching().any(|(_, handler)| handler.cause.keeps_state());
+    pub(super) fn plan_changes<A>(&mut self, draft: &mut Draft<'_, A>) {
         let is_new = self.record.is_none();
-        if is_new && !tracked {
+        if is_new && !is_tracked(draft) {
             return;
         }
-        let record = self.record.get_or_insert_with(|| Record::new(turn.object).into());
-
-        let mut changed = is_new;
-        // Only a backup that was taken during a deletion has these. The next deletion is another.
-        let entries = record.entries.len();
-        record.entries.retain(|entry| !(entry.has(Cause::Delete) || entry.has(Cause::Cleanup)));
-        changed |= record.entries.len() < entries;
-        changed |= enrol(record, turn, is_new);
-        changed |= plan_creates_and_leaves(record, turn);
-        changed |= plan_updates(record, turn);
-
-        // An object that has left keeps nothing of ours, unless another build's handlers need it.
-        let spent = |entry: &Entry| {
-            entry.idle && turn.set.iter().any(|handler| entry.is(handler.cause, &handler.id))
-        };
-        if !tracked && record.entries.iter().all(spent) {
-            (self.record, changed) = (None, true);
+        let previous = self.unmatched.take();
+        let record = self.record_for(draft.object);
+        let mut unsaved = Unsaved::bookkeeping_if(is_new);
+        if is_new && may_return(draft) {
+            record.epoch = Some(draft.object.version().into());
+            unsaved = Unsaved::Obligation;
         }
-        if changed {
+        let enrolled = enrol(record, draft, is_new, previous.as_ref());
+        unsaved = unsaved
+            .max(Unsaved::bookkeeping_if(enrolled))
+            .max(plan_creates_and_leaves(record, draft))
+            .max(Unsaved::bookkeeping_if(plan_updates(record, draft)));
+        self.mark(unsaved);
+    }
+
+    /// An object that has left keeps nothing of ours, unless another build's handlers need it.
+    pub(super) fn drop_spent_record<A>(&mut self, draft: &Draft<'_, A>) {
+        let spent = |entry: &Entry| {
+            entry.idle && draft.set.iter().any(|handler| entry.is(handler.cause, &handler.id))
+        };
+        if !is_tracked(draft) && self.record.take_if(|r| r.entries.iter().all(spent)).is_some() {
             self.mark(Unsaved::Bookkeeping);
         }
+    }
+}
+
+/// Whether the object needs a record. An update handler's condition on the field that it follows
+/// is about the change, so the values in between must be remembered too.
+fn is_tracked<A>(draft: &Draft<'_, A>) -> bool {
+    draft.all().any(|(_, handler, matches)| match (handler.cause, &handler.field) {
+        (Cause::Update, Some(field)) if !matches && draft.in_scope => {
+            handler.filter.accepts_apart_from(field, draft.object)
+        }
+        (cause, _) => matches && cause.keeps_state(),
+    })
+}
+
+/// Whether a new record needs an epoch, because the object may have had an earlier one. It must
+/// be the same after a crash, so it is of use only where it is stored, or where nothing is.
+fn may_return<A>(draft: &Draft<'_, A>) -> bool {
+    let mut stateful = draft.set.iter().filter(|handler| handler.cause.keeps_state());
+    match draft.set.writes() {
+        true => {
+            draft.set.storage().is_lossless()
+                && (draft.may_leave || stateful.all(|handler| !handler.filter.is_empty()))
+        }
+        false => !draft.first_sight,
     }
 }
 
@@ -45,10 +73,12 @@ fn view<A>(handler: &Handler<A>, object: &Object) -> Baseline {
 
 /// Gives an entry to each handler that the record does not know. On an object that has been
 /// handled, that is a newly deployed handler: it starts from here and replays nothing.
-fn enrol<A>(record: &mut Record, turn: &Turn<'_, A>, is_new: bool) -> bool {
+///
+/// `previous` is the last version that was seen while the object had no record.
+fn enrol<A>(record: &mut Record, draft: &Draft<'_, A>, is_new: bool, previous: Option<&Object>) -> bool {
     let latecomer = !is_new && !record.is_unborn();
     let mut changed = false;
-    for (_, handler, matches) in turn.all() {
+    for (_, handler, matches) in draft.all() {
         if !matches!(handler.cause, Cause::Create | Cause::Update | Cause::Field | Cause::Leave) {
             continue;
         }
@@ -58,10 +88,12 @@ fn enrol<A>(record: &mut Record, turn: &Turn<'_, A>, is_new: bool) -> bool {
             continue;
         }
         let follows = matches!(handler.cause, Cause::Update | Cause::Field);
+        let before = previous.filter(|_| handler.cause == Cause::Update);
+        let start = before.or((latecomer && matches && follows).then_some(draft.object));
         *record.entry(handler) = Entry {
-            idle: !matches,
+            idle: !matches || before.is_some(),
             done: latecomer && matches && handler.cause == Cause::Create,
-            baseline: (latecomer && matches && follows).then(|| view(handler, turn.object)),
+            baseline: start.map(|version| view(handler, version)),
             ..Entry::new(handler)
         };
         changed = true;
@@ -69,47 +101,47 @@ fn enrol<A>(record: &mut Record, turn: &Turn<'_, A>, is_new: bool) -> bool {
     changed
 }
 
-fn plan_creates_and_leaves<A>(record: &mut Record, turn: &mut Turn<'_, A>) -> bool {
-    let mut changed = false;
-    for (position, handler, matches) in turn.all() {
+fn plan_creates_and_leaves<A>(record: &mut Record, draft: &mut Draft<'_, A>) -> Unsaved {
+    let (epoch, mut unsaved) = (record.epoch.clone(), Unsaved::Nothing);
+    for (position, handler, matches) in draft.all() {
         if !matches!(handler.cause, Cause::Create | Cause::Leave) {
             continue;
         }
         let entry = record.entry(handler);
-        let owed = if handler.cause == Cause::Create {
-            changed |= entry.set_idle(!matches);
-            entry.is_owed()
-        } else if matches {
-            changed |= entry.set_idle(false) | entry.progress.take().is_some();
-            false
-        } else {
+        let (changed, owed) = match handler.cause {
+            Cause::Create => (Unsaved::bookkeeping_if(entry.set_idle(!matches)), entry.is_owed()),
+            _ if matches && entry.set_idle(false) => (Unsaved::Obligation, false),
+            _ if matches => (Unsaved::bookkeeping_if(entry.progress.take().is_some()), false),
             // A leave handler turns idle only by finishing.
-            !entry.idle
+            _ => (Unsaved::Nothing, !entry.idle),
         };
+        unsaved = unsaved.max(changed);
         if owed {
-            let cycle = entry.runs.to_string().into();
-            turn.offer(position, entry.progress.as_deref_mut(), None, |call| call.cycle = cycle);
+            draft.leaving |= handler.cause == Cause::Leave;
+            let cycle = entry.cycle(epoch.as_deref());
+            let progress = entry.progress.as_deref_mut();
+            draft.offer(position, progress, None, Wake::No, |call| call.cycle = cycle);
         }
     }
-    changed
+    unsaved
 }
 
-fn plan_updates<A>(record: &mut Record, turn: &mut Turn<'_, A>) -> bool {
+fn plan_updates<A>(record: &mut Record, draft: &mut Draft<'_, A>) -> bool {
     let owed = |id: &str| record.get(Cause::Create, id).is_some_and(Entry::is_owed);
-    let creates = turn.matching().filter(|(_, handler)| handler.cause == Cause::Create);
+    let creates = draft.matching().filter(|(_, handler)| handler.cause == Cause::Create);
     let creating: Vec<_> = creates.map(|(_, handler)| &handler.id).filter(|id| owed(id)).collect();
     let unborn = !creating.is_empty() && record.is_unborn();
-    let salt = record.salt.clone();
+    let (salt, epoch) = (record.salt.clone(), record.epoch.clone());
 
     let mut changed = false;
-    for (position, handler, matches) in turn.all() {
+    for (position, handler, matches) in draft.all() {
         if !matches!(handler.cause, Cause::Update | Cause::Field) {
             continue;
         }
         let entry = record.entry(handler);
         let toggled = entry.set_idle(!matches);
         changed |= toggled;
-        let current = essence::view(turn.object, handler.field.as_ref());
+        let current = essence::view(draft.object, handler.field.as_ref());
         if !matches {
             // Kept up in passing, so that the edit which makes it match has the right `old`.
             entry.baseline = (handler.cause == Cause::Update).then_some(Baseline::Text(current));
@@ -132,17 +164,17 @@ fn plan_updates<A>(record: &mut Record, turn: &mut Turn<'_, A>) -> bool {
             continue;
         }
         // A failed attempt may have had effects, so even an edit that is undone is still owed.
-        let equivalent = || matches!(&baseline, Baseline::Text(old) if turn.set.storage().is_unchanged(old, &current));
+        let equivalent = || matches!(&baseline, Baseline::Text(old) if draft.set.storage().is_unchanged(old, &current));
         if entry.progress.is_none() && (baseline.is(&current, &salt) || equivalent()) {
             // After a restart this turns a digest back into a value that `old` can give.
             entry.baseline = entry.baseline.take().map(|_| Baseline::Text(current));
             continue;
         }
-        let mut call = Call::new(position, handler, turn.object, turn.now);
+        let mut call = Call::new(position, handler, draft.object, draft.now);
         call.old = Some(baseline);
         if wants(handler, &call) {
-            let cycle = entry.runs.to_string().into();
-            turn.offer(position, entry.progress.as_deref_mut(), None, |due| {
+            let cycle = entry.cycle(epoch.as_deref());
+            draft.offer(position, entry.progress.as_deref_mut(), None, Wake::No, |due| {
                 (due.old, due.cycle) = (call.old, cycle);
             });
         } else {

@@ -1,7 +1,5 @@
 //! What a tracker is told, and what it answers.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -21,27 +19,23 @@ pub enum Presence {
 }
 
 /// What a tracker cannot tell from the object itself.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Situation<'a> {
+pub struct Situation {
     /// The time.
     pub now: Timestamp,
     /// Where the object stands.
     pub presence: Presence,
-    /// Whether the object with this uid was seen being deleted.
-    pub was_deleted: &'a dyn Fn(&str) -> bool,
+    /// Whether it could go [out of scope](Presence::OutOfScope) and return, whatever the filters.
+    pub may_leave: bool,
+    /// Whether somebody else was the last to write the stored record, as `managedFields` tell.
+    pub overwritten: bool,
 }
 
-impl Situation<'_> {
-    /// A served object at this time, with no deletions seen.
+impl Situation {
+    /// A served object at this time.
     pub fn at(now: Timestamp) -> Self {
-        Self { now, presence: Presence::Served, was_deleted: &|_| false }
-    }
-}
-
-impl fmt::Debug for Situation<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} at {}", self.presence, self.now)
+        Self { now, presence: Presence::Served, may_leave: false, overwritten: false }
     }
 }
 
@@ -60,6 +54,38 @@ pub struct Decision {
     pub wake_at: Option<Timestamp>,
     /// Whether the object is paused.
     pub paused: bool,
+    /// The worst that holds back a handler which has work to do.
+    pub setback: Option<Setback>,
+    /// Whether the finalizer stays only for handlers that the object no longer matches.
+    pub left: bool,
+    /// Whether something would be lost if the caller forgot the object now: it has our finalizer,
+    /// or a handler has work to do, now or later.
+    pub owes: bool,
+    /// Whether this decision has taken the object for a restored backup. Only the first can.
+    pub restored: bool,
+}
+
+/// Why a handler that has work to do is not called now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setback {
+    /// The handler's position in its set.
+    pub handler: usize,
+    /// How bad it is.
+    pub kind: SetbackKind,
+    /// Its last error, or what it waits for.
+    pub message: String,
+}
+
+/// The ways to be held back, mildest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SetbackKind {
+    /// It waits for something, and nothing is wrong.
+    Waiting,
+    /// It has failed, and will be retried.
+    Failing,
+    /// It has given up.
+    GaveUp,
 }
 
 /// Why nothing can be done for an object until it is changed.

@@ -1,7 +1,7 @@
 //! Why an object is or is not being handled, in words.
 
-use super::{Decision, Parked, Presence, Situation, Tracker};
-use crate::{Cause, DecodeError, Handler, HandlerSet, Object, progress::Progress};
+use super::{Decision, Presence, Situation, Tracker};
+use crate::{Cause, Handler, HandlerSet, Object, progress::Progress};
 
 /// Where one object stands. No text in it quotes the object's content.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -9,11 +9,9 @@ use crate::{Cause, DecodeError, Handler, HandlerSet, Object, progress::Progress}
 pub struct Explanation {
     /// Whether it is paused.
     pub paused: bool,
-    /// Why nothing can be done for it.
-    pub parked: Option<Parked>,
     /// Whether it has our finalizer, and what holds that.
     pub finalizer: String,
-    /// One for each handler that is ever called.
+    /// One for each handler.
     pub handlers: Vec<Standing>,
 }
 
@@ -33,33 +31,26 @@ pub struct Standing {
 
 impl Explanation {
     /// Explains an object from its stored state and, if there is one, from a copy of its owner's
-    /// `tracker`. `fits` says whether a handler can read an object.
+    /// `tracker`. `parked` says that the caller has found that nothing can be done for it.
     pub fn of<A>(
         set: &HandlerSet<A>,
         object: &Object,
         tracker: Option<Tracker>,
-        situation: Situation<'_>,
-        fits: impl Fn(&Handler<A>, &Object) -> Result<(), DecodeError>,
+        situation: Situation,
+        parked: bool,
     ) -> Self {
         let (live, mut tracker) = (tracker.is_some(), tracker.unwrap_or_default());
-        let decided = tracker.decide(set, object, situation).and_then(|decision| {
-            let calls = decision.calls.iter().map(|call| &call.handler);
-            calls.chain(&decision.daemons).try_for_each(|at| fits(&set[*at], object))?;
-            Ok(decision)
-        });
-        let parked = decided.as_ref().err().cloned();
+        let decided = tracker.decide(set, object, situation).ok().filter(|_| !parked);
         let paused = set.is_paused(object);
-        let blocked = match situation.presence {
-            _ if parked.is_some() => Some("not run while the object is parked"),
-            _ if paused => Some("not run while the object is paused"),
-            Presence::OutOfScope => Some("not run: the object is not served"),
-            _ => None,
+        let blocked = match decided {
+            None => Some("not run while the object is parked"),
+            Some(_) => paused.then_some("not run while the object is paused"),
         };
         let decision = decided.unwrap_or_default();
-        let mut view = View { set, object, tracker, decision, live, blocked };
-        let called = (0..set.len()).filter(|position| set[*position].cause != Cause::Index);
-        let handlers = Vec::from_iter(called.map(|position| view.standing(position)));
-        Self { paused, parked, finalizer: view.finalizer(&handlers), handlers }
+        let in_scope = situation.presence != Presence::OutOfScope;
+        let mut view = View { set, object, tracker, decision, live, in_scope, blocked };
+        let handlers = Vec::from_iter((0..set.len()).map(|position| view.standing(position)));
+        Self { paused, finalizer: view.finalizer(&handlers), handlers }
     }
 }
 
@@ -69,6 +60,7 @@ struct View<'a, A> {
     tracker: Tracker,
     decision: Decision,
     live: bool,
+    in_scope: bool,
     /// What keeps every handler from running.
     blocked: Option<&'static str>,
 }
@@ -79,16 +71,19 @@ impl<A> View<'_, A> {
         record.and_then(|record| record.get(handler.cause, &handler.id)).is_some_and(|e| e.done)
     }
 
+    /// Whether the handler applies, or is owed a call from when it did.
+    fn applies(&self, position: usize, matches: bool) -> bool {
+        let handler = &self.set[position];
+        (matches && self.in_scope) || self.tracker.outlasts_filter(self.set, handler)
+    }
+
     fn standing(&mut self, position: usize) -> Standing {
         let handler = &self.set[position];
         let objection =
             handler.filter.objection(self.object).unwrap_or_else(|error| Some(error.to_string()));
         let Tracker { record, recurring, .. } = &mut self.tracker;
-        let progress = match recurring.get(position) {
-            Some(run) => run.progress.clone(),
-            None => (record.as_ref())
-                .and_then(|record| record.get(handler.cause, &handler.id)?.progress.clone()),
-        };
+        let stored = || record.as_ref()?.get(handler.cause, &handler.id)?.progress.clone();
+        let progress = recurring.get(position).and_then(|run| run.progress.clone()).or_else(stored);
         let state = self.state(position, objection.is_none(), progress.as_deref());
         let message = progress.and_then(|progress| progress.message);
         Standing { handler: position, objection, state, message }
@@ -111,10 +106,16 @@ impl<A> View<'_, A> {
             }
             _ if due && (stored || self.live) => "due now",
             (_, Some(blocked)) => blocked,
-            _ if !matches && handler.cause != Cause::Leave => "not run: its filter does not match",
+            _ if !self.applies(position, matches) && handler.cause != Cause::Leave => {
+                match self.in_scope {
+                    true => "not run: its filter does not match",
+                    false => "not run: the object is not served",
+                }
+            }
             _ if self.is_done(handler) => "done",
             _ if deleting
                 && !handler.cause.is_deletion()
+                && !handler.while_deleting
                 && !due
                 && handler.cause != Cause::RawEvent =>
             {
@@ -123,7 +124,7 @@ impl<A> View<'_, A> {
             (Some(Progress { gave_up: true, .. }), _) => {
                 return format!("gave up after {failed}; an edit or a requested retry revives it");
             }
-            (Some(Progress { retry_at: Some(at), .. }), _) if failures == 0 => {
+            (Some(waits @ Progress { retry_at: Some(at), .. }), _) if waits.is_waiting() => {
                 return format!("waiting; looks again at {at:.0}");
             }
             (Some(Progress { retry_at: Some(at), .. }), _) => {
@@ -138,7 +139,7 @@ impl<A> View<'_, A> {
                     "not run: the object has no finalizer of ours"
                 }
                 (Cause::Delete | Cause::Cleanup, _) => "runs when the object is deleted",
-                (Cause::Leave, _) if matches => "runs when the object stops matching",
+                (Cause::Leave, _) if matches && self.in_scope => "runs when the object stops matching",
                 (Cause::Daemon, _) => "wanted",
                 (_, Some(at)) => return format!("next runs at {at:.0}"),
                 (Cause::Update | Cause::Field | Cause::Reconcile, _) => "waits for a change",
@@ -151,7 +152,7 @@ impl<A> View<'_, A> {
     fn finalizer(&self, standings: &[Standing]) -> String {
         let (ours, others): (Vec<_>, Vec<_>) =
             self.object.finalizers().partition(|name| self.set.owns_finalizer(name));
-        let matching = standings.iter().filter(|standing| standing.objection.is_none());
+        let matching = standings.iter().filter(|s| self.applies(s.handler, s.objection.is_none()));
         let holders = matching.map(|standing| &self.set[standing.handler]).filter(|handler| {
             let outlasts = handler.cause.is_deletion() || handler.cause == Cause::Daemon;
             handler.finalizer

@@ -5,12 +5,12 @@ use serde_json::Value;
 
 use super::{Tracker, Unsaved};
 use crate::{
-    Call, Cause, HandlerSet, Outcome, Verdict, baseline::Baseline, essence, progress::Progress,
+    Call, Cause, HandlerSet, Outcome, Verdict, baseline::Baseline, object::essence, progress::Progress,
     record::Record,
 };
 
 impl Tracker {
-    /// Reports that a call is about to be made. Only reconcilers need this.
+    /// Reports that a call is about to be made. Only reconcilers and cleanups need this.
     pub fn begin(&mut self, call: &Call) {
         self.recurring.begin(call);
     }
@@ -24,6 +24,15 @@ impl Tracker {
         self.start_updates(set, call);
     }
 
+    /// [`finish_step`](Self::finish_step), for a result that must not be stored. It is kept in
+    /// memory, so the step runs again after a restart.
+    pub fn finish_private_step<A>(&mut self, set: &HandlerSet<A>, call: &Call, name: &str, value: Value) {
+        if let Some(progress) = self.progress(set, call) {
+            progress.private_steps.insert(name.to_owned(), value);
+        }
+        self.start_updates(set, call);
+    }
+
     /// Reports how a call ended.
     pub fn finish<A>(
         &mut self,
@@ -34,10 +43,8 @@ impl Tracker {
     ) -> Verdict {
         let handler = &set[call.handler];
         let verdict = call.judge(&handler.retry, outcome, now);
-        // Giving up ends a cycle where no edit could revive it, or where it must not block:
-        // the object is going, or the next tick is coming.
-        let final_word =
-            matches!(call.cause, Cause::Delete | Cause::Cleanup | Cause::Leave | Cause::Timer);
+        // A timer that gives up has its next tick coming.
+        let final_word = call.cause == Cause::Timer || handler.release_on_give_up;
         if verdict == Verdict::Done || (verdict == Verdict::GiveUp && final_word) {
             self.complete(set, call, outcome, now);
         } else if let Some(progress) = self.progress(set, call) {
@@ -67,6 +74,7 @@ impl Tracker {
             Cause::Leave => entry.idle = true,
             _ => entry.done = true,
         }
+        self.hold.leave_finished |= call.cause == Cause::Leave;
     }
 
     /// Update handlers start from the earliest version that a create handler did work on.
@@ -83,7 +91,7 @@ impl Tracker {
     /// The record, about to be given a result.
     fn results(&mut self, call: &Call) -> &mut Record {
         self.mark(Unsaved::Results);
-        self.record.get_or_insert_with(|| Record::new(&call.object).into())
+        self.record_for(&call.object)
     }
 
     fn progress<A>(&mut self, set: &HandlerSet<A>, call: &Call) -> Option<&mut Progress> {

@@ -2,19 +2,19 @@
 
 mod changes;
 mod decision;
+mod deletion;
+mod draft;
 mod explain;
 mod finish;
-mod forecast;
+mod memory;
 mod recurring;
-mod turn;
 
-pub use decision::{Decision, Parked, Presence, Situation};
+pub use decision::{Decision, Parked, Presence, Setback, SetbackKind, Situation};
+use draft::Draft;
 pub use explain::{Explanation, Standing};
-pub use forecast::Forecast;
-use serde_json::{Value, json};
-use turn::Turn;
+use serde_json::json;
 
-use crate::{HandlerSet, Object, essence, record::Record};
+use crate::{Cause, HandlerSet, Object, record::Record};
 
 /// All that a process remembers about one object, which is one uid.
 ///
@@ -26,12 +26,17 @@ pub struct Tracker {
     /// Boxed, since an idle object's tracker has none, and there are many of those.
     record: Option<Box<Record>>,
     unsaved: Unsaved,
-    /// The record was put away, since an object that the caller keeps has all of it.
-    resting: bool,
+    /// The last version of an object that has no record, which is the `old` of the edit that
+    /// makes it match an update handler.
+    unmatched: Option<Object>,
+    unloaded: Option<memory::Unloaded>,
     /// Whether any version has been decided on.
     met: bool,
+    /// Whether the object came with the record of another.
+    copy: bool,
     /// Whether the object may have had effects that a deletion should undo.
     engaged: bool,
+    hold: deletion::Hold,
     recurring: recurring::Recurring,
 }
 
@@ -42,8 +47,16 @@ enum Unsaved {
     Nothing,
     /// Could be worked out again after a crash, so it can wait for the next write.
     Bookkeeping,
+    /// What the next call relies on, or makes owed: stored before anything runs.
+    Obligation,
     /// A call's result: stored before anything else runs.
     Results,
+}
+
+impl Unsaved {
+    fn bookkeeping_if(changed: bool) -> Self {
+        if changed { Self::Bookkeeping } else { Self::Nothing }
+    }
 }
 
 impl Tracker {
@@ -55,206 +68,126 @@ impl Tracker {
         &mut self,
         set: &HandlerSet<A>,
         object: &Object,
-        situation: Situation<'_>,
+        situation: Situation,
     ) -> Result<Decision, Parked> {
-        match self.adopt(set, object, &situation) {
-            Err(parked) if situation.presence != Presence::Gone => return Err(parked),
-            _ => {}
-        }
-        let seen = set.storage().lens(object);
-        let mut turn = Turn::new(set, seen.as_ref().unwrap_or(object), &situation)?;
-        let finalizer = set.storage().finalizer();
-        let inherited = set.storage().inherited_finalizer();
-        let is_ours = |name: &str| Some(name) == finalizer || Some(name) == inherited;
-        let held = object.finalizers().any(is_ours);
-        self.engaged |= held;
-
-        let wanted = match situation.presence {
-            _ if set.is_paused(object) => {
-                turn.decision.paused = true;
-                self.recurring.suspend(set);
-                held
-            }
-            Presence::Gone => self.engaged && self.plan_deletion(&mut turn),
-            // Observers cannot hold an object, so for them it lives until it is gone.
-            _ if object.is_terminating() && set.writes() => {
-                self.recurring.suspend(set);
-                held && (self.recurring.plan_last_resumes(&mut turn)
-                    | self.plan_deletion(&mut turn))
-            }
-            _ => {
-                self.plan_changes(&mut turn);
-                self.recurring.plan(&mut turn);
-                // Nothing else may ever run for a delete handler that cannot hold its object.
-                self.engaged |= turn.matching().any(|(_, handler)| {
-                    handler.cause.is_deletion() && !(handler.finalizer && set.writes())
-                });
-                turn.matching().any(|(_, handler)| handler.finalizer)
-            }
+        let (gone, first_sight) = (situation.presence == Presence::Gone, !self.met);
+        let restored = match self.adopt(set, object, situation) {
+            Err(_) if gone => false,
+            adopted => adopted?,
         };
+        let seen = set.storage().lens(object);
+        let mut draft = Draft::new(set, seen.as_ref().unwrap_or(object), situation, first_sight)?;
+        let held = object.finalizers().any(|name| set.owns_finalizer(name));
+        self.engaged |= held;
+        self.hold.observe(held);
 
-        let mut decision = turn.decision;
-        let let_go = object.is_terminating() && !held;
-        if let Some(finalizer) =
-            finalizer.filter(|_| situation.presence != Presence::Gone && !let_go)
-        {
-            // An object that is being deleted takes no new finalizer, so it keeps an inherited one.
-            let replace =
-                !object.is_terminating() && object.finalizers().any(|name| Some(name) == inherited);
-            let refinalize = wanted != held || replace;
-            // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
-            let urgent = refinalize || self.unsaved == Unsaved::Results;
-            if urgent || decision.calls.is_empty() {
-                decision.write = self.pending_state(set, object);
-            }
-            if refinalize {
-                let others = object.finalizers().filter(|name| !is_ours(name));
-                let list: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
-                decision.write.get_or_insert(json!({}))["metadata"]["finalizers"] = list.into();
-            }
+        let wanted = self.plan(&mut draft, gone, held);
+        let mut decision = Decision { restored, ..draft.decision };
+        if !gone && (held || !object.is_terminating()) {
+            self.plan_write(&mut decision, set, object, held, wanted);
         }
         if !set.writes() {
             self.unsaved = Unsaved::Nothing;
         }
         self.engaged |= decision.write.is_none() && !decision.calls.is_empty();
+        let copy = self.copy || self.record.as_ref().is_some_and(|record| record.copy);
+        decision.calls.iter_mut().for_each(|call| call.copy = copy);
+
+        // Nothing can revive a handler that has given up on an object that is gone.
+        let stuck = wanted || decision.setback.is_some() || (decision.paused && !self.is_blank());
+        decision.owes = !decision.calls.is_empty() || decision.wake_at.is_some() || (stuck && !gone);
         Ok(decision)
     }
 
-    /// Reconciles memory with the record on the object.
-    fn adopt<A>(
+    /// Plans the calls, and says whether the object should have the finalizer.
+    fn plan<A>(&mut self, draft: &mut Draft<'_, A>, gone: bool, held: bool) -> bool {
+        let set = draft.set;
+        if set.is_paused(draft.object) {
+            draft.decision.paused = true;
+            self.recurring.pause();
+            return held;
+        }
+        if gone {
+            return self.engaged && self.plan_deletion(draft);
+        }
+        // Observers cannot hold an object, so for them it lives until it is gone.
+        if draft.object.is_terminating() && set.writes() {
+            self.recurring.plan(draft, true);
+            // A reconciler may have a finalizer of its own, but a resume runs only under ours.
+            draft.decision.calls.retain(|call| held || call.cause != Cause::Resume);
+            let resuming = draft.decision.calls.iter().any(|call| call.cause == Cause::Resume);
+            return held && (self.plan_deletion(draft) || resuming);
+        }
+
+        self.forget_deletion_progress();
+        self.plan_changes(draft);
+        self.recurring.plan(draft, false);
+        // Nothing else may ever run for a delete handler that cannot hold its object.
+        self.engaged |= draft.matching().any(|(_, handler)| {
+            handler.cause.is_deletion() && !(handler.finalizer && set.writes())
+        });
+        let matched = draft.matching().any(|(_, handler)| handler.finalizer);
+        let wanted = self.owed_deletions(draft).iter().any(|owed| set[*owed].finalizer) || matched;
+        draft.decision.left = wanted && !matched;
+        self.hold.want(wanted);
+        if !draft.decision.left {
+            self.drop_spent_record(draft);
+        }
+        let follows = self.record.is_none() && draft.in_scope && set.has(Cause::Update);
+        self.unmatched = follows.then(|| draft.object.clone());
+        wanted && set.writes()
+    }
+
+    fn plan_write<A>(
         &mut self,
+        decision: &mut Decision,
         set: &HandlerSet<A>,
         object: &Object,
-        situation: &Situation<'_>,
-    ) -> Result<(), Parked> {
-        if let Some(Record { serial, written: Some((written, text)), .. }) = self.record.as_deref()
-            && serial == written
-            && set.storage().text(object, object.head()) == Some(text)
-        {
-            return Ok(());
+        held: bool,
+        wanted: bool,
+    ) {
+        let Some(finalizer) = set.storage().finalizer() else { return };
+        let inherited = set.storage().inherited_finalizer();
+        // An object that is being deleted takes no new finalizer, so it keeps an inherited one.
+        let replace =
+            !object.is_terminating() && object.finalizers().any(|name| Some(name) == inherited);
+        let refinalize = wanted != held || replace;
+        // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
+        if refinalize || self.unsaved >= Unsaved::Obligation || decision.calls.is_empty() {
+            decision.write = self.pending_state(set, object);
         }
-        let stored = set.storage().load(object)?;
-        // Under another uid it is a restored backup, unless we saw the original being deleted.
-        let stored = stored.filter(|s| s.uid == object.uid() || !(situation.was_deleted)(&s.uid));
-        let first_sight = !std::mem::replace(&mut self.met, true);
-        let foreign = stored.as_ref().is_some_and(|stored| stored.foreign);
-        match (&mut self.record, stored) {
-            (None, Some(stored)) if self.unsaved == Unsaved::Nothing || foreign => {
-                if stored.uid != object.uid() {
-                    self.mark(Unsaved::Bookkeeping);
-                }
-                if first_sight && !stored.record.is_unborn() {
-                    self.recurring.owe_resumes(set, situation.now);
-                }
-                self.engaged = true;
-                self.record = Some(stored.record.into());
-            }
-            (Some(ours), Some(stored)) if stored.record.serial > ours.serial => {
-                match self.unsaved {
-                    Unsaved::Results => ours.merge(stored.record),
-                    _ => **ours = stored.record,
-                }
-            }
-            (Some(ours), Some(stored)) if stored.record.serial == ours.serial => {}
-            // Somebody dropped the record, or put back an old copy. Memory knows better.
-            (Some(_), _) if set.writes() => self.mark(Unsaved::Bookkeeping),
-            _ => {}
+        if refinalize {
+            let others = object.finalizers().filter(|name| !set.owns_finalizer(name));
+            let list: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
+            decision.write.get_or_insert(json!({}))["metadata"]["finalizers"] = list.into();
         }
-        if foreign {
-            self.mark(Unsaved::Bookkeeping);
-        }
-        Ok(())
     }
 
     fn mark(&mut self, unsaved: Unsaved) {
         self.unsaved = self.unsaved.max(unsaved);
     }
 
-    /// The merge patch that brings the stored record up to date, if it is behind.
-    pub fn pending_state<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> Option<Value> {
-        let patch = match (&self.record, self.unsaved) {
-            (_, Unsaved::Nothing) => return None,
-            (Some(record), _) => set.storage().save(record, object),
-            (None, _) => set.storage().erase(object),
-        };
-        if patch.is_none() {
-            self.unsaved = Unsaved::Nothing;
-        }
-        if let (Some(record), Some(patch)) = (&mut self.record, &patch) {
-            let text = set.storage().text(object, patch);
-            record.written = text.map(|text| (record.serial.saturating_add(1), text.into()));
-        }
-        patch
+    /// The record, made if there is none.
+    fn record_for(&mut self, object: &Object) -> &mut Record {
+        let copy = self.copy;
+        self.record.get_or_insert_with(|| Record { copy, ..Record::new(object) }.into())
     }
 
-    /// Reports that the last write which was handed out has landed.
-    pub fn saved(&mut self) {
-        if std::mem::take(&mut self.unsaved) != Unsaved::Nothing
-            && let Some(record) = &mut self.record
-        {
-            record.serial = record.serial.saturating_add(1);
-        }
+    /// Reports that one write of ours, and nothing else, turned one version into another. It then
+    /// does not wake its author: the handler at the position `by`, or any if it wrote only state.
+    pub fn wrote(&mut self, from: &str, to: &str, by: Option<usize>) {
+        self.recurring.wrote(from, to, by);
     }
 
-    /// Reports that our own write, and nothing else, turned one version into another, so that
-    /// it does not wake reconcilers.
-    pub fn wrote(&mut self, from: &str, to: &str) {
-        self.recurring.wrote(from, to);
+    /// Makes the reconciler at this position due, and its cleanup. A call that has already begun
+    /// does not count as the answer.
+    pub fn wake<A>(&mut self, set: &HandlerSet<A>, reconciler: usize) {
+        self.recurring.wake(|position| set[position].id == set[reconciler].id);
     }
 
-    /// Makes the object's reconcilers due.
-    pub fn wake(&mut self) {
-        self.recurring.wake();
-    }
-
-    /// Reports that the cluster's storage was restored, and `object` is what it now holds.
-    ///
-    /// The restored record counts, since the results of later calls were lost with it. But the
-    /// world outside still reflects those calls, so a handler that last saw something other than
-    /// `object` keeps its baseline, and runs to get from there to here.
-    pub fn roll_back<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
-        self.recurring.wake();
-        if !set.writes() {
-            return;
-        }
-        let restored = Self::stored(set, object);
-        self.unsaved = Unsaved::Nothing;
-        let lost = std::mem::replace(&mut self.record, restored);
-        let (Some(lost), Some(record)) = (lost, &mut self.record) else { return };
-        for handler in set.iter() {
-            if let Some(entry) = lost.get(handler.cause, &handler.id)
-                && let Some(baseline) = &entry.baseline
-                && !baseline.is(&essence::view(object, handler.field.as_ref()), &lost.salt)
-            {
-                *record.entry(handler) = entry.clone();
-                self.unsaved = Unsaved::Bookkeeping;
-            }
-        }
-    }
-
-    /// Frees the record's memory if `object` carries all of it, and says whether it did. If so,
-    /// keep that version, and pass it to [`recall`](Self::recall) before the next decision.
-    #[doc(hidden)]
-    pub fn rest<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> bool {
-        self.record.iter_mut().for_each(|record| record.written = None);
-        if let (Some(ours), Unsaved::Nothing) = (&self.record, self.unsaved)
-            && Self::stored(set, object).is_some_and(|stored| stored.is_same_as(ours))
-        {
-            (self.record, self.resting) = (None, true);
-        }
-        self.resting
-    }
-
-    /// Takes the record back from the version that was given to [`rest`](Self::rest).
-    #[doc(hidden)]
-    pub fn recall<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
-        if std::mem::take(&mut self.resting) {
-            self.record = Self::stored(set, object);
-        }
-    }
-
-    fn stored<A>(set: &HandlerSet<A>, object: &Object) -> Option<Box<Record>> {
-        set.storage().load(object).ok().flatten().map(|stored| stored.record.into())
+    /// Whether any version has been decided on.
+    pub fn has_begun(&self) -> bool {
+        self.met
     }
 
     /// Whether a call's result has yet to be stored.
@@ -262,27 +195,9 @@ impl Tracker {
         self.unsaved == Unsaved::Results
     }
 
-    /// Whether a new tracker would do as well as this one.
+    /// Whether it has no record, and no handler is under way.
     pub fn is_blank(&self) -> bool {
-        self.record.is_none() && !self.resting && self.recurring.is_empty()
-    }
-
-    /// Plans the delete handlers and cleanups, and says whether any is unfinished.
-    fn plan_deletion<A>(&mut self, turn: &mut Turn<'_, A>) -> bool {
-        let mut unfinished = false;
-        for (position, handler) in turn.matching() {
-            if !handler.cause.is_deletion() {
-                continue;
-            }
-            let entry =
-                self.record.get_or_insert_with(|| Record::new(turn.object).into()).entry(handler);
-            if !entry.done {
-                turn.offer(position, entry.progress.as_deref_mut(), None, |call| {
-                    call.cycle = "".into()
-                });
-                unfinished = true;
-            }
-        }
-        unfinished
+        let unloaded = matches!(self.unloaded, Some(memory::Unloaded::Record));
+        self.record.is_none() && !unloaded && self.recurring.is_empty()
     }
 }

@@ -4,7 +4,7 @@ use super::{KopfStorage, id_of, note::Note};
 use crate::{
     Cause, Handler, Object, StateError,
     baseline::{Baseline, digest},
-    essence,
+    object::essence,
     progress::{Progress, abridged},
     record::{Entry, Record},
 };
@@ -64,7 +64,7 @@ impl KopfStorage {
                     self.follow(entry, handler, Some(baseline(handler, old)), note, object)?
                 }
                 // What the create handlers saw is lost, but not that it was something else.
-                None if edited => entry.baseline = Some(Baseline::Digest("".into())),
+                None if edited => entry.baseline = Some(Baseline::unknown()),
                 None => entry.baseline = begun.then(|| baseline(handler, object)),
             }
         }
@@ -80,7 +80,8 @@ impl KopfStorage {
         {
             if let Some(note) = note.filter(|_| object.is_terminating()) {
                 let entry = record.entry(handler);
-                entry.done = note.is_finished();
+                // kopf lets an object go when its handler has given up, and we do not.
+                entry.done = note.success || (note.failure && !note.is_ours());
                 entry.progress = self.progress(handler, note, object)?.filter(|_| !entry.done);
             }
         }

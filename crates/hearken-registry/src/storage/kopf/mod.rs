@@ -19,7 +19,7 @@ use super::{
     AnnotationStorage, StateError, Storage,
     sealed::{Codec, Stored},
 };
-use crate::{Cause, FieldPath, Handler, Kind, Object, essence, names, record::Record, set};
+use crate::{FieldPath, Handler, Kind, Object, names, object::essence, record::Record};
 
 const SECRETS: &str = "kopf's format would copy a Secret's data into its diff-base; \
     use Kopf::adopt(), or accept that with .exposing_secrets()";
@@ -59,7 +59,7 @@ impl KopfStorage {
     }
 
     fn fingerprint(&self, handler: &Handler<()>, object: &Object) -> String {
-        set::fingerprint(&set::retry_key(&self.operator), handler.field.as_ref(), object)
+        essence::fingerprint(&self.operator, handler.field.as_ref(), object)
     }
 
     fn seen(&self, object: &Object) -> Object {
@@ -106,14 +106,17 @@ impl Storage for KopfStorage {
             || (self.kopf.adopts && self.own.marks(object))
     }
 
+    fn annotation(&self, kind: &str) -> Option<&str> {
+        self.own.annotation(kind).filter(|_| self.kopf.adopts)
+    }
+
     /// kopf's state stays on an object that no handler matches, as it does under kopf: it may be
     /// that of another operator with the same prefix.
     fn erase(&self, object: &Object) -> Option<Value> {
         if !self.kopf.adopts {
             return None;
         }
-        let mut called = self.handlers.iter().filter(|handler| handler.cause != Cause::Index);
-        match called.any(|handler| handler.filter.accepts(object) == Ok(true)) {
+        match self.handlers.iter().any(|handler| handler.filter.accepts(object) == Ok(true)) {
             true => self.without_traces(object, self.own.erase(object)),
             false => self.own.erase(object),
         }
@@ -123,7 +126,7 @@ impl Storage for KopfStorage {
 impl Codec for KopfStorage {
     fn load(&self, object: &Object) -> Result<Option<Stored>, StateError> {
         if self.kopf.adopts
-            && let Some(stored) = self.own.load(object)?
+            && let Some(stored) = self.own.load(object)?.filter(|stored| !stored.elsewhere)
         {
             return Ok(Some(Stored { foreign: !self.traces(object).is_empty(), ..stored }));
         }
@@ -134,7 +137,12 @@ impl Codec for KopfStorage {
             return Err(StateError::Refused { reason: SECRETS.to_owned() });
         }
         let record = self.read(&self.seen(object))?;
-        Ok(record.map(|record| Stored { record, uid: object.uid().to_owned(), foreign: true }))
+        let uid = object.uid().to_owned();
+        Ok(record.map(|record| Stored { record, uid, elsewhere: false, generation: None, foreign: true }))
+    }
+
+    fn is_lossless(&self) -> bool {
+        self.kopf.adopts
     }
 
     fn save(&self, record: &Record, object: &Object) -> Option<Value> {
@@ -165,8 +173,7 @@ impl Codec for KopfStorage {
 
     /// Without the finalizer or a matching handler, nothing says that kopf's state is ours.
     fn uninstall(&self, object: &Object, patch: Option<Value>) -> Option<Value> {
-        let mut called = self.handlers.iter().filter(|handler| handler.cause != Cause::Index);
-        match self.marks(object) || called.any(|h| h.filter.accepts(object) != Ok(false)) {
+        match self.marks(object) || self.handlers.iter().any(|h| h.filter.accepts(object) != Ok(false)) {
             true => self.without_traces(object, patch),
             false => patch,
         }

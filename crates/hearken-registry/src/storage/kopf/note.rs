@@ -6,7 +6,7 @@ use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::Value;
 
-use crate::record::is_default;
+use crate::progress::is_default;
 
 /// Every field is optional for kopf, which also ignores ours, and drops them when it rewrites.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Cause, Handler, Object,
     baseline::Baseline,
-    essence,
+    object::essence,
     progress::Progress,
     record::{Entry, Record},
 };

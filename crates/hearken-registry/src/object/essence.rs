@@ -4,22 +4,15 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use crate::{FieldPath, Object, partial::is_head};
+use super::{Object, canonical, partial::is_head};
+use crate::{FieldPath, baseline::digest};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const KOPF_DOMAIN: &str = "kopf.zalando.org";
 
 /// Everything but the type, the status, and metadata other than labels and users' annotations.
 pub(crate) fn of(object: &Object) -> Arc<str> {
-    let mut fields: BTreeMap<&str, Cow<'_, str>> = match object.partial() {
-        Some(partial) => partial.canonical_body().collect(),
-        None => {
-            let all = object.json().as_object().into_iter().flatten();
-            let body = all.filter(|(key, _)| !is_head(key));
-            body.map(|(key, value)| (&**key, canonical(value.clone()).to_string().into())).collect()
-        }
-    };
-
+    let mut fields = body(object);
     let mut metadata = Map::new();
     let labels = object.meta("labels").as_object().filter(|labels| !labels.is_empty());
     metadata.extend(labels.map(|labels| ("labels".to_owned(), labels.clone().into())));
@@ -27,7 +20,29 @@ pub(crate) fn of(object: &Object) -> Arc<str> {
     if !metadata.is_empty() {
         fields.insert("metadata", canonical(metadata.into()).to_string().into());
     }
+    join(fields)
+}
 
+/// What the owner asks for: the spec, or whatever the kind has in place of one.
+pub(crate) fn without_metadata(object: &Object) -> Arc<str> {
+    join(body(object))
+}
+
+/// Top-level fields, each as canonical JSON.
+type Fields<'a> = BTreeMap<&'a str, Cow<'a, str>>;
+
+fn body(object: &Object) -> Fields<'_> {
+    match object.partial() {
+        Some(partial) => partial.canonical_body().collect(),
+        None => {
+            let all = object.json().as_object().into_iter().flatten();
+            let body = all.filter(|(key, _)| !is_head(key));
+            body.map(|(key, value)| (&**key, canonical(value.clone()).to_string().into())).collect()
+        }
+    }
+}
+
+fn join(fields: Fields<'_>) -> Arc<str> {
     let room = fields.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>();
     let mut text = String::with_capacity(room + 2);
     for (key, value) in fields {
@@ -54,10 +69,11 @@ pub(crate) fn view(object: &Object, field: Option<&FieldPath>) -> Arc<str> {
     canonical(value.unwrap_or_default())
 }
 
-/// Equal values get equal text, even if some other crate turned on serde_json's `preserve_order`.
-pub(crate) fn canonical(mut value: Value) -> Arc<str> {
-    value.sort_all_objects();
-    value.to_string().into()
+/// Changes when the object is edited, or when its owner asks for a retry.
+pub(crate) fn fingerprint(operator: &str, field: Option<&FieldPath>, object: &Object) -> String {
+    let field = field.map(|field| view(object, Some(field)));
+    let retry = object.annotation(&format!("{operator}/hearken-retry")).unwrap_or_default();
+    digest(&[object.uid(), object.essence(), field.as_deref().unwrap_or_default(), retry])
 }
 
 fn user_annotations(object: &Object) -> Option<Value> {

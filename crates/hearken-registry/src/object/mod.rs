@@ -1,5 +1,8 @@
 //! One version of one object.
 
+pub(crate) mod essence;
+mod partial;
+
 use std::{
     any::Any,
     fmt,
@@ -9,10 +12,8 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{
-    FieldPath, essence,
-    partial::{Partial, is_head},
-};
+use self::partial::{Partial, is_head};
+use crate::FieldPath;
 
 /// One version of an object as raw JSON. Clones share it, and whatever was derived from it.
 #[derive(Clone)]
@@ -42,7 +43,6 @@ impl Object {
 
     /// Wraps JSON text, and parses no more than its head until the rest is asked for. Gives `None`
     /// unless it is sure that all of it would parse.
-    #[doc(hidden)]
     pub fn lazy(json: &str) -> Option<Self> {
         Partial::split(json).map(|(head, partial)| Self::of(head, Some(partial)))
     }
@@ -57,13 +57,11 @@ impl Object {
     }
 
     /// JSON that has at least the object's `apiVersion`, `kind`, `metadata` and `status`.
-    #[doc(hidden)]
     pub fn head(&self) -> &Value {
         &self.0.head
     }
 
     /// The cheapest JSON that has all of these top-level fields.
-    #[doc(hidden)]
     pub fn covering<'a>(&self, keys: impl IntoIterator<Item = &'a String>) -> &Value {
         if keys.into_iter().all(|key| is_head(key)) { self.head() } else { self.json() }
     }
@@ -72,7 +70,7 @@ impl Object {
         path.get(path.keys().first().map_or_else(|| self.json(), |key| self.covering([key])))
     }
 
-    pub(crate) fn partial(&self) -> Option<&Partial> {
+    fn partial(&self) -> Option<&Partial> {
         self.0.partial.as_ref()
     }
 
@@ -131,6 +129,11 @@ impl Object {
         !self.meta("deletionTimestamp").is_null()
     }
 
+    /// The generation, if the kind counts them.
+    pub fn generation(&self) -> Option<u64> {
+        self.meta("generation").as_u64()
+    }
+
     /// Whether it is a core Secret, whose content must never be written down.
     pub fn is_secret(&self) -> bool {
         self.kind() == "Secret" && self.head()["apiVersion"] == "v1"
@@ -162,6 +165,12 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?} at version {:?}", self.kind(), self.name(), self.version())
     }
+}
+
+/// Equal values get equal text, even if some other crate turned on serde_json's `preserve_order`.
+fn canonical(mut value: Value) -> Arc<str> {
+    value.sort_all_objects();
+    value.to_string().into()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, DecodeError> {

@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::essence;
+use super::canonical;
 
 /// serde_json builds no tree that is deeper than 128.
 const MOST_BRACKETS: usize = 120;
@@ -53,7 +53,7 @@ impl Partial {
                 return (key, value.into());
             }
             let parsed = serde_json::from_str(value).unwrap_or_default();
-            (key, essence::canonical(parsed).to_string().into())
+            (key, canonical(parsed).to_string().into())
         })
     }
 }

@@ -1,0 +1,173 @@
+//! Keeping memory and the stored record in step, whatever others do to the latter.
+
+use serde_json::Value;
+
+use super::{Parked, Situation, Tracker, Unsaved};
+use crate::{
+    Cause, HandlerSet, Object, baseline::Baseline, object::essence, record::Record,
+    storage::sealed::Stored,
+};
+
+impl Tracker {
+    /// Reconciles memory with the record on the object, and says whether that is a restored backup.
+    pub(super) fn adopt<A>(
+        &mut self,
+        set: &HandlerSet<A>,
+        object: &Object,
+        situation: Situation,
+    ) -> Result<bool, Parked> {
+        if let Some(Record { serial, written: Some((written, text)), .. }) = self.record.as_deref()
+            && serial == written
+            && set.storage().text(object, object.head()) == Some(text)
+        {
+            return Ok(false);
+        }
+        let mut stored = set.storage().load(object)?;
+        let first_sight = !std::mem::replace(&mut self.met, true);
+        if stored.take_if(|stored| is_copied(set, stored, object)).is_some() && first_sight {
+            // A finalizer that came with the copy stands for nothing that was done for this object.
+            self.copy = true;
+            self.hold.observe(true);
+            self.hold.want(false);
+        }
+        let foreign = stored.as_ref().is_some_and(|stored| stored.foreign);
+        let mut restored = false;
+        match (&mut self.record, stored) {
+            (None, Some(mut stored)) if self.unsaved == Unsaved::Nothing || foreign => {
+                restored = stored.uid != object.uid();
+                self.mark(Unsaved::bookkeeping_if(restored));
+                if first_sight && !restored && situation.overwritten && is_older(&stored, object) {
+                    distrust(&mut stored.record, object);
+                    self.mark(Unsaved::Obligation);
+                }
+                if first_sight && !stored.record.is_unborn() {
+                    self.recurring.owe_resumes(set, situation.now);
+                }
+                self.engaged = true;
+                self.record = Some(stored.record.into());
+            }
+            (Some(ours), Some(stored)) if stored.record.serial > ours.serial => {
+                match self.unsaved {
+                    Unsaved::Results => ours.merge(stored.record),
+                    _ => **ours = stored.record,
+                }
+            }
+            (Some(ours), Some(stored)) if stored.record.serial == ours.serial => {}
+            // Somebody dropped the record, or put back an old copy. Memory knows better.
+            (Some(_), _) if set.writes() => self.mark(Unsaved::Bookkeeping),
+            _ => {}
+        }
+        self.mark(Unsaved::bookkeeping_if(foreign));
+        Ok(restored)
+    }
+
+    /// The merge patch that brings the stored record up to date, if it is behind.
+    pub fn pending_state<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> Option<Value> {
+        let patch = match (&self.record, self.unsaved) {
+            (_, Unsaved::Nothing) => return None,
+            (Some(record), _) => set.storage().save(record, object),
+            (None, _) => set.storage().erase(object),
+        };
+        if patch.is_none() {
+            self.unsaved = Unsaved::Nothing;
+        }
+        if let (Some(record), Some(patch)) = (&mut self.record, &patch) {
+            let text = set.storage().text(object, patch);
+            record.written = text.map(|text| (record.serial.saturating_add(1), text.into()));
+        }
+        patch
+    }
+
+    /// Reports that the last write which was handed out has landed.
+    pub fn saved(&mut self) {
+        if std::mem::take(&mut self.unsaved) != Unsaved::Nothing
+            && let Some(record) = &mut self.record
+        {
+            record.serial = record.serial.saturating_add(1);
+        }
+    }
+
+    /// Reports that the cluster's storage was restored, and `object` is what it now holds.
+    ///
+    /// The restored record counts, since the results of later calls were lost with it. But the
+    /// world outside still reflects those calls, so a handler that last saw something other than
+    /// `object` keeps its baseline, and runs to get from there to here.
+    pub fn roll_back<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
+        self.recurring.wake(|_| true);
+        if !set.writes() {
+            return;
+        }
+        self.unsaved = Unsaved::Nothing;
+        let lost = std::mem::replace(&mut self.record, own_record(set, object));
+        let (Some(lost), Some(record)) = (lost, &mut self.record) else { return };
+        for handler in set.iter() {
+            if let Some(entry) = lost.get(handler.cause, &handler.id)
+                && let Some(baseline) = &entry.baseline
+                && !baseline.is(&essence::view(object, handler.field.as_ref()), &lost.salt)
+            {
+                *record.entry(handler) = entry.clone();
+                self.unsaved = Unsaved::Bookkeeping;
+            }
+        }
+    }
+
+    /// Frees the memory of all that `object` can give back, and says whether there was any. If so,
+    /// keep that version, and pass it to [`reload`](Self::reload) before any other use.
+    pub fn unload<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> bool {
+        self.record.iter_mut().for_each(|record| record.written = None);
+        if let (Some(ours), Unsaved::Nothing) = (&self.record, self.unsaved)
+            && own_record(set, object).is_some_and(|stored| stored.is_same_as(ours))
+        {
+            (self.record, self.unloaded) = (None, Some(Unloaded::Record));
+        } else if self.unmatched.take_if(|last| last.version() == object.version()).is_some() {
+            self.unloaded = Some(Unloaded::Version);
+        }
+        self.unloaded.is_some()
+    }
+
+    /// Whether it must be [reloaded](Self::reload) before use.
+    pub fn is_unloaded(&self) -> bool {
+        self.unloaded.is_some()
+    }
+
+    /// Takes back what was [unloaded](Self::unload), from the same version.
+    pub fn reload<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
+        match self.unloaded.take() {
+            Some(Unloaded::Record) => self.record = own_record(set, object),
+            Some(Unloaded::Version) => self.unmatched = Some(object.clone()),
+            None => {}
+        }
+    }
+}
+
+/// What a tracker has given up, to take it back from the object.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Unloaded {
+    Record,
+    Version,
+}
+
+fn own_record<A>(set: &HandlerSet<A>, object: &Object) -> Option<Box<Record>> {
+    let stored = set.storage().load(object).ok().flatten();
+    stored.filter(|stored| !is_copied(set, stored, object)).map(|stored| stored.record.into())
+}
+
+/// Under another uid a record counts only if the object says that it is a restored backup.
+fn is_copied<A>(set: &HandlerSet<A>, stored: &Stored, object: &Object) -> bool {
+    stored.elsewhere || (stored.uid != object.uid() && !set.is_restored(object))
+}
+
+/// Whether the record may be from before the object's present spec.
+fn is_older(stored: &Stored, object: &Object) -> bool {
+    stored.generation.is_some_and(|then| object.generation().is_none_or(|now| then < now))
+}
+
+/// An old record came back with an old spec, so what the handlers did in between is unknown.
+fn distrust(record: &mut Record, object: &Object) {
+    // Its counts of runs have been used before. A creation that is under way keeps its key.
+    if !record.entries.iter().any(|entry| entry.has(Cause::Create) && entry.is_owed()) {
+        record.epoch = Some(object.version().into());
+    }
+    let baselines = record.entries.iter_mut().filter_map(|entry| entry.baseline.as_mut());
+    baselines.for_each(|baseline| *baseline = Baseline::unknown());
+}
