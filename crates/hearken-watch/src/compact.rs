@@ -8,7 +8,7 @@ use std::{borrow::Cow, fmt};
 use kube_core::ApiResource;
 use serde::{
     Deserializer, Serialize,
-    de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor},
+    de::{DeserializeSeed, MapAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
 
@@ -18,6 +18,7 @@ use crate::{DecodeError, RawObject, object::Layout};
 pub(crate) struct Compactor {
     /// `apiVersion` and `kind` as JSON strings, for objects that come without their own.
     types: Option<(String, String)>,
+    keeps_managed_fields: bool,
     scratch: String,
 }
 
@@ -30,13 +31,18 @@ pub(crate) struct Scanned<'de> {
     name: Cow<'de, str>,
     uid: Cow<'de, str>,
     pub(crate) version: Cow<'de, str>,
+    managed_fields: &'de str,
 }
 
 impl Compactor {
     pub(crate) fn new(resource: &ApiResource) -> Self {
         let quote = |text: &str| Value::from(text).to_string();
         let types = Some((quote(&resource.api_version), quote(&resource.kind)));
-        Self { types, scratch: String::new() }
+        Self { types, ..Self::default() }
+    }
+
+    pub(crate) fn keep_managed_fields(self, keeps_managed_fields: bool) -> Self {
+        Self { keeps_managed_fields, ..self }
     }
 
     pub(crate) fn object(&mut self, json: &[u8]) -> Result<RawObject, DecodeError> {
@@ -75,14 +81,20 @@ impl Compactor {
             (None, None) => return Err(DecodeError::new(".", "it lacks apiVersion or kind")),
         };
         let key = scanned.namespace.len() + 1 + scanned.name.len();
-        let (Ok(key), Ok(uid)) = (key.try_into(), (key + scanned.uid.len()).try_into()) else {
+        let uid = key + scanned.uid.len();
+        let identity_len = u32::try_from(uid + scanned.version.len())
+            .map_err(|_| DecodeError::new("metadata.resourceVersion", "it is too long"))?;
+        let (Ok(key), Ok(uid)) = (key.try_into(), uid.try_into()) else {
             return Err(DecodeError::new("metadata", "namespace, name and uid exceed 64 KiB"));
         };
         let out = &mut self.scratch;
         out.extend([r#""apiVersion":"#, api_version, r#","kind":"#, kind, "}"]);
         let json_len = out.len();
         out.extend([&*scanned.namespace, "/", &scanned.name, &scanned.uid, &scanned.version]);
-        Ok(RawObject::new(out, json_len, Layout { key, uid }))
+        if self.keeps_managed_fields && scanned.managed_fields.starts_with('[') {
+            out.push_str(scanned.managed_fields);
+        }
+        Ok(RawObject::new(out, json_len, identity_len, Layout { key, uid }))
     }
 }
 
@@ -144,12 +156,12 @@ impl<'de> Visitor<'de> for Metadata<'_, 'de> {
         self.out.push_str(r#""metadata":{"#);
         let mut separator = "";
         while let Some(key) = map.next_key::<&RawValue>()? {
-            if key.get() == r#""managedFields""# {
-                map.next_value::<IgnoredAny>()?;
-                continue;
-            }
             let value = map.next_value::<&RawValue>()?.get();
             match key.get() {
+                r#""managedFields""# => {
+                    self.scanned.managed_fields = value;
+                    continue;
+                }
                 r#""namespace""# => self.scanned.namespace = unquote(value),
                 r#""name""# => self.scanned.name = unquote(value),
                 r#""uid""# => self.scanned.uid = unquote(value),

@@ -6,13 +6,15 @@ use crate::{DecodeError, compact::Compactor, decode};
 
 /// An object as compact JSON, to be decoded on demand. Clones share one exactly-sized allocation.
 ///
-/// The JSON always has `apiVersion` and `kind`, and never `metadata.managedFields`. `Debug` shows
-/// only the object's identity, since it may be a Secret.
+/// The JSON always has `apiVersion` and `kind`, and never `metadata.managedFields`, which may be
+/// [kept beside it](Self::managed_fields). `Debug` shows only the object's identity, since it may
+/// be a Secret.
 #[derive(Clone, PartialEq, Eq)]
 pub struct RawObject {
-    /// The JSON, and then the text of the [`Identity`].
+    /// The JSON, then the text of the [`Identity`], and then the managed fields.
     text: Arc<str>,
     json_len: usize,
+    identity_len: u32,
     layout: Layout,
 }
 
@@ -53,24 +55,24 @@ impl<'a> Identity<'a> {
 }
 
 impl RawObject {
-    pub(crate) fn new(text: &str, json_len: usize, layout: Layout) -> Self {
-        Self { text: text.into(), json_len, layout }
+    pub(crate) fn new(text: &str, json_len: usize, identity_len: u32, layout: Layout) -> Self {
+        Self { text: text.into(), json_len, identity_len, layout }
     }
 
-    /// Takes an object from its JSON, such as the response to a write.
+    /// Takes an object from its JSON, such as the response to a write. Its managed fields are kept.
     ///
     /// # Errors
     /// If it is not a JSON object with `apiVersion`, `kind` and `metadata.name`.
     pub fn from_json(json: &[u8]) -> Result<Self, DecodeError> {
-        Compactor::default().object(json)
+        Compactor::default().keep_managed_fields(true).object(json)
     }
 
-    /// Takes an object from its typed form.
+    /// Takes an object from its typed form. Its managed fields are kept.
     ///
     /// # Errors
     /// If it does not serialize to what [`from_json`](Self::from_json) accepts.
     pub fn from_resource(resource: &impl Serialize) -> Result<Self, DecodeError> {
-        Compactor::default().resource(resource)
+        Compactor::default().keep_managed_fields(true).resource(resource)
     }
 
     /// The namespace, unless the kind is cluster-scoped.
@@ -98,6 +100,25 @@ impl RawObject {
         &self.text[..self.json_len]
     }
 
+    /// The JSON array `metadata.managedFields` as the server sent it, or `""` if none was kept.
+    ///
+    /// A watch keeps it only [when asked](crate::Watch::with_managed_fields).
+    pub fn managed_fields(&self) -> &str {
+        &self.text[self.identity_end()..]
+    }
+
+    /// The same object with other [managed fields](Self::managed_fields), or with none for `""`.
+    ///
+    /// The text is not checked. If it is unchanged, the result shares this object's allocation.
+    #[must_use]
+    pub fn with_managed_fields(&self, json_array: &str) -> Self {
+        if json_array == self.managed_fields() {
+            return self.clone();
+        }
+        let text = [&self.text[..self.identity_end()], json_array].concat();
+        Self { text: text.into(), ..*self }
+    }
+
     /// Decodes the object.
     ///
     /// # Errors
@@ -107,7 +128,11 @@ impl RawObject {
     }
 
     pub(crate) fn identity(&self) -> Identity<'_> {
-        Identity { text: &self.text[self.json_len..], layout: self.layout }
+        Identity { text: &self.text[self.json_len..self.identity_end()], layout: self.layout }
+    }
+
+    fn identity_end(&self) -> usize {
+        self.json_len + self.identity_len as usize
     }
 }
 
@@ -119,5 +144,39 @@ impl fmt::Debug for RawObject {
             .field("uid", &self.uid())
             .field("resource_version", &self.resource_version())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BARE: &str =
+        r#"{"metadata":{"name":"a","resourceVersion":"3"},"apiVersion":"v1","kind":"Pod"}"#;
+
+    fn object(managed_fields: &str) -> RawObject {
+        let json =
+            BARE.replace(r#""name""#, &format!(r#""managedFields":{managed_fields},"name""#));
+        RawObject::from_json(json.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn managed_fields_are_kept_beside_the_json() {
+        for (sent, kept) in [(r#"[ {"manager":"é"} ]"#, r#"[ {"manager":"é"} ]"#), ("null", "")] {
+            let object = object(sent);
+            assert_eq!(object.managed_fields(), kept);
+            assert_eq!((object.json(), object.resource_version()), (BARE, "3"));
+        }
+    }
+
+    #[test]
+    fn managed_fields_are_replaced_and_copied_only_if_they_differ() {
+        let original = object("[1]");
+        assert_eq!(original.with_managed_fields("[2,3]"), object("[2,3]"));
+        assert_eq!(
+            original.with_managed_fields(""),
+            RawObject::from_json(BARE.as_bytes()).unwrap()
+        );
+        assert!(std::ptr::eq(original.with_managed_fields("[1]").json(), original.json()));
     }
 }

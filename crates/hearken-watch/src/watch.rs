@@ -24,6 +24,7 @@ pub(crate) struct Scope {
     pub(crate) labels: String,
     pub(crate) fields: String,
     pub(crate) metadata_only: bool,
+    pub(crate) managed_fields: bool,
 }
 
 /// How they are followed.
@@ -64,7 +65,14 @@ impl Watch {
         let (labels, fields) = Default::default();
         Self {
             client,
-            scope: Scope { resource, namespace: None, labels, fields, metadata_only: false },
+            scope: Scope {
+                resource,
+                namespace: None,
+                labels,
+                fields,
+                metadata_only: false,
+                managed_fields: false,
+            },
             policy: Policy::default(),
             budget: Budget::default(),
             on_stall: None,
@@ -97,6 +105,13 @@ impl Watch {
     /// Asks for metadata only. Objects still carry the `apiVersion` and `kind` of the watched kind.
     pub fn metadata_only(mut self) -> Self {
         self.scope.metadata_only = true;
+        self
+    }
+
+    /// Keeps each object's [managed fields](crate::RawObject::managed_fields). By default they are
+    /// dropped, since they are often as large as the rest of the object.
+    pub fn with_managed_fields(mut self) -> Self {
+        self.scope.managed_fields = true;
         self
     }
 

@@ -36,7 +36,7 @@ where
     K: Serialize,
     E: Into<BoxError>,
 {
-    let mut compactor = Compactor::new(resource);
+    let mut compactor = Compactor::new(resource).keep_managed_fields(true);
     let stream = stream.map(move |item| {
         let mut compact = |object: K| compactor.resource(&object);
         let event = match item.map_err(|error| classify(&error.into()))? {

@@ -126,7 +126,7 @@ impl Exchange {
             return None;
         }
         self.wire.share.reachable();
-        let (body, compactor) = (response.into_body(), Compactor::new(&self.wire.scope.resource));
+        let (body, compactor) = (response.into_body(), self.compactor());
         if !self.request.is_streamed() {
             self.state = State::Collecting(page(body, compactor).boxed());
             return None;
@@ -136,6 +136,12 @@ impl Exchange {
         let silence = listing.then(|| Countdown::new(Instant::now(), LIST_SILENCE));
         self.state = State::Streaming { body, lines: Lines::new(MAX_LINE), compactor, silence };
         Some(Reply::Opened { sent, window })
+    }
+
+    fn compactor(&self) -> Compactor {
+        let scope = &self.wire.scope;
+        let is_yielded = !matches!(self.request, Request::Audit { .. } | Request::Head);
+        Compactor::new(&scope.resource).keep_managed_fields(scope.managed_fields && is_yielded)
     }
 }
 

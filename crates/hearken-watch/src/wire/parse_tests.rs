@@ -35,6 +35,7 @@ fn a_list_item_gains_its_types_and_loses_its_managed_fields() {
         "metadata": {"name": "a", "namespace": "n", "uid": "u", "resourceVersion": "3"},
     });
     assert_eq!(object.decode::<Value>().unwrap(), expected);
+    assert_eq!(object.managed_fields(), "");
     assert_eq!(RawObject::from_resource(&expected).unwrap().decode::<Value>().unwrap(), expected);
 }
 

@@ -93,6 +93,7 @@ mod tests {
             labels: "x in (1)&watch=true".into(),
             fields: "type=#".into(),
             metadata_only: false,
+            managed_fields: false,
         };
         let list = Request::List { token: "a+b=".into(), limit: 2 };
         assert_eq!(
