@@ -9,11 +9,14 @@ use std::{
 };
 
 use hearken_watch::{Budget, Watch};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube_client::{Api, Client};
+use tokio::time::Instant;
 
 use crate::{
     Elector, Ownership,
+    clock::Clock,
     elector::Inner,
     format::{Holder, Layout},
     names::{LABEL, Names, is_dns_label},
@@ -39,6 +42,7 @@ pub struct ElectorBuilder {
     served: BTreeSet<String>,
     timings: Timings,
     prefix: Option<String>,
+    clock: Clock,
     budget: Budget,
     on_stall: Arc<dyn Fn() + Send + Sync>,
 }
@@ -53,6 +57,7 @@ impl ElectorBuilder {
             served: BTreeSet::new(),
             timings: Timings::default(),
             prefix: None,
+            clock: Clock::System,
             budget: Budget::default(),
             on_stall: Arc::new(|| {}),
         }
@@ -87,6 +92,15 @@ impl ElectorBuilder {
         Self { prefix: Some(prefix.into()), ..self }
     }
 
+    /// Sets the wall-clock time, for a run on virtual time. From this call on, the timestamps in the
+    /// Leases advance as tokio's clock does.
+    ///
+    /// The identity's suffix then comes from `fastrand`'s thread-local generator, and not from the
+    /// system's entropy, so that a run repeats exactly after `fastrand::seed`.
+    pub fn start_time(self, time: Timestamp) -> Self {
+        Self { clock: Clock::Virtual { start: time, origin: Instant::now() }, ..self }
+    }
+
     /// Makes the watch on the Leases share a budget with the operator's other watches.
     pub fn budget(self, budget: &Budget) -> Self {
         Self { budget: budget.clone(), ..self }
@@ -105,11 +119,16 @@ impl ElectorBuilder {
     /// If a name, the number of shards or a timing is out of range.
     pub fn build(self) -> Result<Elector, SetupError> {
         self.check()?;
-        let Self { client, namespace, shards, timings, on_stall, .. } = self;
+        let Self { client, namespace, shards, timings, clock, on_stall, .. } = self;
         let host = || Some(hostname::get().ok()?.to_string_lossy().into_owned());
         let prefix = self.prefix.or_else(host).unwrap_or_default();
-        // The standard hasher's keys come from the system's entropy.
-        let identity = format!("{prefix}_{:016x}", RandomState::new().hash_one(std::process::id()));
+        let suffix = match clock {
+            // The standard hasher's keys come from the system's entropy. fastrand would repeat
+            // itself in every process of a program that seeds it.
+            Clock::System => RandomState::new().hash_one(std::process::id()),
+            Clock::Virtual { .. } => fastrand::u64(..),
+        };
+        let identity = format!("{prefix}_{suffix:016x}");
         let names = Names::new(&self.operator);
         let hook = on_stall.clone();
         let watch = Watch::of::<Lease>(client.clone())
@@ -119,7 +138,7 @@ impl ElectorBuilder {
             .on_stall(move || hook());
         let ownership = Ownership::new(identity.clone(), shards);
         let me = Holder { identity, layout: Layout::new(shards, &self.served), timings };
-        let store = Store { api: Api::namespaced(client, &namespace), names, me };
+        let store = Store { api: Api::namespaced(client, &namespace), names, me, clock };
         let running = tokio::sync::Mutex::new(());
         Ok(Elector(Arc::new(Inner { namespace, store, watch, on_stall, ownership, running })))
     }

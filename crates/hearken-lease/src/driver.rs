@@ -65,7 +65,10 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
             return;
         }
         let alarm = replica.next_alarm(now).map_or(now + GLANCE, |at| at.min(now + GLANCE));
+        // The alarm can come last, since the replica looks at the time after whatever comes first.
+        // The watch has no end of events, so it comes after what this replica started itself.
         tokio::select! {
+            biased;
             _ = &mut stop, if !stopping => {
                 stopping = true;
                 replica.stop();

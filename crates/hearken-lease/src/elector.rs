@@ -66,8 +66,9 @@ impl Elector {
     pub async fn run(&self, worker: &impl Worker, stop: impl IntoFuture) {
         let mut stop = std::pin::pin!(stop.into_future());
         let _running = tokio::select! {
-            running = self.0.running.lock() => running,
+            biased;
             _ = &mut stop => return,
+            running = self.0.running.lock() => running,
         };
         driver::run(&self.0, worker, stop).await;
     }

@@ -33,6 +33,7 @@
 
 mod assign;
 mod builder;
+mod clock;
 mod driver;
 mod elector;
 mod format;

@@ -2,7 +2,6 @@
 
 use std::error::Error as _;
 
-use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
 use kube_client::{
     Api, Error,
@@ -10,6 +9,7 @@ use kube_client::{
 };
 
 use crate::{
+    clock::Clock,
     format::{Holder, Record},
     names::Names,
     replica::{Failure, Op, Reply, Write},
@@ -38,6 +38,7 @@ pub(crate) struct Store {
     pub(crate) api: Api<Lease>,
     pub(crate) names: Names,
     pub(crate) me: Holder,
+    pub(crate) clock: Clock,
 }
 
 impl Store {
@@ -54,7 +55,7 @@ impl Store {
         let params =
             PostParams { field_manager: Some(self.names.stem.clone()), ..PostParams::default() };
         match write.op {
-            Op::Hold => self.me.sign(&mut lease, &self.names.stem, Timestamp::now()),
+            Op::Hold => self.me.sign(&mut lease, &self.names.stem, self.clock.now()),
             Op::Release => lease.spec.get_or_insert_default().holder_identity = None,
             Op::Delete => {}
         }

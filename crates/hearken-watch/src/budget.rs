@@ -3,10 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
+
+use crate::signal::{Listener, Signal};
 
 /// From the end of a window until a stalled stream has been noticed and reopened.
 const ALLOWANCE: Duration = Duration::from_secs(2);
@@ -37,8 +36,8 @@ pub struct Budget {
 #[derive(Debug, Default)]
 struct Common {
     ledger: Mutex<Ledger>,
-    stalled: watch::Sender<()>,
-    reachable: watch::Sender<()>,
+    stalled: Arc<Signal>,
+    reachable: Arc<Signal>,
 }
 
 #[derive(Debug, Default)]
@@ -132,8 +131,8 @@ impl Share {
     }
 
     /// Changes whenever all streams should leave their connections.
-    pub(crate) fn stalls(&self) -> watch::Receiver<()> {
-        self.budget.common.stalled.subscribe()
+    pub(crate) fn stalls(&self) -> Listener {
+        Listener::new(&self.budget.common.stalled)
     }
 
     /// Renews the siblings, which may share the dead path. One stream that keeps stalling must not
@@ -142,7 +141,7 @@ impl Share {
         let pause = (self.budget.window() / 4).max(Duration::from_secs(5));
         let sweeps = claim(&mut self.budget.common.ledger.lock().next_sweep, now, pause).is_ok();
         if sweeps {
-            self.budget.common.stalled.send_replace(());
+            self.budget.common.stalled.increment();
         }
         sweeps
     }
@@ -172,12 +171,12 @@ impl Share {
 
     /// Releases every stream that waits for its [`turn`](Self::turn).
     pub(crate) fn reachable(&self) {
-        self.budget.common.reachable.send_replace(());
+        self.budget.common.reachable.increment();
     }
 
     /// Changes whenever any stream gets an answer.
-    pub(crate) fn answers(&self) -> watch::Receiver<()> {
-        self.budget.common.reachable.subscribe()
+    pub(crate) fn answers(&self) -> Listener {
+        Listener::new(&self.budget.common.reachable)
     }
 
     /// Takes the next shared retry if it is due, or else says when it will be.
@@ -193,7 +192,8 @@ impl Share {
             // The jitter passes the turn around, in case the fault is one stream's alone.
             let next = next + Duration::from_millis(fastrand::u64(..250));
             tokio::select! {
-                _ = reachable.changed() => return,
+                biased;
+                () = reachable.changed() => return,
                 () = sleep_until(next) => {}
             }
         }
@@ -267,7 +267,7 @@ mod tests {
         let mut stalls = share.stalls();
         let renewed = [0, 1, 4, 5].map(|second| {
             share.stalled(now + Duration::from_secs(second));
-            stalls.borrow_and_update().has_changed()
+            stalls.take_change()
         });
         assert_eq!(renewed, [true, false, false, true]);
     }

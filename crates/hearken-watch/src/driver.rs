@@ -3,15 +3,13 @@
 use std::{future, sync::Arc};
 
 use futures::{StreamExt, stream};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
     Event, Events, Monitor, Watch,
     cursor::{Cursor, Lane, Output, Reply},
     monitor::Shared,
+    signal::Listener,
     trouble,
     wire::{Exchange, Wire},
 };
@@ -21,7 +19,7 @@ struct Driver {
     wire: Arc<Wire>,
     /// Indexed by [`Lane`].
     lanes: [Option<Exchange>; 2],
-    stalls: watch::Receiver<()>,
+    stalls: Listener,
     on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -73,7 +71,7 @@ impl Driver {
         // Silence comes last, so that it is never taken for a fact while there is something to read.
         tokio::select! {
             biased;
-            Ok(()) = self.stalls.changed() => self.cursor.renew(),
+            () = self.stalls.changed() => self.cursor.renew(),
             reply = reply(side) => self.cursor.on_reply(Lane::Side, reply, Instant::now()),
             reply = reply(main) => self.cursor.on_reply(Lane::Main, reply, Instant::now()),
             () = silence => self.cursor.on_silence(Instant::now()),

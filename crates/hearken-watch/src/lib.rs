@@ -40,6 +40,7 @@ mod failure;
 mod health;
 mod monitor;
 mod object;
+mod signal;
 #[cfg(test)]
 mod simulation;
 mod stock;

@@ -1,12 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, watch},
-    time::Instant,
-};
+use tokio::{sync::Notify, time::Instant};
 
-use crate::{Budget, Event, Trouble, TroubleKind, echo::Echoes};
+use crate::{Budget, Event, Trouble, TroubleKind, echo::Echoes, signal::Signal};
 
 /// Tells how a stream is doing, and lets other tasks ask things of it.
 #[derive(Clone, Debug)]
@@ -56,7 +53,7 @@ pub(crate) struct Shared {
     /// Tells the stream to look at [`State`] again.
     pub(crate) wake: Notify,
     /// The highest catch-up ticket that has been honoured.
-    caught_up: watch::Sender<u64>,
+    caught_up: Signal,
 }
 
 #[derive(Debug, Default)]
@@ -106,8 +103,7 @@ impl Monitor {
         };
         shared.wake.notify_one();
         async move {
-            // This fails only without a sender, and `shared` holds it.
-            let _ = shared.caught_up.subscribe().wait_for(|done| *done >= ticket).await;
+            shared.caught_up.above(ticket - 1).await;
         }
     }
 }
@@ -124,7 +120,7 @@ impl Shared {
 
     /// Resolves every catch-up up to this ticket.
     pub(crate) fn grant(&self, ticket: u64) {
-        self.caught_up.send_if_modified(|done| std::mem::replace(done, ticket.max(*done)) < ticket);
+        self.caught_up.raise_to(ticket);
     }
 
     /// Accounts for an event that is being yielded.

@@ -85,7 +85,10 @@ impl Table {
     /// Ends a complete list: what it did not mark has vanished.
     pub(crate) fn sweep(&mut self, emit: impl FnMut(Event)) {
         let missing = self.entries.extract_if(|entry| entry.round.get() != self.round);
-        missing.map(|entry| entry.vanished()).for_each(emit);
+        // The set's own order differs from run to run.
+        let mut missing: Vec<_> = missing.collect();
+        missing.sort_unstable_by(|a, b| a.identity().key().cmp(b.identity().key()));
+        missing.into_iter().map(|entry| entry.vanished()).for_each(emit);
         self.shrink();
     }
 

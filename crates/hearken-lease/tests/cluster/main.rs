@@ -4,5 +4,6 @@
 mod format_1;
 mod replica;
 mod rights;
+mod seeded;
 mod sharing;
 mod takeover;

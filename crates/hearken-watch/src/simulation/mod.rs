@@ -259,6 +259,42 @@ async fn random_faults_lose_and_repeat_nothing() {
     }
 }
 
+#[test]
+fn one_seed_gives_one_order_of_events() {
+    let run = || {
+        fastrand::seed(7);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(trace_an_outage())
+    };
+    let first = run();
+    assert_eq!(first.iter().filter(|line| line.contains("Vanished")).count(), 8 * 10);
+    assert_eq!(first, run());
+}
+
+/// What eight streams yield, and when, if ten objects are deleted during an outage.
+async fn trace_an_outage() -> Vec<String> {
+    let (server, budget, began) = (Server::default(), Budget::default(), Instant::now());
+    let write_all = |delete| (0..10).map(|name| server.write(&name.to_string(), delete)).max();
+    write_all(false);
+    let (trace, mut tasks) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
+    for index in 0..8 {
+        let (events, _) = Watch::of::<ConfigMap>(server.client()).budget(&budget).start();
+        let trace = Arc::clone(&trace);
+        tasks.spawn(events.for_each(move |event| {
+            trace.lock().push(format!("{:?} {index} {event:?}", began.elapsed()));
+            std::future::ready(())
+        }));
+    }
+    seconds(1.0).await;
+    server.state().fault = Some(Fault::Refuse);
+    seconds(30.0).await;
+    let version = write_all(true).unwrap();
+    server.state().compacted = version;
+    server.state().fault = None;
+    seconds(30.0).await;
+    trace.lock().clone()
+}
+
 fn check_resolved(
     pending: &mut Vec<CatchUp>,
     mirror: &BTreeMap<String, RawObject>,

@@ -1,4 +1,7 @@
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+};
 
 use futures::{Stream, StreamExt, stream};
 use kube_runtime::watcher;
@@ -21,7 +24,7 @@ pub fn into_watcher<K: DeserializeOwned>(
     let mut held = HashMap::<Box<str>, RawObject>::new();
     let mut synced = false;
     // `reflector` ignores a `Delete` of what it has been given since `Init`, so those wait.
-    let mut early_deletes = HashMap::<Box<str>, K>::new();
+    let mut early_deletes = BTreeMap::<Box<str>, K>::new();
 
     let translate = move |event| {
         let mut decode = |object: &RawObject| {
@@ -41,7 +44,8 @@ pub fn into_watcher<K: DeserializeOwned>(
             }
             Event::Synced if !synced => {
                 synced = true;
-                let deletes = early_deletes.drain().map(|(_, last)| watcher::Event::Delete(last));
+                let deletes =
+                    mem::take(&mut early_deletes).into_values().map(watcher::Event::Delete);
                 return [watcher::Event::InitDone].into_iter().chain(deletes).collect();
             }
             Event::Synced | Event::RolledBack => return Vec::new(),

@@ -9,13 +9,12 @@ use futures::{FutureExt, future::BoxFuture};
 use http::Response;
 use hyper_util::client::legacy::connect::{CaptureConnection, capture_connection};
 use kube_client::client::Body;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 
 use super::{Wire, request};
-use crate::{TroubleKind, countdown::Countdown, cursor::Request, failure::Failure};
+use crate::{
+    TroubleKind, countdown::Countdown, cursor::Request, failure::Failure, signal::Listener,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// In seconds. Priority and fairness may hold a request for 15, and a list may then take 60.
@@ -31,7 +30,7 @@ pub(super) struct Race {
     hedge: Option<Attempt>,
     clock: Countdown,
     seconds: u32,
-    answers: watch::Receiver<()>,
+    answers: Listener,
 }
 
 struct Attempt {
@@ -169,7 +168,7 @@ impl Race {
             1 => request.is_streamed(),
             2 => true,
             seconds if seconds.is_multiple_of(if self.hedge.is_some() { 4 } else { 2 }) => {
-                self.answers.borrow_and_update().has_changed() || wire.share.try_turn(now).is_ok()
+                self.answers.take_change() || wire.share.try_turn(now).is_ok()
             }
             _ => false,
         }

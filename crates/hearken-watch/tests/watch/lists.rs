@@ -35,6 +35,27 @@ async fn a_relist_reports_what_was_missed_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn managed_fields_come_with_lists_and_changes_only_if_asked_for() {
+    let scene = Scene::with(&["listed"]).await;
+    let mut plain = Tail::new(scene.watch().start());
+    let mut asked = Tail::new(scene.watch().with_managed_fields().start());
+    let applied = async |tail: &mut Tail| match tail.next().await {
+        Event::Applied { object, .. } => object,
+        other => panic!("{other:?}"),
+    };
+    let listed = (applied(&mut plain).await, applied(&mut asked).await);
+    assert_eq!([plain.next().await, asked.next().await], [Event::Synced, Event::Synced]);
+    scene.put("watched", "1").await;
+    let watched = (applied(&mut plain).await, applied(&mut asked).await);
+
+    for (plain, asked) in [listed, watched] {
+        let fields: Value = serde_json::from_str(asked.managed_fields()).unwrap();
+        assert_eq!(fields[0]["fieldsV1"]["f:data"]["f:value"], json!({}));
+        assert_eq!((plain.managed_fields(), plain.json()), ("", asked.json()));
+    }
+}
+
+#[tokio::test]
 async fn a_list_is_streamed_where_etcd_allows_and_the_fallback_is_remembered() {
     let scene = Scene::with(&["a", "b"]).await;
     let etcd =
