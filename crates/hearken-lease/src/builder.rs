@@ -160,8 +160,17 @@ impl ElectorBuilder {
     }
 }
 
-/// What is wrong with these settings, for a caller that has no client yet.
-#[doc(hidden)]
+/// Checks settings as [`ElectorBuilder::build`] does, for a caller that has no client yet.
+///
+/// `shards` is the argument of [`ElectorBuilder::shards`], and `timings` are the three of
+/// [`ElectorBuilder::timings`]. `None` stands for the default. Returns a sentence for each mistake.
+///
+/// ```
+/// use hearken_lease::mistakes_in;
+///
+/// assert!(mistakes_in(Some(12), None).is_empty());
+/// assert_eq!(mistakes_in(Some(0), None), ["shards must be from 1 to 256, not 0"]);
+/// ```
 pub fn mistakes_in(shards: Option<u32>, timings: Option<[Duration; 3]>) -> Vec<String> {
     let mut mistakes = Vec::new();
     if let Some(shards) = shards.filter(|shards| !(1..=MAX_SHARDS).contains(shards)) {

@@ -116,8 +116,8 @@ impl VaultBuilder {
         self
     }
 
-    /// Forgets the sources that were added so far.
-    #[doc(hidden)]
+    /// Forgets the sources that were added so far, so that the next [`source`](Self::source)
+    /// replaces them. A command-line option can override a program's own login in this way.
     pub fn without_sources(self) -> Self {
         Self { sources: Vec::new(), ..self }
     }

@@ -84,8 +84,9 @@ impl Webhooks {
         self
     }
 
-    /// Sets the namespace, unless it has been set.
-    #[doc(hidden)]
+    /// Sets the [namespace](Self::namespace), unless it has been set. `None` changes nothing.
+    ///
+    /// Code that runs webhooks which others have described can supply its own default in this way.
     pub fn or_namespace(self, namespace: Option<String>) -> Self {
         Self { namespace: self.namespace.or(namespace), ..self }
     }
