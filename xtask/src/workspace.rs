@@ -25,6 +25,8 @@ pub(crate) struct Package {
     /// The ids of its normal and build dependencies.
     pub(crate) dependencies: Vec<String>,
     pub(crate) dev_dependencies: Vec<String>,
+    /// The root file of its library and of each of its programs.
+    pub(crate) crate_roots: Vec<PathBuf>,
     /// The name and the root file of each integration test binary.
     pub(crate) tests: Vec<(String, PathBuf)>,
     /// Its Cargo features, without `default`.
@@ -63,7 +65,10 @@ impl Workspace {
         let members = metadata["workspace_members"].as_array()?;
         let mut packages = BTreeMap::new();
         for package in metadata["packages"].as_array()? {
-            let tests = package["targets"].as_array()?.iter().filter(|t| t["kind"][0] == "test");
+            let targets = package["targets"].as_array()?;
+            let roots = targets.iter().filter(|t| t["kind"][0] == "lib" || t["kind"][0] == "bin");
+            let roots = roots.map(|t| Some(t["src_path"].as_str()?.into()));
+            let tests = targets.iter().filter(|t| t["kind"][0] == "test");
             let tests =
                 tests.map(|t| Some((t["name"].as_str()?.into(), t["src_path"].as_str()?.into())));
             let features = package["features"].as_object().into_iter().flat_map(|all| all.keys());
@@ -77,6 +82,7 @@ impl Workspace {
                 docs_args: docs_args.map(String::from).collect(),
                 is_member: members.contains(&package["id"]),
                 manifest: package["manifest_path"].as_str()?.into(),
+                crate_roots: roots.collect::<Option<_>>()?,
                 tests: tests.collect::<Option<_>>()?,
                 ..Package::default()
             };

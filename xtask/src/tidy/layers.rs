@@ -1,16 +1,9 @@
-//! `cargo xtask tidy`: what each crate must not know, and how long a file may be.
+//! What each crate must not depend on.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    fs,
-    path::Path,
-};
-
-use anyhow::{Context as _, Result, ensure};
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::workspace::{Package, Workspace};
 
-const MAX_LINES: usize = 500;
 const TESTKIT: &str = "hearken-testkit";
 
 /// What a crate may pull in, directly or through others.
@@ -40,15 +33,25 @@ const LAYERS: &[Layer] = &[
         may_use: &["hearken-registry", "hearken-supervisor", "hearken-watch"],
         must_not_use: &[],
     },
+    Layer {
+        name: "hearken-cli",
+        may_use: &[
+            "hearken-engine",
+            "hearken-lease",
+            "hearken-probe",
+            "hearken-registry",
+            "hearken-supervisor",
+            "hearken-vault",
+            "hearken-watch",
+            "hearken-webhook",
+        ],
+        must_not_use: &[],
+    },
     Layer { name: "xtask", may_use: &[], must_not_use: &["kube*", "k8s*", "tokio*"] },
 ];
 
-pub(crate) fn run(workspace: &Workspace) -> Result<()> {
-    let mut problems: Vec<_> = LAYERS.iter().flat_map(|layer| layer.check(workspace)).collect();
-    problems.extend(long_files(&workspace.root).context("cannot read the source files")?);
-    ensure!(problems.is_empty(), "the workspace is not tidy\n  {}", problems.join("\n  "));
-    eprintln!("tidy: the dependency directions hold, and no source file is over {MAX_LINES} lines");
-    Ok(())
+pub(super) fn check(workspace: &Workspace) -> Vec<String> {
+    LAYERS.iter().flat_map(|layer| layer.check(workspace)).collect()
 }
 
 impl Layer {
@@ -95,29 +98,6 @@ impl Layer {
     }
 }
 
-fn long_files(dir: &Path) -> std::io::Result<Vec<String>> {
-    let mut problems = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name());
-        if entry.file_type()?.is_dir() {
-            let generated = name == "target" || path.join("CACHEDIR.TAG").exists();
-            if !generated && !name.to_string_lossy().starts_with('.') {
-                problems.extend(long_files(&path)?);
-            }
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            let lines = fs::read_to_string(&path)?.lines().count();
-            if lines > MAX_LINES {
-                problems.push(format!(
-                    "{} has {lines} lines; the limit is {MAX_LINES}",
-                    path.display()
-                ));
-            }
-        }
-    }
-    Ok(problems)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -138,14 +118,16 @@ mod tests {
                 if edge[1] == "dev" { &mut from.dev_dependencies } else { &mut from.dependencies };
             list.push(edge[2].into());
         }
-        LAYERS.iter().flat_map(|layer| layer.check(&workspace)).collect()
+        check(&workspace)
     }
 
     #[test]
     fn the_intended_directions_pass() {
         let edges = [
             "hearken > hearken-engine",
-            "hearken > clap",
+            "hearken > hearken-cli",
+            "hearken-cli > clap",
+            "hearken-cli > hearken-engine",
             "hearken-engine > hearken-registry",
             "hearken-lease > hearken-watch",
             "hearken-registry > kube-core",
@@ -171,6 +153,8 @@ mod tests {
             ("hearken-engine", "clap"),
             ("hearken-lease", "hearken-registry"),
             ("hearken-webhook", "hearken-engine"),
+            ("hearken-cli", "hearken"),
+            ("hearken-cli", "hearken-testkit"),
         ] {
             let expected = format!("forbidden dependency: {from} -> {to}");
             assert_eq!(problems(&[&format!("{from} > {to}")]), [expected]);
@@ -196,17 +180,5 @@ mod tests {
     #[test]
     fn a_renamed_crate_does_not_escape_its_rules() {
         assert_eq!(LAYERS[0].check(&Workspace::default()).len(), 1);
-    }
-
-    #[test]
-    fn only_source_files_past_the_limit_are_named() {
-        let dir = tempfile::tempdir().unwrap();
-        for (path, lines) in [("src/full.rs", 500), ("src/long.rs", 501), ("target/made.rs", 900)] {
-            let path = dir.path().join(path);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, "\n".repeat(lines)).unwrap();
-        }
-        let problems = long_files(dir.path()).unwrap();
-        assert!(matches!(&problems[..], [one] if one.contains("long.rs has 501")), "{problems:?}");
     }
 }
