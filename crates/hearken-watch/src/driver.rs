@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     Event, Events, Monitor, Watch,
     cursor::{Cursor, Lane, Output, Reply},
-    monitor::Shared,
+    monitor::{Bound, Shared},
     signal::Listener,
     trouble,
     wire::{Exchange, Wire},
@@ -28,7 +28,7 @@ pub(crate) fn start(watch: Watch) -> (Events, Monitor) {
     let subject = trouble::subject(&scope.resource, scope.namespace.as_deref());
     let share = budget.join();
     let cursor = Cursor::new(policy, &subject, share.phase, fastrand::u64(..));
-    let shared = Shared::new(subject, Some(budget));
+    let shared = Shared::new(subject, Bound::Budget(budget));
     let monitor = Monitor(Arc::clone(&shared));
     let stalls = share.stalls();
     let wire = Arc::new(Wire { client, scope, share, shared });

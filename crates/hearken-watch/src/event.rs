@@ -44,6 +44,23 @@ pub enum Event {
     RolledBack,
 }
 
+impl Event {
+    /// Makes an [`Applied`](Self::Applied).
+    pub fn applied(object: RawObject, listed: bool) -> Self {
+        Self::Applied { object, listed }
+    }
+
+    /// Makes a [`Deleted`](Self::Deleted).
+    pub fn deleted(object: RawObject) -> Self {
+        Self::Deleted { object }
+    }
+
+    /// Makes a [`Vanished`](Self::Vanished).
+    pub fn vanished(namespace: Option<&str>, name: &str, uid: &str) -> Self {
+        Self::Vanished { namespace: namespace.map(Into::into), name: name.into(), uid: uid.into() }
+    }
+}
+
 /// The events of one watch. The stream never ends, and works only while it is polled.
 ///
 /// Waiting for the next event is cancel-safe. Dropping the stream closes its requests.

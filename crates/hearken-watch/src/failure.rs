@@ -25,6 +25,10 @@ impl Failure {
         Self::new(TroubleKind::Malformed, "a list page continues with itself")
     }
 
+    pub(crate) fn ended_stream() -> Self {
+        Self::new(TroubleKind::Stalled, "the supplied stream has ended")
+    }
+
     pub(crate) fn from_code(code: u16, detail: &str) -> Self {
         let kind = match code {
             401 => TroubleKind::Unauthorized,

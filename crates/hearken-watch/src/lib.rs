@@ -6,6 +6,7 @@
 //!
 //! This crate works over any [`kube_client::Client`]. It knows nothing of credentials or
 //! handlers, and spawns no task: it makes progress only while [`Events`] is polled.
+//! [`ExternalWatch`] gives the same events and monitor for a stream of your own.
 //!
 //! ```no_run
 //! use futures::StreamExt;
@@ -36,6 +37,7 @@ mod decode;
 mod driver;
 mod echo;
 mod event;
+mod external;
 mod failure;
 mod health;
 mod monitor;
@@ -53,6 +55,7 @@ mod wire;
 pub use budget::Budget;
 pub use decode::DecodeError;
 pub use event::{Event, Events};
+pub use external::{Checkpoint, Checkpoints, ExternalWatch, Message};
 pub use monitor::{Counters, Monitor, Status};
 pub use object::RawObject;
 pub use stock::{from_watcher, into_watcher};

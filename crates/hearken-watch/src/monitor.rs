@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{Budget, Event, Trouble, TroubleKind, echo::Echoes, signal::Signal};
+use crate::{Budget, Event, Trouble, TroubleKind, Verb, echo::Echoes, signal::Signal};
 
 /// Tells how a stream is doing, and lets other tasks ask things of it.
 #[derive(Clone, Debug)]
@@ -45,10 +45,20 @@ pub struct Counters {
     pub requests: u64,
 }
 
+/// How long a stall can go unnoticed.
+#[derive(Debug)]
+pub(crate) enum Bound {
+    Unknown,
+    /// The stream finds its own stalls, within the budget's bound.
+    Budget(Budget),
+    /// The stream is somebody else's, and the monitor holds it to this.
+    Stated(Duration),
+}
+
 #[derive(Debug)]
 pub(crate) struct Shared {
     subject: Arc<str>,
-    budget: Option<Budget>,
+    bound: Bound,
     pub(crate) state: Mutex<State>,
     /// Tells the stream to look at [`State`] again.
     pub(crate) wake: Notify,
@@ -62,14 +72,22 @@ pub(crate) struct State {
     pub(crate) echoes: Echoes,
     /// The highest catch-up ticket that has been handed out.
     pub(crate) ticket: u64,
+    /// The moment from which a stated bound counts.
+    pub(crate) alive_at: Option<Instant>,
     listed_before: bool,
 }
 
 impl Monitor {
     /// A snapshot of the stream's health.
     pub fn status(&self) -> Status {
-        let bound = self.0.budget.as_ref().map(Budget::bound);
-        Status { bound, ..self.0.state.lock().status.clone() }
+        let bound = match &self.0.bound {
+            Bound::Unknown => None,
+            Bound::Budget(budget) => Some(budget.bound()),
+            Bound::Stated(bound) => Some(*bound),
+        };
+        let status = self.0.state.lock().status.clone();
+        let trouble = self.0.missed_bound(status.trouble.as_ref()).or(status.trouble);
+        Status { bound, trouble, ..status }
     }
 
     /// What is watched, such as `widgets.example.com in namespace "shop"`.
@@ -93,7 +111,8 @@ impl Monitor {
     ///
     /// It costs one metadata-only list, which concurrent callers share. The stream must be polled
     /// meanwhile, and the wait lasts as long as any outage. For a stock watcher, whose freshness is
-    /// unknown, it waits only for the first list. Dropping the future is harmless.
+    /// unknown, it waits only for the first list. For an [`ExternalWatch`](crate::ExternalWatch) it
+    /// waits for that stream's next proof. Dropping the future is harmless.
     pub fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
         let shared = Arc::clone(&self.0);
         let ticket = {
@@ -109,13 +128,32 @@ impl Monitor {
 }
 
 impl Shared {
-    pub(crate) fn new(subject: Arc<str>, budget: Option<Budget>) -> Arc<Self> {
+    pub(crate) fn new(subject: Arc<str>, bound: Bound) -> Arc<Self> {
         let (state, wake, caught_up) = Default::default();
-        Arc::new(Self { subject, budget, state, wake, caught_up })
+        Arc::new(Self { subject, bound, state, wake, caught_up })
     }
 
     pub(crate) fn subject(&self) -> &Arc<str> {
         &self.subject
+    }
+
+    /// When a stream with a stated bound misses it, unless a proof comes first.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let Bound::Stated(bound) = self.bound else { return None };
+        self.state.lock().alive_at?.checked_add(bound)
+    }
+
+    /// The trouble of a missed bound, unless `known` already gives cause for alarm.
+    fn missed_bound(&self, known: Option<&Trouble>) -> Option<Trouble> {
+        let since = self.deadline().filter(|deadline| *deadline <= Instant::now())?;
+        known.is_none_or(|known| known.quiet).then(|| Trouble {
+            kind: TroubleKind::Stalled,
+            verb: Verb::Watch,
+            since,
+            quiet: false,
+            subject: Arc::clone(&self.subject),
+            detail: "the stream has not proved within its bound that it is current".into(),
+        })
     }
 
     /// Resolves every catch-up up to this ticket.
@@ -146,6 +184,8 @@ impl Shared {
 
     /// Publishes the trouble, and logs it once as it starts and once as it ends.
     pub(crate) fn report(&self, trouble: Option<&Trouble>) {
+        let missed = self.missed_bound(trouble);
+        let trouble = missed.as_ref().or(trouble);
         let before = {
             let status = &mut self.state.lock().status;
             if status.trouble.as_ref() == trouble {

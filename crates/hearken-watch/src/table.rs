@@ -113,11 +113,7 @@ impl Entry {
 
     fn vanished(&self) -> Event {
         let identity = self.identity();
-        Event::Vanished {
-            namespace: identity.namespace().map(str::to_owned),
-            name: identity.name().to_owned(),
-            uid: identity.uid().to_owned(),
-        }
+        Event::vanished(identity.namespace(), identity.name(), identity.uid())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     compact::Compactor,
     failure::Failure,
     health::{Health, Proof},
-    monitor::Shared,
+    monitor::{Bound, Shared},
     table::Table,
     trouble,
 };
@@ -51,7 +51,7 @@ where
         })
     });
     let subject = trouble::subject(resource, None);
-    let shared = Shared::new(Arc::clone(&subject), None);
+    let shared = Shared::new(Arc::clone(&subject), Bound::Unknown);
     let adapter = Adapter {
         stream: stream.fuse().boxed(),
         shared: Arc::clone(&shared),
@@ -104,7 +104,7 @@ impl Adapter {
                     sleep(wait.delay).await;
                 }
                 Ok(None) => {
-                    let ended = Failure::new(TroubleKind::Stalled, "the supplied stream has ended");
+                    let ended = Failure::ended_stream();
                     self.health.raise(&ended, Verb::Watch, Proof::Delivered, Instant::now());
                     self.shared.report(self.health.trouble());
                     return future::pending().await;
