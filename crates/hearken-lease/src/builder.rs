@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::{
     Elector, Ownership,
     clock::Clock,
-    elector::Inner,
+    driver::Inner,
     format::{Holder, Layout},
     names::{LABEL, Names, is_dns_label},
     store::Store,
@@ -47,8 +47,21 @@ pub struct ElectorBuilder {
     on_stall: Arc<dyn Fn() + Send + Sync>,
 }
 
+impl Elector {
+    /// Begins the settings for `operator`, whose replicas meet in the Leases of `namespace`.
+    ///
+    /// `client` must not be one whose writes are fenced by [`Ownership::holds`].
+    pub fn builder(
+        client: Client,
+        namespace: impl Into<String>,
+        operator: impl Into<String>,
+    ) -> ElectorBuilder {
+        ElectorBuilder::new(client, namespace.into(), operator.into())
+    }
+}
+
 impl ElectorBuilder {
-    pub(crate) fn new(client: Client, namespace: String, operator: String) -> Self {
+    fn new(client: Client, namespace: String, operator: String) -> Self {
         Self {
             client,
             namespace,

@@ -5,6 +5,7 @@ use std::{
     iter,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
+    sync::Arc,
     time::Duration,
 };
 
@@ -13,12 +14,11 @@ use futures::{
     future::{AbortHandle, abortable},
     stream::FuturesUnordered,
 };
-use hearken_watch::Event;
+use hearken_watch::{Event, Watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
     Ownership, Trouble, TroubleKind, Worker,
-    elector::Inner,
     format::Record,
     replica::{Action, Failure, Loss, News, Replica, Reply, Write},
     store::{self, Store},
@@ -27,6 +27,16 @@ use crate::{
 
 /// How often the watch's health is read, since it sends no event when that changes.
 const GLANCE: Duration = Duration::from_millis(500);
+
+/// What every run of one elector works with.
+pub(crate) struct Inner {
+    pub(crate) namespace: String,
+    pub(crate) store: Store,
+    pub(crate) watch: Watch,
+    pub(crate) on_stall: Arc<dyn Fn() + Send + Sync>,
+    pub(crate) ownership: Ownership,
+    pub(crate) running: tokio::sync::Mutex<()>,
+}
 
 pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut impl Future>) {
     let (me, ownership) = (&inner.store.me, &inner.ownership);

@@ -1,56 +1,17 @@
-//! The task that holds Leases, and the worker that it directs.
+//! The task that holds Leases.
 
 use std::{fmt, sync::Arc};
 
-use hearken_watch::Watch;
-use kube_client::Client;
-
-use crate::{ElectorBuilder, Ownership, driver, store::Store};
-
-/// Whatever does the work. For each shard the calls go `acquired`, perhaps `drain`, then `lost`.
-///
-/// They run in the task that renews the Leases, so none may block.
-pub trait Worker: Sync {
-    /// Work on `shard` may begin. Another replica may have been writing until a moment ago.
-    fn acquired(&self, shard: u32);
-
-    /// Start nothing new on `shard`, and complete once what is under way has finished.
-    ///
-    /// The shard stays held and renewed meanwhile. The future is dropped at the
-    /// [drain timeout](ElectorBuilder::drain_timeout), or if the shard is lost first.
-    fn drain(&self, shard: u32) -> impl Future<Output = ()> + Send;
-
-    /// Cancel whatever is left on `shard`, at once. It follows a completed drain too.
-    ///
-    /// [`Ownership::holds`] is already false.
-    fn lost(&self, shard: u32);
-}
+use crate::{
+    Ownership, Worker,
+    driver::{self, Inner},
+};
 
 /// One replica's part in an election. Clones are the same replica.
 #[derive(Clone)]
 pub struct Elector(pub(crate) Arc<Inner>);
 
-pub(crate) struct Inner {
-    pub(crate) namespace: String,
-    pub(crate) store: Store,
-    pub(crate) watch: Watch,
-    pub(crate) on_stall: Arc<dyn Fn() + Send + Sync>,
-    pub(crate) ownership: Ownership,
-    pub(crate) running: tokio::sync::Mutex<()>,
-}
-
 impl Elector {
-    /// Begins the settings for `operator`, whose replicas meet in the Leases of `namespace`.
-    ///
-    /// `client` must not be one whose writes are fenced by [`Ownership::holds`].
-    pub fn builder(
-        client: Client,
-        namespace: impl Into<String>,
-        operator: impl Into<String>,
-    ) -> ElectorBuilder {
-        ElectorBuilder::new(client, namespace.into(), operator.into())
-    }
-
     /// Tells what this replica holds. It works before, between and during runs.
     pub fn ownership(&self) -> Ownership {
         self.0.ownership.clone()

@@ -44,9 +44,11 @@ mod replica;
 mod store;
 mod timings;
 mod trouble;
+mod worker;
 
 pub use builder::{ElectorBuilder, SetupError, mistakes_in};
-pub use elector::{Elector, Worker};
+pub use elector::Elector;
 pub use ownership::{Ownership, Status};
 pub use store::rules;
 pub use trouble::{Trouble, TroubleKind};
+pub use worker::Worker;

@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use crate::routes::Route;
+use crate::paths::Route;
 
 /// An address to listen on and, optionally, one more path that answers as `/livez` does.
 ///

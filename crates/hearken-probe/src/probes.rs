@@ -5,12 +5,12 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
-use crate::{BindError, Check, Endpoint, Server, health::Health};
+use crate::{Check, health::Health};
 
 type Render = dyn Fn() -> Result<String, fmt::Error> + Send + Sync;
 type Explain = dyn Fn(String) -> BoxFuture<'static, Option<String>> + Send + Sync;
 
-/// What a [`Server`] answers. With nothing set, it is live and ready.
+/// What a [`Server`](crate::Server) answers. With nothing set, it is live and ready.
 ///
 /// Closures are called for each request and must not block. If one panics, that answer fails.
 #[derive(Clone)]
@@ -96,15 +96,6 @@ impl Probes {
     {
         self.explain = Some(Arc::new(move |rest| explain(rest).boxed()));
         self
-    }
-
-    /// Takes the port. Requests wait until [`Server::run`] runs.
-    ///
-    /// # Errors
-    ///
-    /// If the host does not resolve, or the address is in use or not ours to take.
-    pub async fn bind(self, endpoint: &Endpoint) -> Result<Server, BindError> {
-        Server::bind(self, endpoint).await
     }
 }
 

@@ -5,31 +5,10 @@ use http::{HeaderValue, Method, Response, StatusCode, Uri, header};
 use http_body_util::Full;
 use percent_encoding::percent_decode_str;
 
-use crate::{Probes, check::OneLine, guard};
+use crate::{Probes, check::OneLine, guard, paths::Route};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-/// A built-in path, with what follows its first segment.
-pub(crate) enum Route<'a> {
-    Live(&'a str),
-    Ready(&'a str),
-    Metrics,
-    Explain(&'a str),
-}
-
-impl<'a> Route<'a> {
-    pub(crate) fn of(path: &'a str) -> Option<Self> {
-        let path = path.strip_prefix('/')?.trim_end_matches('/');
-        match path.split_once('/').unwrap_or((path, "")) {
-            ("livez", group) => Some(Self::Live(group)),
-            ("readyz", group) => Some(Self::Ready(group)),
-            ("metrics", "") => Some(Self::Metrics),
-            ("explain", rest) => Some(Self::Explain(rest)),
-            _ => None,
-        }
-    }
-}
 
 pub(crate) struct Routes {
     pub(crate) probes: Probes,

@@ -40,16 +40,23 @@ pub struct Server {
     routes: Arc<Routes>,
 }
 
-impl Server {
-    pub(crate) async fn bind(probes: Probes, endpoint: &Endpoint) -> Result<Self, BindError> {
+impl Probes {
+    /// Takes the port. Requests wait until [`Server::run`] runs.
+    ///
+    /// # Errors
+    ///
+    /// If the host does not resolve, or the address is in use or not ours to take.
+    pub async fn bind(self, endpoint: &Endpoint) -> Result<Server, BindError> {
         let failed = |source| BindError { endpoint: endpoint.clone(), source };
         let listener =
             TcpListener::bind((endpoint.host(), endpoint.port())).await.map_err(failed)?;
         let addr = listener.local_addr().map_err(failed)?;
-        let routes = Routes { probes, liveness_alias: endpoint.path().map(str::to_owned) };
-        Ok(Self { listener, addr, routes: Arc::new(routes) })
+        let routes = Routes { probes: self, liveness_alias: endpoint.path().map(str::to_owned) };
+        Ok(Server { listener, addr, routes: Arc::new(routes) })
     }
+}
 
+impl Server {
     /// The address that it listens on, with the port chosen for a request of port 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.addr

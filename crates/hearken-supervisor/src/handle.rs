@@ -2,27 +2,13 @@
 
 use std::{
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use tokio::sync::oneshot;
 
-use crate::{Child, Closed, Ended, shared::Shared};
-
-/// Identifies a child that a [`Handle`] added. No two in a process are equal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ChildId(u64);
-
-impl ChildId {
-    pub(crate) fn next() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
+use crate::{Child, ChildHealth, ChildId, Closed, Ended, tree::Shared};
 
 /// Adds and removes the children of one supervisor, each in O(log n), and reads their health.
 #[derive(Clone, Debug)]
@@ -74,38 +60,4 @@ impl Future for Removal {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ended> {
         Pin::new(&mut self.0).poll(cx).map(|ended| ended.unwrap_or(Ended::NotRunning))
     }
-}
-
-/// One child, as [`Handle::health`] saw it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ChildHealth {
-    /// The names from the handle's supervisor down to this child, joined with `/`.
-    pub path: String,
-    /// What it is doing.
-    pub state: State,
-    /// How often it has been started again.
-    pub restarts: u64,
-    /// Its last failure, with the causes. A restart does not clear it.
-    pub last_error: Option<String>,
-}
-
-/// What a child is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum State {
-    /// It has not been started yet.
-    Pending,
-    /// It is running.
-    Running,
-    /// It is waiting to be started again.
-    Restarting,
-    /// It has been asked to stop.
-    Stopping,
-    /// Its supervisor stopped it.
-    Stopped,
-    /// It returned `Ok` unasked.
-    Finished,
-    /// It failed and will not be restarted.
-    Failed,
 }

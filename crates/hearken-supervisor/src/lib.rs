@@ -47,21 +47,24 @@
 //! A child that blocks its thread can be abandoned only while the runtime has another worker. On a
 //! runtime with one thread it blocks the supervisor too.
 
-mod child;
 mod driver;
 mod error;
 mod handle;
+mod health;
 mod nudge;
 mod report;
 mod restart;
-mod shared;
+mod settings;
 mod stop;
 mod supervisor;
+mod tree;
 
-pub use child::Child;
 pub use error::{BoxError, Closed, Error, Fatal};
-pub use handle::{ChildHealth, ChildId, Handle, Removal, State};
+pub use handle::{Handle, Removal};
+pub use health::{ChildHealth, State};
 pub use report::{Ended, FailedChild, Report};
 pub use restart::{Backoff, Budget, Restart};
+pub use settings::Strategy;
 pub use stop::Stop;
-pub use supervisor::{Strategy, Supervisor};
+pub use supervisor::Supervisor;
+pub use tree::{Child, ChildId};

@@ -5,37 +5,18 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use crate::{
-    Backoff, Budget, Child, Error, Handle, Report, Stop, driver, nudge::Nudge, restart::after,
-    shared::Shared,
+    Backoff, Budget, Child, Error, Handle, Report, Stop, Strategy, driver,
+    nudge::Nudge,
+    restart::after,
+    settings::Settings,
+    tree::{Body, Shared, Tree},
 };
-
-/// Which children restart when one of them does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// Only that one.
-    #[default]
-    OneForOne,
-    /// The others are stopped as in a shutdown, and all start again in their first order. Children
-    /// that have finished, or that may not restart, are left as they are.
-    OneForAll,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub(crate) strategy: Strategy,
-    pub(crate) backoff: Backoff,
-    pub(crate) budget: Budget,
-    pub(crate) shutdown_timeout: Duration,
-    pub(crate) concurrent: bool,
-}
 
 /// Runs children, restarts them and stops them. It can itself be the child of another.
 #[derive(Debug)]
 #[must_use = "a supervisor does nothing until it is run"]
 pub struct Supervisor {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) settings: Settings,
+    tree: Tree,
 }
 
 impl Supervisor {
@@ -49,32 +30,32 @@ impl Supervisor {
             shutdown_timeout: Duration::from_secs(25),
             concurrent: false,
         };
-        Self { shared: Arc::new(Shared::new(name.into())), settings }
+        Self { tree: Tree { shared: Arc::new(Shared::new(name.into())), settings } }
     }
 
     /// Adds a [`Child`] or a nested `Supervisor`. Children are spawned in the order of adding; one
     /// does not wait for the one before it to be ready.
     pub fn child(self, child: impl Into<Child>) -> Self {
         // Only dropping `self` closes it, so this cannot fail.
-        let _ = self.shared.add(child.into(), false);
+        let _ = self.tree.shared.add(child.into(), false);
         self
     }
 
     /// Sets which children restart together: [`Strategy::OneForOne`] by default.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.settings.strategy = strategy;
+        self.tree.settings.strategy = strategy;
         self
     }
 
     /// Sets the backoff of children that have none of their own.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
-        self.settings.backoff = backoff;
+        self.tree.settings.backoff = backoff;
         self
     }
 
     /// Sets the budget of each child that has none of its own.
     pub fn budget(mut self, budget: Budget) -> Self {
-        self.settings.budget = budget;
+        self.tree.settings.budget = budget;
         self
     }
 
@@ -82,19 +63,19 @@ impl Supervisor {
     ///
     /// A nested supervisor that is stopped by its parent keeps the parent's deadline instead.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.shutdown_timeout = timeout;
+        self.tree.settings.shutdown_timeout = timeout;
         self
     }
 
     /// Stops all children at the same time, for many that do not depend on each other.
     pub fn stop_concurrently(mut self) -> Self {
-        self.settings.concurrent = true;
+        self.tree.settings.concurrent = true;
         self
     }
 
     /// A handle that adds and removes children and reads their health. It works before `run` too.
     pub fn handle(&self) -> Handle {
-        Handle(self.shared.clone())
+        Handle(self.tree.shared.clone())
     }
 
     /// Runs the tree until `stop` completes or a failure escalates, then shuts it down.
@@ -106,8 +87,9 @@ impl Supervisor {
     /// The failure that escalated, with the report of the shutdown that followed.
     pub async fn run(self, stop: impl IntoFuture) -> Result<Report, Error> {
         let _nudge = Nudge::start();
-        let (signal, timeout) = (Stop::new(), self.settings.shutdown_timeout);
-        let mut tree = pin!(driver::run(&self, self.shared.name.clone(), signal.clone(), timeout));
+        let (signal, timeout) = (Stop::new(), self.tree.settings.shutdown_timeout);
+        let path = self.tree.shared.name.clone();
+        let mut tree = pin!(driver::run(&self.tree, path, signal.clone(), timeout));
         let outcome = tokio::select! {
             biased;
             outcome = &mut tree => outcome,
@@ -120,8 +102,8 @@ impl Supervisor {
     }
 }
 
-impl Drop for Supervisor {
-    fn drop(&mut self) {
-        self.shared.close();
+impl From<Supervisor> for Child {
+    fn from(Supervisor { tree }: Supervisor) -> Self {
+        Self::with_body(tree.shared.name.clone(), Body::Tree(tree))
     }
 }

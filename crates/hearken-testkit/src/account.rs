@@ -5,7 +5,6 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    Grant, Permission,
     admin::{Admin, segment},
     error::{Error, Result},
     files::{hex, unique},
@@ -16,7 +15,7 @@ use crate::{
 /// [`ControlPlane::service_account`](crate::ControlPlane::service_account).
 #[derive(Clone, Debug)]
 pub struct ServiceAccount {
-    admin: Config,
+    pub(crate) admin: Config,
     namespace: String,
     name: String,
 }
@@ -42,23 +41,6 @@ impl ServiceAccount {
     /// The name by which the API server knows it: `system:serviceaccount:<namespace>:<name>`.
     pub fn username(&self) -> String {
         format!("system:serviceaccount:{}:{}", self.namespace, self.name)
-    }
-
-    /// Grants rights in one namespace, and waits until they are in force.
-    pub async fn grant(
-        &self,
-        namespace: &str,
-        permissions: impl IntoIterator<Item = Permission>,
-    ) -> Result<Grant> {
-        Grant::create(&self.admin, self, Some(namespace), permissions.into_iter().collect()).await
-    }
-
-    /// Grants rights in the whole cluster, and waits until they are in force.
-    pub async fn grant_cluster(
-        &self,
-        permissions: impl IntoIterator<Item = Permission>,
-    ) -> Result<Grant> {
-        Grant::create(&self.admin, self, None, permissions.into_iter().collect()).await
     }
 
     /// Issues a token for a day. It is bound to a new Secret in the account's namespace.

@@ -36,6 +36,25 @@ impl Permission {
     }
 }
 
+impl ServiceAccount {
+    /// Grants rights in one namespace, and waits until they are in force.
+    pub async fn grant(
+        &self,
+        namespace: &str,
+        permissions: impl IntoIterator<Item = Permission>,
+    ) -> Result<Grant> {
+        Grant::create(self, Some(namespace), permissions.into_iter().collect()).await
+    }
+
+    /// Grants rights in the whole cluster, and waits until they are in force.
+    pub async fn grant_cluster(
+        &self,
+        permissions: impl IntoIterator<Item = Permission>,
+    ) -> Result<Grant> {
+        Grant::create(self, None, permissions.into_iter().collect()).await
+    }
+}
+
 /// A Role or ClusterRole, bound to a [`ServiceAccount`]. Dropping this value changes nothing.
 #[derive(Clone, Debug)]
 pub struct Grant {
@@ -49,12 +68,12 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub(crate) async fn create(
-        admin: &Config,
+    async fn create(
         account: &ServiceAccount,
         namespace: Option<&str>,
         permissions: Vec<Permission>,
     ) -> Result<Self> {
+        let admin = &account.admin;
         let (kind, base) = match namespace {
             Some(name) => ("Role", format!("/apis/{RBAC}/v1/namespaces/{}/role", segment(name))),
             None => ("ClusterRole", format!("/apis/{RBAC}/v1/clusterrole")),

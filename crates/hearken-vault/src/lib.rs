@@ -18,6 +18,7 @@
 //! # }
 //! ```
 
+mod environment;
 mod error;
 mod generation;
 mod keeper;

@@ -14,10 +14,11 @@ use tokio::task::JoinSet;
 
 use crate::{
     Error, ResponseBody, Source, Status,
+    environment::Environment,
     generation::Shared,
     keeper::Keeper,
     limits::{LONGEST_WAIT, Timeouts},
-    login::{Environment, Reader},
+    login::Reader,
     request,
 };
 

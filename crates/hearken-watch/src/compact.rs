@@ -14,6 +14,24 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{DecodeError, RawObject, object::Layout};
 
+impl RawObject {
+    /// Takes an object from its JSON, such as the response to a write. Its managed fields are kept.
+    ///
+    /// # Errors
+    /// If it is not a JSON object with `apiVersion`, `kind` and `metadata.name`.
+    pub fn from_json(json: &[u8]) -> Result<Self, DecodeError> {
+        Compactor::default().keep_managed_fields(true).object(json)
+    }
+
+    /// Takes an object from its typed form. Its managed fields are kept.
+    ///
+    /// # Errors
+    /// If it does not serialize to what [`from_json`](Self::from_json) accepts.
+    pub fn from_resource(resource: &impl Serialize) -> Result<Self, DecodeError> {
+        Compactor::default().keep_managed_fields(true).resource(resource)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Compactor {
     /// `apiVersion` and `kind` as JSON strings, for objects that come without their own.

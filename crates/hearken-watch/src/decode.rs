@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
-use crate::{RawObject, trouble::printable};
+use crate::trouble::printable;
 
 /// An object does not fit a type. This names the field and never quotes a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,8 +24,9 @@ impl DecodeError {
         Self::new(path, &without_values(error))
     }
 
-    pub(crate) fn of(self, object: &RawObject) -> Self {
-        Self { object: Some(object.identity().key().trim_start_matches('/').to_owned()), ..self }
+    /// Names the object, by its `namespace/name`.
+    pub(crate) fn of(self, key: &str) -> Self {
+        Self { object: Some(key.trim_start_matches('/').to_owned()), ..self }
     }
 
     /// The field that does not fit, such as `spec.ports[0].port`, or `.` for the whole object.

@@ -3,12 +3,14 @@
 use std::{future, sync::Arc};
 
 use futures::{StreamExt, stream};
+use kube_client::Client;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    Event, Events, Monitor, Watch,
+    Budget, Event, Events, Monitor,
     cursor::{Cursor, Lane, Output, Reply},
     monitor::{Bound, Shared},
+    settings::{Policy, Scope},
     signal::Listener,
     trouble,
     wire::{Exchange, Wire},
@@ -23,8 +25,13 @@ struct Driver {
     on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
-pub(crate) fn start(watch: Watch) -> (Events, Monitor) {
-    let Watch { client, scope, policy, budget, on_stall } = watch;
+pub(crate) fn start(
+    client: Client,
+    scope: Scope,
+    policy: Policy,
+    budget: Budget,
+    on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
+) -> (Events, Monitor) {
     let subject = trouble::subject(&scope.resource, scope.namespace.as_deref());
     let share = budget.join();
     let cursor = Cursor::new(policy, &subject, share.phase, fastrand::u64(..));

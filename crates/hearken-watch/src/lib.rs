@@ -42,6 +42,7 @@ mod failure;
 mod health;
 mod monitor;
 mod object;
+mod settings;
 mod signal;
 #[cfg(test)]
 mod simulation;
@@ -58,7 +59,8 @@ pub use event::{Event, Events};
 pub use external::{Checkpoint, Checkpoints, ExternalWatch, Message};
 pub use monitor::{Counters, Monitor, Status};
 pub use object::RawObject;
+pub use settings::ListStrategy;
 pub use stock::{from_watcher, into_watcher};
 pub use trouble::{Trouble, TroubleKind, Verb};
 pub use version::compare_versions;
-pub use watch::{ListStrategy, Watch};
+pub use watch::Watch;

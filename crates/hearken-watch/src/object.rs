@@ -1,8 +1,8 @@
 use std::{fmt, sync::Arc};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
-use crate::{DecodeError, compact::Compactor, decode};
+use crate::{DecodeError, decode};
 
 /// An object as compact JSON, to be decoded on demand. Clones share one exactly-sized allocation.
 ///
@@ -59,22 +59,6 @@ impl RawObject {
         Self { text: text.into(), json_len, identity_len, layout }
     }
 
-    /// Takes an object from its JSON, such as the response to a write. Its managed fields are kept.
-    ///
-    /// # Errors
-    /// If it is not a JSON object with `apiVersion`, `kind` and `metadata.name`.
-    pub fn from_json(json: &[u8]) -> Result<Self, DecodeError> {
-        Compactor::default().keep_managed_fields(true).object(json)
-    }
-
-    /// Takes an object from its typed form. Its managed fields are kept.
-    ///
-    /// # Errors
-    /// If it does not serialize to what [`from_json`](Self::from_json) accepts.
-    pub fn from_resource(resource: &impl Serialize) -> Result<Self, DecodeError> {
-        Compactor::default().keep_managed_fields(true).resource(resource)
-    }
-
     /// The namespace, unless the kind is cluster-scoped.
     pub fn namespace(&self) -> Option<&str> {
         self.identity().namespace()
@@ -124,7 +108,7 @@ impl RawObject {
     /// # Errors
     /// If it does not fit `K`, or if a part that `K` reads is nested more than 127 levels deep.
     pub fn decode<K: DeserializeOwned>(&self) -> Result<K, DecodeError> {
-        decode::typed(self.json()).map_err(|error| error.of(self))
+        decode::typed(self.json()).map_err(|error| error.of(self.identity().key()))
     }
 
     pub(crate) fn identity(&self) -> Identity<'_> {

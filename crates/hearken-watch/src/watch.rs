@@ -3,60 +3,20 @@ use std::{fmt, sync::Arc, time::Duration};
 use kube_client::Client;
 use kube_core::{ApiResource, Resource};
 
-use crate::{Budget, Events, Monitor, driver};
+use crate::{
+    Budget, Events, ListStrategy, Monitor, driver,
+    settings::{Policy, Scope},
+};
 
 /// Describes a watch. By default it covers every object of the kind, in all namespaces.
 #[derive(Clone)]
 #[must_use = "nothing is watched until `start` is called"]
 pub struct Watch {
-    pub(crate) client: Client,
-    pub(crate) scope: Scope,
-    pub(crate) policy: Policy,
-    pub(crate) budget: Budget,
-    pub(crate) on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
-}
-
-/// Which objects are asked for.
-#[derive(Clone, Debug)]
-pub(crate) struct Scope {
-    pub(crate) resource: ApiResource,
-    pub(crate) namespace: Option<String>,
-    pub(crate) labels: String,
-    pub(crate) fields: String,
-    pub(crate) metadata_only: bool,
-    pub(crate) managed_fields: bool,
-}
-
-/// How they are followed.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Policy {
-    pub(crate) page_size: u32,
-    pub(crate) audit_interval: Option<Duration>,
-    pub(crate) strategy: ListStrategy,
-    pub(crate) optional: bool,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            page_size: 500,
-            audit_interval: Some(Duration::from_secs(600)),
-            strategy: ListStrategy::default(),
-            optional: false,
-        }
-    }
-}
-
-/// How a watch reads the objects that already exist.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ListStrategy {
-    /// In pages, which every server supports.
-    #[default]
-    Paged,
-    /// As a watch with `sendInitialEvents`, which costs the server less memory. If that fails the
-    /// list is paged, and a server that does not support it is not asked again.
-    Streamed,
+    client: Client,
+    scope: Scope,
+    policy: Policy,
+    budget: Budget,
+    on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Watch {
@@ -158,7 +118,7 @@ impl Watch {
 
     /// Joins the budget and returns the stream. The first request is sent when it is first polled.
     pub fn start(self) -> (Events, Monitor) {
-        driver::start(self)
+        driver::start(self.client, self.scope, self.policy, self.budget, self.on_stall)
     }
 }
 

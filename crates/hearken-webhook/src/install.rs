@@ -2,44 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube_client::Client;
 use serde_json::{Value, json};
 
 use crate::{
-    Error, Webhooks,
+    Error, Rule, Webhooks,
     address::{Place, SERVICE_PORT},
     certificates::Source,
-    configuration::{Phase, definition},
+    configuration::definition,
+    phase::Phase,
 };
-
-/// Some verbs on one named object.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rule {
-    /// The namespace of the Role that it belongs in, or `None` for a ClusterRole.
-    pub namespace: Option<String>,
-    /// The API group. The core group is empty.
-    pub group: String,
-    /// The resource's plural name.
-    pub resource: String,
-    /// The object's name. An access review must give it, even for `create`.
-    pub name: String,
-    /// The verbs.
-    pub verbs: Vec<String>,
-}
-
-impl From<Rule> for PolicyRule {
-    fn from(rule: Rule) -> Self {
-        Self {
-            api_groups: Some(vec![rule.group]),
-            resources: Some(vec![rule.resource]),
-            resource_names: Some(vec![rule.name]),
-            verbs: rule.verbs,
-            ..Self::default()
-        }
-    }
-}
 
 /// What must be in the cluster for the webhooks to work, from [`Webhooks::installation`].
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -36,8 +36,9 @@ mod error;
 mod handler;
 mod install;
 mod mistakes;
+mod phase;
+mod rule;
 mod server;
-mod upkeep;
 mod webhooks;
 
 pub use k8s_openapi::api::authentication::v1::UserInfo;
@@ -50,7 +51,8 @@ pub use crate::{
     handler::{
         Denial, FailurePolicy, Handler, Mutate, Mutation, Outcome, Review, SideEffects, Validate,
     },
-    install::{Installation, Rule},
+    install::Installation,
+    rule::Rule,
     server::{Server, Status, Trouble},
     webhooks::Webhooks,
 };

@@ -9,8 +9,8 @@ use http::Extensions;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Address, Certificates, Error, Handler, Outcome, SelfSigned, Server, address::Place,
-    certificates::Source, configuration::Phase, handler::Hook,
+    Address, Certificates, Handler, Outcome, SelfSigned, address::Place, certificates::Source,
+    handler::Hook, phase::Phase,
 };
 
 /// A set of admission handlers, and how they are served.
@@ -147,14 +147,6 @@ impl Webhooks {
     pub fn stop_delay(mut self, delay: Duration) -> Self {
         self.stop_delay = Some(delay);
         self
-    }
-
-    /// Checks the set-up and takes the port. Nothing is served until [`Server::run`].
-    pub async fn bind(self) -> Result<Server, Error> {
-        match self.mistakes() {
-            mistakes if mistakes.is_empty() => Server::bind(self).await,
-            mistakes => Err(Error::Setup { mistakes }),
-        }
     }
 
     pub(crate) fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {

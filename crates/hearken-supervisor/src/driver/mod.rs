@@ -19,14 +19,14 @@ use self::{
     stopping::{Sweep, Then, share},
 };
 use crate::{
-    Child, ChildId, Ended, Report, State, Stop, Strategy, Supervisor,
+    Child, ChildId, Ended, Report, State, Stop, Strategy,
     restart::{Exit, History, Policy, Verdict, after},
-    shared::{Command, Shared},
-    supervisor::Settings,
+    settings::Settings,
+    tree::{Command, Shared, Tree},
 };
 
 /// Runs `tree` until it is stopped or fails. A shutdown that it starts itself takes at most `timeout`.
-pub(crate) async fn run(tree: &Supervisor, path: String, stop: Stop, timeout: Duration) -> Outcome {
+pub(crate) async fn run(tree: &Tree, path: String, stop: Stop, timeout: Duration) -> Outcome {
     let shared = &*tree.shared;
     if !shared.attach() {
         return Outcome::failed("its previous run has not ended");

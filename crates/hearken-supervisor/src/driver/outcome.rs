@@ -6,8 +6,8 @@ use tokio::{task::JoinError, time::Instant};
 
 use crate::{
     BoxError, Child, Error, Fatal, Report, Stop,
-    child::Body,
     error::{Escalation, describe},
+    tree::Body,
 };
 
 #[derive(Default)]

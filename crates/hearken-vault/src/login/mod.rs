@@ -4,7 +4,6 @@
 //! from here quotes a file's content or a plugin's output.
 
 mod document;
-mod environment;
 mod exec;
 mod expiry;
 mod files;
@@ -21,10 +20,10 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use kube_client::Config;
 
-pub(crate) use self::environment::Environment;
 use self::files::Files;
 use crate::{
     Credentials, Error, ErrorKind, Source,
+    environment::Environment,
     error::chain,
     limits::Timeouts,
     source::Kind,

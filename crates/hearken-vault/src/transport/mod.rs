@@ -4,7 +4,9 @@ mod dial;
 mod pool;
 mod proxy;
 mod tasks;
+mod url;
 
-pub(crate) use dial::{Dialer, Identity, Route, is_loopback, server_url};
+pub(crate) use dial::{Dialer, Identity, Route};
 pub(crate) use pool::{Lease, Pool};
 pub(crate) use proxy::Proxy;
+pub(crate) use url::{is_loopback, server_url};

@@ -6,8 +6,8 @@ use http::Uri;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use super::dial::{bare_host, is_loopback, port};
-use crate::{Error, login::Environment};
+use super::url::{bare_host, is_loopback, port, server_url};
+use crate::{Error, environment::Environment};
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Proxy {
@@ -28,7 +28,7 @@ impl Proxy {
             _ => return Err(Error::config("the proxy's scheme must be http, https or socks5")),
         };
         let (userinfo, address) = rest.rsplit_once('@').map_or((None, rest), |(u, a)| (Some(u), a));
-        let url = super::server_url(&format!("http://{address}")).ok().and_then(|url| {
+        let url = server_url(&format!("http://{address}")).ok().and_then(|url| {
             let port = url.port_u16().unwrap_or(default_port);
             format!("{scheme}://{}:{port}", url.host()?).parse().ok()
         });

@@ -22,8 +22,8 @@ use crate::{
     Event, ListStrategy, Trouble, TroubleKind, Verb,
     failure::Failure,
     health::{Health, Proof, Wait},
+    settings::Policy,
     table::Table,
-    watch::Policy,
 };
 
 /// A restarting server or its proxy can answer 404 for a moment, which must not empty the caches.

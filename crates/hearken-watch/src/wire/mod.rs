@@ -11,7 +11,7 @@ use std::sync::Arc;
 use kube_client::Client;
 
 pub(crate) use self::exchange::Exchange;
-use crate::{budget::Share, monitor::Shared, watch::Scope};
+use crate::{budget::Share, monitor::Shared, settings::Scope};
 
 /// What all requests of one stream have in common.
 pub(crate) struct Wire {

@@ -4,7 +4,7 @@ use http::header::{ACCEPT, ACCEPT_ENCODING};
 use kube_client::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{cursor::Request, watch::Scope};
+use crate::{cursor::Request, settings::Scope};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 

@@ -6,8 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube_core::Selector;
 use serde_json::{Value, json};
 
-use super::Phase;
-use crate::{FailurePolicy, SideEffects, Webhooks, handler::Spec};
+use crate::{FailurePolicy, SideEffects, Webhooks, handler::Spec, phase::Phase};
 
 pub(crate) fn webhooks(webhooks: &Webhooks, phase: Phase, namespace: &str) -> Vec<Value> {
     let specs = webhooks.hooks.iter().map(|hook| &hook.spec).filter(|spec| spec.phase == phase);

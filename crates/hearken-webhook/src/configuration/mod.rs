@@ -7,11 +7,7 @@ use std::time::Duration;
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
-};
 use kube_client::Client;
-use kube_core::ApiResource;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 use tokio::time::Instant;
@@ -21,6 +17,7 @@ use crate::{
     Webhooks,
     api::{Object, Setback},
     certificates::identity::{Anchor, Anchors},
+    phase::Phase,
 };
 
 const REVISION: &str = "hearken-webhook/revision";
@@ -29,32 +26,6 @@ const CHALLENGE: &str = "hearken-webhook/challenge";
 const PATIENCE: u32 = 6;
 /// How many CAs besides its own a replica keeps in a bundle: those that expire last.
 const MAX_OTHER_ANCHORS: usize = 16;
-
-/// The two phases of admission, each with its own kind of configuration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Mutating,
-    Validating,
-}
-
-impl Phase {
-    pub(crate) const ALL: [Self; 2] = [Self::Mutating, Self::Validating];
-
-    pub(crate) fn verb(self) -> &'static str {
-        match self {
-            Self::Mutating => "mutate",
-            Self::Validating => "validate",
-        }
-    }
-
-    pub(crate) fn object(self, name: &str) -> Object {
-        let resource = match self {
-            Self::Mutating => ApiResource::erase::<MutatingWebhookConfiguration>(&()),
-            Self::Validating => ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
-        };
-        Object { resource, namespace: None, name: name.into() }
-    }
-}
 
 pub(crate) struct Configuration {
     object: Object,

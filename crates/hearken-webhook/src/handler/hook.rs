@@ -8,7 +8,7 @@ use serde::Deserialize as _;
 use serde_json::Value;
 
 use super::request::{Posted, Request, Surroundings};
-use crate::{Denial, FailurePolicy, Mutation, Operation, SideEffects, configuration::Phase};
+use crate::{Denial, FailurePolicy, Mutation, Operation, SideEffects, phase::Phase};
 
 pub(crate) type Call =
     Arc<dyn Fn(Arc<Request>) -> BoxFuture<'static, Result<Mutation, Denial>> + Send + Sync>;

@@ -18,7 +18,7 @@ pub(crate) use self::{
     hook::{Hook, Spec},
     request::{Envelope, Posted, Surroundings},
 };
-use crate::{Operation, configuration::Phase};
+use crate::{Operation, phase::Phase};
 
 /// A handler that allows or denies: `async fn(Review<K>) -> Result<(), Denial>`.
 pub type Validate<K> = Handler<K, ()>;

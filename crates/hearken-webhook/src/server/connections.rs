@@ -14,7 +14,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{Board, exchange::Routes};
+use super::{Board, activity::Activity, exchange::Routes};
 use crate::{Webhooks, certificates::Source};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,16 +25,8 @@ const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// What a connection is doing. Until a handler runs, it is waiting for its client.
-#[derive(Clone, Copy)]
-pub(super) enum Activity {
-    New(Instant),
-    Handling,
-    Idle(Instant),
-}
-
-pub(super) struct Connection {
-    pub(super) activity: Mutex<Activity>,
+struct Connection {
+    activity: Mutex<Activity>,
     routes: Arc<Routes>,
     closing: CancellationToken,
 }
@@ -150,7 +142,7 @@ impl Connection {
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Option<Arc<[u8]>>) {
         let service = service_fn(|request| {
-            let response = self.routes.respond(request, self, peer.clone());
+            let response = self.routes.respond(request, &self.activity, peer.clone());
             async { Ok::<_, Infallible>(response.await) }
         });
         let mut http = pin!(

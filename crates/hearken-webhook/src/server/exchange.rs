@@ -19,6 +19,7 @@ use http::{
 use http_body_util::{BodyExt as _, Full};
 use hyper::body::{Body as _, Incoming};
 use kube_client::Client;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
@@ -27,7 +28,7 @@ use tokio::{
 };
 use tracing::Instrument as _;
 
-use super::connections::{Activity, Connection};
+use super::activity::Activity;
 use crate::{
     Denial, Webhooks,
     handler::{Envelope, Hook, Posted, Surroundings},
@@ -74,10 +75,10 @@ impl Routes {
     pub(super) async fn respond(
         &self,
         request: Request<Incoming>,
-        connection: &Connection,
+        activity: &Mutex<Activity>,
         peer: Option<Arc<[u8]>>,
     ) -> Response<Full<Bytes>> {
-        let (status, kind, body) = match self.review(request, connection, peer).await {
+        let (status, kind, body) = match self.review(request, activity, peer).await {
             Ok(review) => (StatusCode::OK, "application/json", review.to_string()),
             Err((status, cause)) => {
                 tracing::debug!(%status, ?cause, "refused a webhook request");
@@ -96,7 +97,7 @@ impl Routes {
     async fn review(
         &self,
         request: Request<Incoming>,
-        connection: &Connection,
+        activity: &Mutex<Activity>,
         peer: Option<Arc<[u8]>>,
     ) -> Result<Value, Refusal> {
         let (head, body) = request.into_parts();
@@ -126,9 +127,9 @@ impl Routes {
         let (state, warnings) = (Arc::clone(&self.state), Arc::default());
         let around =
             Surroundings { headers: head.headers, peer, state, warnings: Arc::clone(&warnings) };
-        *connection.activity.lock() = Activity::Handling;
+        *activity.lock() = Activity::Handling;
         let verdict = call(Arc::clone(hook), request, around, deadline, limit).await;
-        *connection.activity.lock() = Activity::Idle(Instant::now());
+        *activity.lock() = Activity::Idle(Instant::now());
 
         response["allowed"] = verdict.is_ok().into();
         response["warnings"] = json!(*warnings.lock());

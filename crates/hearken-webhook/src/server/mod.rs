@@ -1,9 +1,11 @@
 //! The bound port, and one run on it.
 
+mod activity;
 mod connections;
 mod exchange;
 mod status;
-pub(crate) mod tls;
+mod tls;
+mod upkeep;
 
 use std::{
     fmt, io,
@@ -16,10 +18,9 @@ use jiff::Timestamp;
 use kube_client::Client;
 use tokio::{net::TcpListener, sync::Mutex, time::sleep};
 
-pub(crate) use self::status::Board;
 pub use self::status::{Status, Trouble};
-use self::{connections::Connections, exchange::Routes};
-use crate::{Error, Webhooks, address::Place, upkeep::Upkeep};
+use self::{connections::Connections, exchange::Routes, status::Board, upkeep::Upkeep};
+use crate::{Error, Webhooks, address::Place};
 
 /// How long a Pod that is told to stop may stay among its Service's endpoints.
 const SERVICE_STOP_DELAY: Duration = Duration::from_secs(5);
@@ -39,8 +40,18 @@ struct Kept {
     upkeep: Option<Upkeep>,
 }
 
+impl Webhooks {
+    /// Checks the set-up and takes the port. Nothing is served until [`Server::run`].
+    pub async fn bind(self) -> Result<Server, Error> {
+        match self.mistakes() {
+            mistakes if mistakes.is_empty() => Server::bind(self).await,
+            mistakes => Err(Error::Setup { mistakes }),
+        }
+    }
+}
+
 impl Server {
-    pub(crate) async fn bind(mut webhooks: Webhooks) -> Result<Self, Error> {
+    async fn bind(mut webhooks: Webhooks) -> Result<Self, Error> {
         let listener = listen(webhooks.listen).await?;
         let address = listener
             .local_addr()

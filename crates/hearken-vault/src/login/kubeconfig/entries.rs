@@ -10,7 +10,8 @@ use kube_client::{
 use super::Entry;
 use crate::{
     Credentials, Error,
-    login::{Environment, Recipe, pem},
+    environment::Environment,
+    login::{Recipe, pem},
     transport::{Proxy, is_loopback, server_url},
 };
 

@@ -1,19 +1,37 @@
 //! The description of one supervised task.
 
-use std::{fmt, pin::Pin, time::Duration};
+use std::{
+    fmt,
+    pin::Pin,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
-use crate::{Backoff, BoxError, Budget, Fatal, Restart, Stop, Supervisor};
+use super::Tree;
+use crate::{Backoff, BoxError, Budget, Fatal, Restart, Stop};
 
 type Run = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 
 pub(crate) enum Body {
     Task(Mutex<Box<dyn FnMut(Stop) -> Run + Send>>),
-    Tree(Supervisor),
+    Tree(Tree),
 }
 
-/// A named task, and the rules for keeping it running. A [`Supervisor`] converts into one.
+/// Identifies a child that a [`Handle`](crate::Handle) added. No two in a process are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChildId(u64);
+
+impl ChildId {
+    pub(crate) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// A named task, and the rules for keeping it running. A [`Supervisor`](crate::Supervisor)
+/// converts into one.
 #[must_use = "a child does nothing until a supervisor has it"]
 pub struct Child {
     pub(crate) name: String,
@@ -64,7 +82,7 @@ impl Child {
         Self { repeatable: false, ..child }
     }
 
-    fn with_body(name: String, body: Body) -> Self {
+    pub(crate) fn with_body(name: String, body: Body) -> Self {
         Self {
             name,
             body,
@@ -107,17 +125,11 @@ impl Child {
         Self { grace: Some(grace), ..self }
     }
 
-    pub(crate) fn tree(&self) -> Option<&Supervisor> {
+    pub(crate) fn tree(&self) -> Option<&Tree> {
         match &self.body {
             Body::Tree(tree) => Some(tree),
             Body::Task(_) => None,
         }
-    }
-}
-
-impl From<Supervisor> for Child {
-    fn from(tree: Supervisor) -> Self {
-        Self::with_body(tree.shared.name.clone(), Body::Tree(tree))
     }
 }
 

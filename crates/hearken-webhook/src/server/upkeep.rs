@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube_client::Client;
 use tokio::time::sleep;
 
+use super::{Board, tls};
 use crate::{
     Webhooks,
     api::Setback,
@@ -15,14 +16,13 @@ use crate::{
         secret::Shared,
     },
     configuration::Configuration,
-    server::{Board, tls},
 };
 
 /// The pause between rounds until the first good one.
 const RETRY: Duration = Duration::from_secs(1);
 
 /// It outlives a run, so that a restart does not claim the configurations again.
-pub(crate) struct Upkeep {
+pub(super) struct Upkeep {
     webhooks: Arc<Webhooks>,
     board: Arc<Board>,
     namespace: String,
@@ -37,7 +37,7 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(crate) fn new(webhooks: Arc<Webhooks>, board: Arc<Board>, client: &Client) -> Self {
+    pub(super) fn new(webhooks: Arc<Webhooks>, board: Arc<Board>, client: &Client) -> Self {
         let namespace = webhooks.namespace_or(client.default_namespace()).to_owned();
         let mut names = BTreeSet::new();
         if let Source::SelfSigned(settings) = &webhooks.source {
@@ -62,7 +62,7 @@ impl Upkeep {
     }
 
     /// Cancel safe: every write is conditional, and each round starts by reading.
-    pub(crate) async fn run(&mut self, client: &Client) -> Infallible {
+    pub(super) async fn run(&mut self, client: &Client) -> Infallible {
         loop {
             let setbacks = self.round(client).await;
             let failures: Vec<_> = setbacks

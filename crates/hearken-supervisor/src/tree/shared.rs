@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::{Child, ChildHealth, ChildId, Closed, Ended, State};
+use super::{Child, ChildId};
+use crate::{ChildHealth, Closed, Ended, State};
 
 #[derive(Debug)]
 pub(crate) struct Shared {
