@@ -81,6 +81,11 @@ impl<A> HandlerSet<A> {
         essence::fingerprint(&self.operator, handler.field.as_ref(), object)
     }
 
+    /// The [`fingerprint`](Self::fingerprint) for a handler that follows no field.
+    pub fn edit_digest(&self, object: &Object) -> String {
+        essence::fingerprint(&self.operator, None, object)
+    }
+
     /// Whether the object is marked as restored from a backup.
     pub(crate) fn is_restored(&self, object: &Object) -> bool {
         let mark = object.annotation(&format!("{}/hearken-restored", self.operator));

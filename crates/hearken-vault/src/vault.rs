@@ -14,10 +14,11 @@ use tokio::task::JoinSet;
 
 use crate::{
     Error, ResponseBody, Source, Status,
+    environment::Environment,
     generation::Shared,
     keeper::Keeper,
     limits::{LONGEST_WAIT, Timeouts},
-    login::{Environment, Reader},
+    login::Reader,
     request,
 };
 
@@ -116,8 +117,8 @@ impl VaultBuilder {
         self
     }
 
-    /// Forgets the sources that were added so far.
-    #[doc(hidden)]
+    /// Forgets the sources that were added so far, so that the next [`source`](Self::source)
+    /// replaces them. A command-line option can override a program's own login in this way.
     pub fn without_sources(self) -> Self {
         Self { sources: Vec::new(), ..self }
     }

@@ -3,15 +3,15 @@
 use std::{future, sync::Arc};
 
 use futures::{StreamExt, stream};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use kube_client::Client;
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    Event, Events, Monitor, Watch,
+    Budget, Event, Events, Monitor,
     cursor::{Cursor, Lane, Output, Reply},
-    monitor::Shared,
+    monitor::{Bound, Shared},
+    settings::{Policy, Scope},
+    signal::Listener,
     trouble,
     wire::{Exchange, Wire},
 };
@@ -21,16 +21,21 @@ struct Driver {
     wire: Arc<Wire>,
     /// Indexed by [`Lane`].
     lanes: [Option<Exchange>; 2],
-    stalls: watch::Receiver<()>,
+    stalls: Listener,
     on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
-pub(crate) fn start(watch: Watch) -> (Events, Monitor) {
-    let Watch { client, scope, policy, budget, on_stall } = watch;
+pub(crate) fn start(
+    client: Client,
+    scope: Scope,
+    policy: Policy,
+    budget: Budget,
+    on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
+) -> (Events, Monitor) {
     let subject = trouble::subject(&scope.resource, scope.namespace.as_deref());
     let share = budget.join();
     let cursor = Cursor::new(policy, &subject, share.phase, fastrand::u64(..));
-    let shared = Shared::new(subject, Some(budget));
+    let shared = Shared::new(subject, Bound::Budget(budget));
     let monitor = Monitor(Arc::clone(&shared));
     let stalls = share.stalls();
     let wire = Arc::new(Wire { client, scope, share, shared });
@@ -73,7 +78,7 @@ impl Driver {
         // Silence comes last, so that it is never taken for a fact while there is something to read.
         tokio::select! {
             biased;
-            Ok(()) = self.stalls.changed() => self.cursor.renew(),
+            () = self.stalls.changed() => self.cursor.renew(),
             reply = reply(side) => self.cursor.on_reply(Lane::Side, reply, Instant::now()),
             reply = reply(main) => self.cursor.on_reply(Lane::Main, reply, Instant::now()),
             () = silence => self.cursor.on_silence(Instant::now()),

@@ -1,16 +1,11 @@
 //! Whether the engine is keeping up, and when to stop trying.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use hearken_supervisor::{BoxError, Fatal, Stop};
-use hearken_watch::{Monitor, Trouble, TroubleKind};
-use tokio::time::{Instant, sleep};
+use hearken_watch::{Trouble, TroubleKind};
 
-use crate::{core::Core, work::Class};
-
-const TICK: Duration = Duration::from_secs(1);
-/// How often a lasting 403 leads to a new login, in case the source now has a better identity.
-const RELOGIN: Duration = Duration::from_secs(15);
+use super::{Snapshot, WatchSnapshot, WatchUse};
+use crate::model::{Class, Settings};
 
 /// One thing that must be in order for the operator to be ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,110 +26,88 @@ pub struct AccessError {
     trouble: Trouble,
 }
 
-pub(crate) fn checks(core: &Core) -> Vec<Check> {
-    let mut checks = Vec::new();
-    let mut watch = |name: String, monitor: Option<Monitor>, busy: Duration| {
-        let status = monitor.map(|monitor| monitor.status());
-        let problem = match status.as_ref().and_then(|status| status.trouble.as_ref()) {
-            // The stream is not being polled, so it cannot know.
-            _ if busy >= core.settings.queue_alarm => {
-                Some(format!("a filter or an index has blocked it for {} s", busy.as_secs()))
-            }
-            Some(trouble) => (!trouble.quiet).then(|| trouble.to_string()),
-            None if status.as_ref().is_some_and(|status| status.synced) => None,
-            None => Some("the first list is not complete".to_owned()),
-        };
-        checks.push(Check { name, problem });
-    };
-    if let follower @ Some(_) = core.plan.follower.lock().clone() {
-        watch("namespaces".to_owned(), follower, Duration::ZERO);
+pub(crate) fn checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check> {
+    let watches = snapshot.watches.iter().filter_map(|watch| check_watch(watch, settings));
+    let unplanned = (!snapshot.planned).then(|| Check {
+        name: "watch".to_owned(),
+        problem: Some("kinds and namespaces are not known yet".to_owned()),
+    });
+    watches.chain(unplanned).chain(own_checks(snapshot, settings)).collect()
+}
+
+fn check_watch(watch: &WatchSnapshot, settings: &Settings) -> Option<Check> {
+    let mut name = format!("watch/{}", watch.kind);
+    name.extend(watch.namespace.iter().flat_map(|namespace| ["/", namespace]));
+    let trouble = trouble(watch);
+    match watch.used_for {
+        WatchUse::Scope => name = "namespaces".to_owned(),
+        WatchUse::Kind { .. } => {}
+        // These come and go, and a right that they lack is the trouble of the objects that need them.
+        _ if trouble.is_none_or(|trouble| trouble.kind == TroubleKind::Forbidden) => return None,
+        WatchUse::Leftovers => name.push_str("/left"),
+        WatchUse::Dependencies => {}
     }
-    for kind in core.plan.kinds() {
-        for feed in kind.feeds() {
-            watch(format!("watch/{}", feed.path(&kind)), feed.monitor(), feed.busy_for());
+    let problem = match trouble {
+        // The stream is not being polled, so it cannot know.
+        _ if watch.busy_for >= settings.queue_alarm => {
+            Some(format!("a filter or an index has blocked it for {} s", watch.busy_for.as_secs()))
         }
-    }
-    if !core.plan.is_made() {
-        let problem = Some("kinds and namespaces are not known yet".to_owned());
-        checks.push(Check { name: "watch".to_owned(), problem });
-    }
-    checks.extend(own_checks(core));
-    checks
+        Some(trouble) => (!trouble.quiet).then(|| trouble.to_string()),
+        None if watch.status.as_ref().is_some_and(|status| status.synced) => None,
+        None => Some("the first list is not complete".to_owned()),
+    };
+    Some(Check { name, problem })
+}
+
+fn trouble(watch: &WatchSnapshot) -> Option<&Trouble> {
+    watch.status.as_ref()?.trouble.as_ref()
 }
 
 /// The checks that nothing else logs. A watch logs its own troubles.
-fn own_checks(core: &Core) -> Vec<Check> {
-    let named = core.plan.named.lock().clone().into_iter();
+pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check> {
+    let discovery = snapshot.discovery.iter();
     let mut checks = Vec::from_iter(
-        named.map(|(kind, problem)| Check { name: format!("discovery/{kind}"), problem }),
+        discovery.map(|(kind, problem)| Check { name: format!("discovery/{kind}"), problem: problem.clone() }),
     );
 
-    let load = core.board.load();
-    let (waiting, since) = load.waiting[Class::Fresh as usize];
-    let waited =
-        since.map(|since| since.elapsed()).filter(|waited| *waited >= core.settings.queue_alarm);
-    let problem = waited.map(|waited| {
-        let oldest = load.calls.iter().min_by_key(|(_, since)| *since);
-        let oldest = oldest
-            .map(|(call, since)| format!("; {call} has run for {} s", since.elapsed().as_secs()));
+    let (waiting, waited) = snapshot.load.queues[Class::Fresh as usize];
+    let problem = (waiting > 0 && waited >= settings.queue_alarm).then(|| {
+        let oldest = snapshot.calls.iter().max_by_key(|(_, age)| *age);
+        let oldest = oldest.map(|(call, age)| format!("; {call} has run for {} s", age.as_secs()));
         let oldest = oldest.unwrap_or_default();
         format!("{waiting} changes wait for a worker, the first for {} s{oldest}", waited.as_secs())
     });
     checks.push(Check { name: "queue".to_owned(), problem });
-    let problem = (!load.failing.is_empty()).then(|| load.failing.join("; "));
-    checks.push(Check { name: "writes".to_owned(), problem });
+    let alarms = &snapshot.load.alarms;
+    checks.push(Check { name: "writes".to_owned(), problem: (!alarms.is_empty()).then(|| alarms.join("; ")) });
     checks
 }
 
-/// Logs alarms as they start and end, and ends the operator once it has been locked out too long.
-pub(crate) async fn watchdog(core: Arc<Core>, stop: Stop) -> Result<(), BoxError> {
-    let mut alarmed = HashSet::new();
-    let mut last_login: Option<Instant> = None;
-    loop {
-        tokio::select! {
-            () = stop.wait() => return Ok(()),
-            () = sleep(TICK) => {}
-        }
-        // Troubles come and go without an event, and they decide what is waited for.
-        core.note_progress();
-        for Check { name, problem } in own_checks(&core) {
-            match problem {
-                Some(cause) if alarmed.insert(name.clone()) => {
-                    tracing::warn!(check = name, cause, "not ready")
-                }
-                None if alarmed.remove(&name) => tracing::info!(check = name, "in order again"),
-                _ => {}
-            }
-        }
-
-        let follower = core.plan.follower.lock().as_ref().map(|m| (true, vec![m.status().trouble]));
-        let kinds = core.plan.kinds();
-        let kinds =
-            kinds.iter().map(|k| (!k.optional, k.feeds().iter().map(|f| f.trouble()).collect()));
-        for (required, troubles) in kinds.chain(follower) {
-            let forbidden =
-                troubles.iter().flatten().any(|trouble| trouble.kind == TroubleKind::Forbidden);
-            if forbidden && last_login.is_none_or(|at| at.elapsed() >= RELOGIN) {
-                last_login = Some(Instant::now());
-                (core.on_forbidden)();
-            }
-            if let Some(trouble) = lockout(required, troubles)
-                && let waited = trouble.since.elapsed()
-                && waited >= core.settings.access_deadline
-            {
-                return Err(Fatal::new(AccessError { waited, trouble }).into());
-            }
+/// Whether a watch that the operator is meant to have is forbidden, or else the error to end with
+/// if it has been shut out of a kind for too long: by a 401 anywhere, or by a 403 everywhere on a
+/// kind that is required. A restart would cure nothing else.
+pub(crate) fn lockout(snapshot: &Snapshot, settings: &Settings) -> Result<bool, AccessError> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for watch in &snapshot.watches {
+        let required = match watch.used_for {
+            WatchUse::Scope => true,
+            WatchUse::Kind { required } => required,
+            WatchUse::Leftovers | WatchUse::Dependencies => continue,
+        };
+        kinds.entry((&watch.kind, required)).or_default().push(trouble(watch));
+    }
+    let mut any_forbidden = false;
+    for ((_, required), troubles) in kinds {
+        let of = |kind| troubles.iter().flatten().filter(move |trouble| trouble.kind == kind);
+        let forbidden = of(TroubleKind::Forbidden).count();
+        any_forbidden |= forbidden > 0;
+        let shut_out = match required && forbidden == troubles.len() {
+            true => of(TroubleKind::Forbidden).max_by_key(|trouble| trouble.since),
+            false => of(TroubleKind::Unauthorized).min_by_key(|trouble| trouble.since),
+        };
+        if let Some(&trouble) = shut_out.filter(|it| it.since.elapsed() >= settings.access_deadline) {
+            return Err(AccessError { waited: trouble.since.elapsed(), trouble: trouble.clone() });
         }
     }
-}
-
-/// What shuts us out of a kind, given each of its watches' troubles: a 401 anywhere, or a 403
-/// everywhere on a kind that is required. A restart would cure nothing else.
-fn lockout(required: bool, troubles: Vec<Option<Trouble>>) -> Option<Trouble> {
-    let is = |trouble: &Option<Trouble>, kind| trouble.as_ref().is_some_and(|t| t.kind == kind);
-    if required && troubles.iter().all(|trouble| is(trouble, TroubleKind::Forbidden)) {
-        return troubles.into_iter().flatten().max_by_key(|trouble| trouble.since);
-    }
-    let rejected = troubles.into_iter().filter(|trouble| is(trouble, TroubleKind::Unauthorized));
-    rejected.flatten().min_by_key(|trouble| trouble.since)
+    Ok(any_forbidden)
 }

@@ -4,7 +4,7 @@ use http::header::{ACCEPT, ACCEPT_ENCODING};
 use kube_client::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{cursor::Request, watch::Scope};
+use crate::{cursor::Request, settings::Scope};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -93,6 +93,7 @@ mod tests {
             labels: "x in (1)&watch=true".into(),
             fields: "type=#".into(),
             metadata_only: false,
+            managed_fields: false,
         };
         let list = Request::List { token: "a+b=".into(), limit: 2 };
         assert_eq!(

@@ -24,7 +24,7 @@ impl Check {
     /// What it prints is a YAML list of rules, with all else in comments.
     pub(super) async fn run(&self, mut operator: Operator, engine: &Engine) -> Result {
         let (client, _vault) = operator.connect().await?;
-        let survey = engine.survey(Some(&client)).await?;
+        let inspector = engine.inspect(Some(&client)).await?;
         let home = self.home.install_namespace.clone().or_else(|| operator.own_namespace());
         let home = home.unwrap_or_else(|| client.default_namespace().to_owned());
         let installation = Installation { operator: &operator, engine, home };
@@ -32,8 +32,8 @@ impl Check {
         let account = account.map(|name| name.unwrap_or_else(|| installation.name()));
         let account = account.as_deref().map(|name| (&*installation.home, name));
 
-        let kinds = survey.missing_kinds(&client, &operator.declared.crds).await?;
-        let denied = installation.rights(&survey).denied(&client, account).await?.rules();
+        let kinds = inspector.missing_kinds(&client, &operator.declared.crds).await?;
+        let denied = installation.rights(&inspector).denied(&client, account).await?.rules();
         for missing in &kinds {
             print(format_args!("# Missing: {}\n", missing.escape_debug()))?;
         }

@@ -1,7 +1,7 @@
 //! The commands: each asks the engine, and prints the answer on standard output.
 
 use clap::builder::BoolishValueParser;
-use hearken_engine::{Engine, SetupError, Survey};
+use hearken_engine::{Engine, SetupError, Inspector};
 use hearken_registry::check_namespace;
 use kube_client::Client;
 
@@ -83,11 +83,11 @@ impl Command {
             Self::Check(check) => check.run(operator, &engine).await,
             Self::Explain { object } => {
                 let (client, _vault) = operator.connect().await?;
-                print(engine.survey(Some(&client)).await?.explain(&client, object).await?)
+                print(engine.inspect(Some(&client)).await?.explain(&client, object).await?)
             }
             Self::Plan { output } => {
                 let (client, _vault) = operator.connect().await?;
-                let plans = whole_survey(&engine, Some(&client)).await?.plan(&client).await?;
+                let plans = inspect_whole(&engine, Some(&client)).await?.plan(&client).await?;
                 output.lines(&plans).iter().try_for_each(|line| print(format_args!("{line}\n")))
             }
             Self::Release { dry_run } => release(operator, &engine, *dry_run).await,
@@ -105,7 +105,7 @@ impl Manifests {
             let why = format!("{kind} is given by name, which takes a cluster to resolve");
             client = Some(operator.connect().await.map_err(|error| format!("{why}: {error}"))?);
         }
-        let survey = whole_survey(engine, client.as_ref().map(|(client, _)| client)).await?;
+        let inspector = inspect_whole(engine, client.as_ref().map(|(client, _)| client)).await?;
 
         let line = std::env::args_os().skip(1).map(std::ffi::OsString::into_string);
         let line = line.collect::<std::result::Result<_, _>>();
@@ -120,17 +120,17 @@ impl Manifests {
         let home = home.unwrap_or_else(|| "default".to_owned());
         let installation = Installation { operator: &operator, engine, home };
         let workload = Workload { image, replicas: self.replicas, args };
-        let objects = installation.manifests(&installation.rights(&survey), workload);
+        let objects = installation.manifests(&installation.rights(&inspector), workload);
         objects.iter().try_for_each(|object| print(format_args!("---\n{}", yaml(object)?)))
     }
 }
 
 /// An answer that leaves a required kind out would mislead.
-async fn whole_survey<'a>(engine: &'a Engine, client: Option<&Client>) -> Result<Survey<'a>> {
-    let survey = engine.survey(client).await?;
-    survey.absent().for_each(|reason| tracing::warn!(reason, "an optional kind is left out"));
-    match Vec::from_iter(survey.problems()).join("; ") {
-        problems if problems.is_empty() => Ok(survey),
+async fn inspect_whole<'a>(engine: &'a Engine, client: Option<&Client>) -> Result<Inspector<'a>> {
+    let inspector = engine.inspect(client).await?;
+    inspector.absent().for_each(|reason| tracing::warn!(reason, "an optional kind is left out"));
+    match Vec::from_iter(inspector.problems()).join("; ") {
+        problems if problems.is_empty() => Ok(inspector),
         problems => Err(problems.into()),
     }
 }

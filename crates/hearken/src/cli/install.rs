@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hearken_engine::{Engine, Right, Rights, Survey};
+use hearken_engine::{Engine, Right, Rights, Inspector};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
 
@@ -66,9 +66,9 @@ impl Installation<'_> {
         Some(self.operator.webhooks.as_ref()?.installation(&self.home, &self.labels()))
     }
 
-    pub(super) fn rights(&self, survey: &Survey<'_>) -> Rights {
+    pub(super) fn rights(&self, inspector: &Inspector<'_>) -> Rights {
         let Operator { replicas, declared, .. } = self.operator;
-        let mut rights = survey.rights(&self.home);
+        let mut rights = inspector.rights(&self.home);
         declared.rights.iter().for_each(|right| rights.add(right));
         if self.operator.elects(self.engine) {
             let namespace = replicas.namespace.as_deref().unwrap_or(&self.home);

@@ -7,7 +7,7 @@ use crate::Operator;
 
 pub(super) async fn release(mut operator: Operator, engine: &Engine, dry_run: bool) -> Result {
     let (client, _vault) = operator.connect().await?;
-    let survey = engine.survey(Some(&client)).await?;
+    let inspector = engine.inspect(Some(&client)).await?;
     let (mut released, mut failures) = (0, 0);
     let (delete, release) =
         if dry_run { ("would delete", "would release") } else { ("deleted", "released") };
@@ -30,8 +30,8 @@ pub(super) async fn release(mut operator: Operator, engine: &Engine, dry_run: bo
             Err(error) => report(delete, Err(error.to_string())),
         }
     }
-    survey.problems().for_each(|problem| report(release, Err(problem.to_owned())));
-    survey.release(&client, dry_run, |one| report(release, one.map_err(|e| e.to_string()))).await;
+    inspector.problems().for_each(|problem| report(release, Err(problem.to_owned())));
+    inspector.release(&client, dry_run, |one| report(release, one.map_err(|e| e.to_string()))).await;
     print(format_args!("{release} {released} object(s)\n"))?;
     match failures {
         0 => Ok(()),

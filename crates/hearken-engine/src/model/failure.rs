@@ -1,0 +1,106 @@
+//! Why a request did not succeed.
+
+use std::{fmt, time::Duration};
+
+use http::{HeaderMap, StatusCode};
+
+/// Proxies answer with whole web pages.
+const MESSAGE_CHARS: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    /// The HTTP status, if there was a response.
+    pub(crate) code: Option<u16>,
+    pub(crate) message: String,
+    pub(crate) retry_after: Option<Duration>,
+    /// The API server objects to the content, so that sending it again cannot help.
+    pub(crate) refused: bool,
+}
+
+impl Failure {
+    pub(crate) fn other(message: impl fmt::Display) -> Self {
+        Self { code: None, message: message.to_string(), retry_after: None, refused: false }
+    }
+
+    /// A write that we know the server would refuse.
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self { code: Some(422), refused: true, ..Self::other(message) }
+    }
+
+    pub(crate) fn from_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let explained = serde_json::from_slice::<kube_core::Status>(body).map(|s| s.message);
+        let explained = explained.ok().filter(|message| !message.is_empty());
+        // A rejected patch may be quoted back whole, Secret data and all.
+        let explained = explained.map(|message| match message.find("Invalid value: \"{") {
+            Some(quote) => {
+                let reason = message.rsplit_once("}\": ").map_or("", |(_, reason)| reason);
+                format!("{}{reason}", &message[..quote])
+            }
+            None => message,
+        });
+        let refused = is_refusal(status.as_u16(), explained.as_deref());
+        let message = explained.unwrap_or_else(|| status.to_string());
+        let seconds =
+            headers.get(http::header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
+        Self {
+            code: Some(status.as_u16()),
+            message: message.chars().take(MESSAGE_CHARS).collect(),
+            retry_after: seconds.map(|seconds: u64| Duration::from_secs(seconds.min(300))),
+            refused,
+        }
+    }
+
+    pub(crate) fn is(&self, code: u16) -> bool {
+        self.code == Some(code)
+    }
+}
+
+/// The code alone does not tell: a webhook may deny with any, and etcd's refusal comes as a 500.
+/// `explanation` is the message of a `Status`, which a proxy's own answer does not have.
+fn is_refusal(code: u16, explanation: Option<&str>) -> bool {
+    const DENIALS: [&str; 2] = ["denied the request", "denied request"];
+    const TOO_LARGE: [&str; 2] = ["request is too large", "message larger than max"];
+    let says = |phrases: &[&str]| explanation.is_some_and(|text| phrases.iter().any(|p| text.contains(p)));
+    match code {
+        400 | 405 | 413 | 415 | 422 => true,
+        _ if says(&DENIALS) || says(&TOO_LARGE) => true,
+        // The authorizer's verdict is about who we are. Any other is about the object.
+        403 => explanation.is_some_and(|text| !(text.contains("User \"") && text.contains("\" cannot "))),
+        _ => false,
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.code {
+            Some(code) if !self.message.starts_with(&code.to_string()) => {
+                write!(f, "{} ({code})", self.message)
+            }
+            _ => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_what_no_retry_will_cure() {
+        let forbidden = r#"widgets "a" is forbidden: User "x" cannot patch resource "widgets""#;
+        for (code, explanation, refused) in [
+            (500, Some("etcdserver: request is too large"), true),
+            (500, Some("trying to send message larger than max (2500000 vs. 2097152)"), true),
+            (409, Some(r#"admission webhook "a.io" denied the request: no"#), true),
+            (403, Some("exceeded quota: compute"), true),
+            (500, Some(r#"failed calling webhook "a.io": connection refused"#), false),
+            (500, Some("etcdserver: request timed out"), false),
+            (403, Some(forbidden), false),
+            (403, None, false),
+        ] {
+            assert_eq!(is_refusal(code, explanation), refused, "{code} {explanation:?}");
+        }
+    }
+}

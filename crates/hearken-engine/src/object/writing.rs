@@ -1,0 +1,111 @@
+//! The machine's side of a write: starting one, and learning from how it ends.
+
+use std::ops::ControlFlow;
+
+use hearken_registry::Call;
+use serde_json::Value;
+
+use super::{
+    End, Exchange, Machine, Report, Write, lifecycle::Presence, presence::is_older, step::Halt,
+};
+use crate::model::{Code, Edits, Failure, Reply, Request};
+
+impl<A: Code> Machine<'_, A> {
+    /// Starts to write the edits of the call that is running, or else of the one in the outbox.
+    pub(super) fn write_edits(&mut self, call: &Call, edits: Edits) {
+        if edits.is_empty() || self.life.memory.is_gone() {
+            return self.edits_written(Ok(None));
+        }
+        let base = self.version().map_err(|_| Failure::invalid("the object no longer decodes"));
+        match self.kind.check_editable().and(base) {
+            Ok(base) => {
+                let author = self.kind.author(call.handler);
+                self.start_write(Write::edits(base, edits, author, call.result_key()));
+            }
+            Err(refusal) => self.edits_written(Err(refusal)),
+        }
+    }
+
+    /// Starts to write a patch that the tracker has made for the newest version.
+    pub(super) fn write_state(&mut self, patch: Value) -> Result<(), Halt> {
+        let mut write = Write::state(self.version()?, patch, &self.kind.operator);
+        write.conflicts = self.tally.conflicts;
+        self.start_write(write);
+        Ok(())
+    }
+
+    fn start_write(&mut self, mut write: Write) {
+        write.inline_status = self.inline_status;
+        self.continue_write(Box::new(write), None);
+    }
+
+    pub(super) fn next_request(&mut self) -> Option<Request> {
+        match &mut self.exchange {
+            Some(Exchange::Write(_, request)) => request.take(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn continue_write(&mut self, mut write: Box<Write>, reply: Option<Reply>) {
+        let end = match write.next(reply) {
+            ControlFlow::Continue(request) => {
+                return self.exchange = Some(Exchange::Write(write, Some(request)));
+            }
+            ControlFlow::Break(end) => end,
+        };
+        self.inline_status = write.inline_status;
+        self.reports.extend(write.pruned.drain(..).map(Report::Pruned));
+        if write.is_state() {
+            self.state_written(&write, &end);
+        }
+        self.learn(&write, &end);
+        match end {
+            _ if write.is_state() => {}
+            End::Failed(failure) => self.edits_written(Err(failure)),
+            End::Landed if write.alone => self.edits_written(Ok(Some(*write))),
+            _ => self.edits_written(Ok(None)),
+        }
+    }
+
+    /// The engine reads its own writes: a response becomes the newest version.
+    fn learn(&mut self, write: &Write, end: &End) {
+        let Write { base, version, .. } = write;
+        let (from, to) = (base.raw.resource_version(), version.raw.resource_version());
+        if write.alone && from != to {
+            let running = self.running.as_ref().map(|running| &running.invocation);
+            let author = running.or(self.life.memory.outbox().map(|outbox| &outbox.invocation));
+            let by = author.filter(|_| !write.is_state()).map(|author| author.call.handler);
+            self.life.memory.tracker.wrote(from, to, by);
+            self.life.memory.pace.wrote(&self.kind.set, &base.object, &version.object);
+        }
+        let restored = is_older(&version.raw, &base.raw);
+        if restored || !is_older(&version.raw, &self.life.object) {
+            (self.life.object, self.parsed) = (version.raw.clone(), Some(version.clone()));
+        }
+        if restored {
+            self.roll_back();
+        }
+        match end {
+            End::Gone => self.life.memory.presence = Presence::Gone,
+            End::Landed if from != to => self.reports.push(Report::Wrote(version.clone())),
+            _ => {}
+        }
+    }
+
+    fn state_written(&mut self, write: &Write, end: &End) {
+        let tally = &mut self.tally;
+        tally.written = None;
+        match end {
+            End::Landed => {
+                self.life.memory.tracker.saved();
+                let undisturbed = write.alone && write.conflicts == 0;
+                tally.written = undisturbed.then(|| write.version.raw.resource_version().to_owned());
+                (tally.rewrites, tally.conflicts) = (tally.rewrites + 1, 0);
+            }
+            End::Overtaken => tally.conflicts = write.conflicts.max(tally.conflicts + 1),
+            End::Gone => {}
+            End::Failed(failure) if self.running.is_some() => self.defer_flush(failure, Edits::default()),
+            End::Failed(failure) => self.halt = Some(Halt::Request(failure.clone())),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Taking in what the watches and the relations say.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    Scheduler,
+    entry::{Arrival, State},
+    queue::Id,
+};
+use crate::{
+    model::{Class, Key, KindId, Notice, Verify},
+    object::{Input, is_edit, may_look_changed},
+};
+
+/// This many objects may wait for a worker unpacked: a page of a list, and what is being handled.
+const FEW_UNPACKED: usize = 600;
+
+impl<X> Scheduler<X> {
+    /// Files what a watch has said. `class` is `Backlog` for a first list. `heard` says that the
+    /// kind has raw event handlers.
+    pub(crate) fn deliver(
+        &mut self,
+        (key, shard): (Key, u32),
+        notice: Notice,
+        class: Class,
+        heard: bool,
+        now: Timestamp,
+    ) {
+        let owned = self.terms.contains(&shard);
+        let id = match (self.ids.get(&key), &notice) {
+            (Some(id), _) => *id,
+            (None, Notice::Version { .. }) => self.insert(key, shard),
+            (None, _) if owned && notice.subject().is_some() => self.insert(key, shard),
+            (None, _) => return,
+        };
+        let entry = &mut self.entries[id];
+        let was_watched = entry.watched;
+        match notice {
+            Notice::Outside(_) if was_watched => return,
+            Notice::Outside(_) => {}
+            Notice::Version { .. } => entry.watched = true,
+            Notice::Missing { .. } => entry.watched = false,
+        }
+        if heard && owned {
+            entry.inbox().note_event(&notice, was_watched);
+        }
+        match entry.state {
+            State::Handled(..) | State::Running { .. } => self.deliver_to_handled(id, notice, class, now),
+            State::Vacant | State::Unhandled(..) => self.deliver_to_new(id, notice, class, now),
+        }
+        self.compact();
+    }
+
+    fn deliver_to_handled(&mut self, id: Id, notice: Notice, class: Class, now: Timestamp) {
+        self.entries[id].inbox().file(notice);
+        self.drop_echo(id);
+        if self.entries[id].inbox.is_some() {
+            self.request_turn(id, class, now);
+        }
+    }
+
+    /// A version that we wrote or read ourselves is no news.
+    pub(super) fn drop_echo(&mut self, id: Id) {
+        let entry = &mut self.entries[id];
+        if let (State::Handled(object, memory, _), Some(inbox)) = (&entry.state, &mut entry.inbox)
+            && memory.is_settled()
+            && inbox.verify.is_none()
+        {
+            inbox.notice.take_if(|it| matches!(it, Notice::Version { raw, .. } if object.has_passed(raw)));
+        }
+        entry.inbox.take_if(|inbox| inbox.is_empty());
+    }
+
+    fn deliver_to_new(&mut self, id: Id, notice: Notice, class: Class, now: Timestamp) {
+        let (owned, kind) = (self.is_owned(id), self.entries[id].key.kind);
+        let entry = &mut self.entries[id];
+        let (earlier, inherited) = match entry.state.take() {
+            State::Unhandled(object, arrival) => (Some(object), !owned || arrival == Arrival::Inherited),
+            _ => (None, !owned),
+        };
+        let Notice::Version { raw, listed } = notice else {
+            let last = earlier.and_then(|object| self.table.take(kind, object));
+            if !owned {
+                return self.remove(id);
+            }
+            entry.inbox().notice = last.map(|raw| Notice::Version { raw, listed: true }).or(entry.inbox().notice.take());
+            entry.inbox().file(notice);
+            return self.request_turn(id, class, now);
+        };
+
+        if owned || class != Class::Fresh {
+            earlier.into_iter().for_each(|object| self.table.discard(object));
+        } else if earlier.and_then(|it| self.table.take(kind, it)).is_none_or(|it| is_edit(&it, &raw)) {
+            self.edited.insert(id, now);
+        }
+        entry.inbox.iter_mut().for_each(|inbox| inbox.notice = None);
+        entry.inbox.take_if(|inbox| inbox.is_empty());
+        entry.suspect = may_look_changed(&raw);
+        let arrival = match listed {
+            _ if inherited => Arrival::Inherited,
+            true => Arrival::Listed,
+            false => Arrival::Watched,
+        };
+        let pack = !self.is_next(owned.then_some(class));
+        self.entries[id].state = State::Unhandled(self.table.put(kind, raw, pack, false), arrival);
+        match class {
+            _ if !owned => {}
+            Class::Fresh => self.request_turn(id, class, now),
+            _ => self.queue_listed(id, now),
+        }
+    }
+
+    /// Whether an object that is due as this class will be taken too soon to be worth packing.
+    pub(super) fn is_next(&self, due: Option<Class>) -> bool {
+        due.is_some_and(|class| class == Class::Fresh || self.table.unpacked() < FEW_UNPACKED)
+    }
+
+    /// Queues an object of which it is not known whether it needs anything. The newest go first,
+    /// since whatever was changed while nobody worked has the highest versions.
+    pub(super) fn queue_listed(&mut self, id: Id, now: Timestamp) {
+        let entry = &self.entries[id];
+        if self.held.contains_key(&id) {
+            return;
+        }
+        let version = entry.state.object().and_then(|object| object.version());
+        self.queue.push_listed(id, version.unwrap_or_default(), now);
+        if entry.suspect {
+            self.unsorted.push_back((entry.key.clone(), now));
+        }
+    }
+
+    /// Makes the reconciler at position `handler` due. It unpacks nothing.
+    pub(crate) fn wake(&mut self, key: &Key, handler: usize, by: &Arc<str>, class: Class, now: Timestamp) {
+        let Some(&id) = self.ids.get(key) else { return };
+        match self.entries[id].state {
+            State::Handled(..) | State::Running { .. } => self.entries[id].inbox().wake(handler, by),
+            // Its first turn calls every reconciler anyway.
+            _ if class != Class::Fresh || !self.is_owned(id) => return,
+            State::Unhandled(..) | State::Vacant => {}
+        }
+        self.request_turn(id, class, now);
+    }
+
+    /// Passes on what became of a task that the work on an object had started.
+    pub(crate) fn report(&mut self, key: &Key, input: Input, now: Timestamp) {
+        let Some(&id) = self.ids.get(key) else { return };
+        if let State::Handled(..) | State::Running { .. } = self.entries[id].state {
+            self.entries[id].inbox().reports.push(input);
+            self.request_turn(id, Class::Backlog, now);
+        }
+    }
+
+    /// Gives an object a turn, so that it notices a change around it. That calls no handler.
+    pub(crate) fn poke(&mut self, key: &Key, now: Timestamp) {
+        if let Some(&id) = self.ids.get(key).filter(|id| self.is_owned(**id)) {
+            self.request_turn(id, Class::Backlog, now);
+        }
+    }
+
+    /// Has an object read before it is next worked on.
+    pub(crate) fn verify(&mut self, key: &Key, why: Verify, now: Timestamp) {
+        if let Some(&id) = self.ids.get(key).filter(|id| self.is_owned(**id)) {
+            let inbox = self.entries[id].inbox();
+            inbox.verify = inbox.verify.max(Some(why));
+            self.request_turn(id, Class::Backlog, now);
+        }
+    }
+
+    /// The same for each object of a kind in `namespace`, or in all.
+    pub(crate) fn verify_all(&mut self, kind: KindId, namespace: Option<&str>, why: Verify, now: Timestamp) {
+        for key in Vec::from_iter(self.within(kind, namespace).map(|(key, _)| key.clone())) {
+            self.verify(&key, why, now);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Handing an object to a worker, and taking it back.
+
+use std::time::Duration;
+
+use hearken_watch::RawObject;
+use jiff::Timestamp;
+
+use super::{
+    Scheduler,
+    entry::{Arrival, State},
+    queue::Id,
+};
+use crate::{
+    model::{Class, Key, Next, Notice, Reason, Trouble, Wait, elapsed},
+    object::{Input, Lifecycle},
+};
+
+/// A first list that is worked off sooner than this is not worth sorting.
+const SORT_AFTER: Duration = Duration::from_secs(1);
+
+/// An object that a worker has.
+pub(crate) struct Turn<X> {
+    pub(crate) key: Key,
+    pub(crate) shard: u32,
+    pub(crate) class: Class,
+    pub(crate) life: Lifecycle,
+    pub(crate) extras: Option<Box<X>>,
+}
+
+/// How a turn ended.
+pub(crate) enum Verdict {
+    Wait(Wait),
+    Forget,
+}
+
+impl<X> Scheduler<X> {
+    /// The next object that may be worked on, or else when to look again. `admits` is asked with
+    /// an object's key and shard. `hears` says whether a kind has raw event handlers.
+    pub(crate) fn take(
+        &mut self,
+        admits: impl Fn(&Key, u32) -> bool,
+        hears: impl Fn(&Key) -> bool,
+        now: Timestamp,
+    ) -> Result<Turn<X>, Option<Timestamp>> {
+        while let Some((id, class, since)) = self.queue.pop(now) {
+            let entry = &self.entries[id];
+            if !admits(&entry.key, entry.shard) {
+                self.held.insert(id, (class, since));
+                continue;
+            }
+            let heard = hears(&entry.key);
+            let Some((life, extras)) = self.open(id, heard) else {
+                self.remove(id);
+                continue;
+            };
+            let entry = &mut self.entries[id];
+            entry.state = State::Running { news: None, void: false };
+            let (key, shard) = (entry.key.clone(), entry.shard);
+            self.compact();
+            return Ok(Turn { key, shard, class, life, extras });
+        }
+        Err(self.queue.next_alarm())
+    }
+
+    fn open(&mut self, id: Id, heard: bool) -> Option<(Lifecycle, Option<Box<X>>)> {
+        let entry = &mut self.entries[id];
+        match entry.state.take() {
+            State::Handled(object, memory, extras) => {
+                Some((Lifecycle { object: self.table.take(entry.key.kind, object)?, memory }, extras))
+            }
+            State::Unhandled(object, arrival) => {
+                let raw = self.table.take(entry.key.kind, object)?;
+                if heard && arrival == Arrival::Inherited {
+                    entry.inbox().announce(&raw);
+                }
+                entry.inbox().file(Notice::Version { raw: raw.clone(), listed: arrival != Arrival::Watched });
+                Some((Lifecycle::new(raw), None))
+            }
+            State::Vacant | State::Running { .. } => {
+                Some((Lifecycle::new(entry.inbox.as_ref()?.notice.as_ref()?.subject()?.clone()), None))
+            }
+        }
+    }
+
+    /// The news of an object that a worker has.
+    pub(crate) fn news(&mut self, key: &Key, life: &Lifecycle) -> Vec<Input> {
+        let Some(entry) = self.ids.get(key).map(|id| &mut self.entries[*id]) else { return Vec::new() };
+        let inputs = entry.inbox.as_mut().map(|inbox| inbox.take(life)).unwrap_or_default();
+        entry.inbox.take_if(|inbox| inbox.is_empty());
+        if let State::Running { news, .. } = &mut entry.state {
+            *news = None;
+        }
+        inputs
+    }
+
+    /// Notes that a call begins. The object's writes have landed then, and however long the call
+    /// takes, its deletion must be noticed.
+    pub(crate) fn call_begins(&mut self, key: &Key, life: &Lifecycle) {
+        let Some(&id) = self.ids.get(key) else { return };
+        let failing = |(trouble, _): &(Trouble, _)| matches!(trouble.reason, Reason::WriteFailing { .. });
+        if self.troubles.get(&id).is_some_and(failing) {
+            self.troubles.remove(&id);
+        }
+        if life.memory.is_outside() {
+            self.outside.insert(key.clone());
+        }
+    }
+
+    /// Ends a turn.
+    pub(crate) fn put(&mut self, turn: Turn<X>, verdict: Verdict, now: Timestamp) {
+        let Turn { key, life, extras, .. } = turn;
+        let Some(&id) = self.ids.get(&key) else { return };
+        let State::Running { news, void } = self.entries[id].state.take() else { return };
+        let earlier = self.troubles.remove(&id);
+        self.withdraw(id);
+        let (Verdict::Wait(Wait { next, trouble }), false) = (&verdict, void) else {
+            let last = matches!(verdict, Verdict::Wait(_)).then_some(life.object);
+            self.effects.ended.push((key, extras));
+            self.effects.discarded.push(life.memory);
+            return self.start_afresh(id, last, now);
+        };
+
+        let entry = &mut self.entries[id];
+        let succeeded = life.memory.is_gone() && entry.watched && !life.memory.is_watched();
+        let trouble = trouble.clone().map(|trouble| match succeeded {
+            true => Reason::Blocked.because(format!("an earlier object of this name comes first: {}", trouble.detail)),
+            false => trouble,
+        });
+        if let Some(trouble) = trouble {
+            let same = earlier.filter(|(old, _)| old.reason.state() == trouble.reason.state());
+            self.troubles.insert(id, (trouble, same.map_or(now, |(_, since)| since)));
+        }
+        if life.memory.is_outside() {
+            self.outside.insert(key.clone());
+        }
+        let due = match *next {
+            Next::Turn(class) => Some(class),
+            _ => None,
+        };
+        let pack = !self.is_next(due);
+        let object = self.table.put(key.kind, life.object, pack, true);
+        let entry = &mut self.entries[id];
+        let had_news = entry.inbox.is_some();
+        entry.state = State::Handled(object, life.memory, extras);
+        self.drop_echo(id);
+        let only_echo = had_news && self.entries[id].inbox.is_none();
+        match *next {
+            Next::Idle | Next::Turn(_) => {}
+            Next::At(at) => self.queue.set_alarm(id, at),
+            Next::Admission(class) => _ = self.held.insert(id, (class, now)),
+        }
+        for class in due.into_iter().chain(news.filter(|_| !only_echo)) {
+            self.request_turn(id, class, now);
+        }
+    }
+
+    /// Lets the held objects through that `admits` now does.
+    pub(crate) fn readmit(&mut self, admits: impl Fn(&Key, u32) -> bool) {
+        let entries = &self.entries;
+        let admitted = self.held.extract_if(.., |id, _| admits(&entries[*id].key, entries[*id].shard));
+        let mut admitted = Vec::from_iter(admitted);
+        admitted.sort_by_key(|(_, (_, since))| *since);
+        for (id, (class, since)) in admitted {
+            match (class, &self.entries[id].state) {
+                (Class::Backlog, State::Unhandled(..)) => self.queue_listed(id, since),
+                _ => self.queue.push(id, class, since),
+            }
+        }
+    }
+
+    /// Up to `most` objects that a first list has kept waiting, and that may show a change. The
+    /// caller looks at them, and [promotes](Self::promote) those that do. Each comes once.
+    pub(crate) fn unsorted(&mut self, most: usize, now: Timestamp) -> Vec<(Key, RawObject)> {
+        let mut found = Vec::new();
+        let is_due = |(_, since): &mut (Key, Timestamp)| elapsed(*since, now) >= SORT_AFTER;
+        while found.len() < most
+            && let Some((key, _)) = self.unsorted.pop_front_if(is_due)
+        {
+            if let Some(State::Unhandled(object, _)) = self.ids.get(&key).map(|id| &self.entries[*id].state) {
+                found.extend(self.table.peek(key.kind, object).map(|raw| (key, raw)));
+            }
+        }
+        if self.unsorted.is_empty() {
+            self.unsorted.shrink_to_fit();
+        }
+        found
+    }
+
+    /// Makes an object that no worker has seen a fresh change.
+    pub(crate) fn promote(&mut self, key: &Key, now: Timestamp) {
+        let is_waiting = |id: &&Id| matches!(self.entries[**id].state, State::Unhandled(..));
+        if let Some(&id) = self.ids.get(key).filter(is_waiting).filter(|id| self.is_owned(**id)) {
+            self.request_turn(id, Class::Fresh, now);
+        }
+    }
+}
