@@ -40,6 +40,7 @@ mod format;
 mod hash;
 mod names;
 mod ownership;
+mod readiness;
 mod replica;
 mod store;
 mod timings;

@@ -23,6 +23,7 @@ mod generation;
 mod keeper;
 mod limits;
 mod login;
+mod readiness;
 mod refresh;
 mod request;
 mod source;

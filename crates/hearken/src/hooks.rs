@@ -2,19 +2,23 @@
 
 use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable as _};
 use futures::{FutureExt as _, future::BoxFuture};
-use hearken_engine::{Error, Handle, HandlerFuture, Result, Shared};
-use hearken_supervisor::{BoxError, Child, Fatal, Stop};
+use hearken_engine::{Error, Handle, Result, Shared};
+use hearken_supervisor::{BoxError, Child, Fatal};
 
-use crate::{Operator, OperatorContext, RunError};
+use crate::{OperatorContext, RunError};
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const STARTUP_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(60))
+    .without_max_times();
 
-type Function = Arc<dyn Fn(OperatorContext) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+type Call = BoxFuture<'static, Result<()>>;
+type Function = Arc<dyn Fn(OperatorContext) -> Call + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Phase {
+pub(crate) enum Phase {
     Startup,
     Task,
     Shutdown,
@@ -27,89 +31,16 @@ pub(crate) struct Hooks {
     pub(crate) lead: bool,
 }
 
-impl Operator {
-    /// Runs `function` after the login and before any watch. Startup handlers run in order, on
-    /// every replica. An error is retried with backoff; a permanent one ends the operator.
-    pub fn on_startup<F, Fut>(self, id: impl Into<String>, function: F) -> Self
-    where
-        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: HandlerFuture + Send + 'static,
-    {
-        self.hook(Phase::Startup, id.into(), function)
-    }
-
-    /// Runs `function` once every watch has delivered its first list, so that stores are whole.
-    /// Handlers do not wait for it. Its errors count as a [`task`](Self::task)'s do.
-    pub fn on_synced<F, Fut>(self, id: impl Into<String>, function: F) -> Self
-    where
-        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: HandlerFuture + Send + 'static,
-    {
-        let function = Arc::new(function);
-        self.task(id, move |cx| {
-            let function = Arc::clone(&function);
-            async move {
-                tokio::select! {
-                    () = cx.stopped() => Ok(()),
-                    () = cx.synced() => function(cx.clone()).erase().await,
-                }
-            }
-        })
-    }
-
-    /// Runs `function` at shutdown, whatever started it, after handlers and tasks have stopped.
-    /// Shutdown handlers run once each, in order, and only if the startup handlers finished.
-    pub fn on_shutdown<F, Fut>(self, id: impl Into<String>, function: F) -> Self
-    where
-        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: HandlerFuture + Send + 'static,
-    {
-        self.hook(Phase::Shutdown, id.into(), function)
-    }
-
-    /// Runs `function` in the background, on every replica, until [`OperatorContext::stopped`].
-    /// After an error or a panic it is restarted. A permanent error, or a sixth failure within a
-    /// minute, ends the operator.
-    pub fn task<F, Fut>(self, id: impl Into<String>, function: F) -> Self
-    where
-        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: HandlerFuture + Send + 'static,
-    {
-        self.hook(Phase::Task, id.into(), function)
-    }
-
-    /// A [`task`](Self::task) that runs only while this replica holds the Lease, or the first
-    /// shard's. It is cancelled when that ends, and its client can then no longer write. It starts
-    /// anew each time that the Lease is taken. A standalone operator always runs it.
-    pub fn leader_task<F, Fut>(mut self, id: impl Into<String>, function: F) -> Self
-    where
-        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: HandlerFuture + Send + 'static,
-    {
-        self.hooks.lead = true;
-        let function = Arc::new(function);
-        self.task(id, move |cx| {
-            let function = Arc::clone(&function);
-            async move {
-                tokio::select! {
-                    () = cx.stopped() => Ok(()),
-                    error = cx.while_leading(|cx| function(cx).erase()) => Err(error),
-                }
-            }
-        })
-    }
-
-    fn hook<F, Fut>(mut self, phase: Phase, id: String, function: F) -> Self
-    where
-        F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,
-        Fut: HandlerFuture + Send + 'static,
-    {
-        self.hooks.all.push((phase, id, Arc::new(move |cx| function(cx).erase())));
-        self
-    }
-}
-
 impl Hooks {
+    pub(crate) fn add(
+        &mut self,
+        phase: Phase,
+        id: String,
+        function: impl Fn(OperatorContext) -> Call + Send + Sync + 'static,
+    ) {
+        self.all.push((phase, id, Arc::new(function)));
+    }
+
     pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
         let mut seen = HashSet::new();
         let repeated = self.all.iter().filter(move |(phase, id, _)| !seen.insert((phase, id)));
@@ -120,37 +51,22 @@ impl Hooks {
         self.all.iter().filter(move |hook| hook.0 == phase).map(|(_, id, function)| (id, function))
     }
 
-    pub(crate) async fn start_up(
-        &self,
-        engine: &Handle,
-        shared: &Shared,
-        stop: &Stop,
-    ) -> Result<(), RunError> {
-        let cx = OperatorContext::new(engine, shared, stop.clone());
+    pub(crate) async fn start_up(&self, cx: OperatorContext) -> Result<(), RunError> {
         for (id, function) in self.of(Phase::Startup) {
-            let mut backoff = FIRST_RETRY;
-            loop {
-                let call =
-                    AssertUnwindSafe(async { function(cx.clone()).await }).catch_unwind().await;
-                let error = match call
-                    .unwrap_or_else(|panic| Err(Error::permanent(Error::from_panic(&*panic))))
-                {
-                    Ok(()) => break,
-                    Err(error) if error.is_permanent() => {
-                        return Err(RunError::Startup { id: id.clone(), error });
-                    }
-                    Err(error) => error,
-                };
-                let delay = error.delay().unwrap_or(backoff);
-                tracing::warn!(
-                    handler = id,
-                    error = error.to_string(),
-                    ?delay,
-                    "startup is not finished"
-                );
-                tokio::time::sleep(delay).await;
-                backoff = LONGEST_RETRY.min(backoff * 2);
-            }
+            let call = || async {
+                let call = AssertUnwindSafe(async { function(cx.clone()).await });
+                let outcome = call.catch_unwind().await;
+                outcome.unwrap_or_else(|panic| Err(Error::permanent(Error::from_panic(&*panic))))
+            };
+            call.retry(STARTUP_BACKOFF)
+                .when(|error| !error.is_permanent())
+                .adjust(|error, backoff| error.delay().or(backoff))
+                .notify(|error, delay| {
+                    let error = error.to_string();
+                    tracing::warn!(handler = id, error, ?delay, "startup is not finished");
+                })
+                .await
+                .map_err(|error| RunError::Startup { id: id.clone(), error })?;
         }
         Ok(())
     }

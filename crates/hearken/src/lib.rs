@@ -26,28 +26,28 @@
 //! Start at [`Operator`], [`Handler`] and [`Context`]. This crate only wires the others together,
 //! and each of them is useful alone: [`supervisor`], [`vault`] and [`watch`].
 
-#[cfg(feature = "webhook")]
-mod admission;
-mod boot;
 #[cfg(feature = "cli")]
 mod cli;
 mod context;
+mod credentials;
 mod error;
-#[cfg(any(feature = "lease", feature = "webhook"))]
-mod home;
+mod health;
 mod hooks;
+mod lifecycle;
 mod metrics;
 mod operator;
 #[cfg(feature = "probe")]
 mod probes;
 #[cfg(feature = "lease")]
 mod replicas;
-mod vitals;
+mod run;
+#[cfg(feature = "webhook")]
+mod webhooks;
 
-#[cfg(feature = "cli")]
-pub use cli::Args;
 pub use context::OperatorContext;
 pub use error::RunError;
+#[cfg(feature = "cli")]
+pub use hearken_cli::Args;
 #[cfg(feature = "cli")]
 pub use hearken_engine::Right;
 pub use hearken_engine::{

@@ -9,15 +9,17 @@ use std::{
 use futures::Stream;
 use hearken_engine::{Callback, Engine, Namespaces, Registry, Settings, Shared};
 use hearken_registry::{AnnotationStorage, Kopf, MemoryStorage, Register, Storage};
-use hearken_supervisor::{BoxError, Child, Report};
-use hearken_vault::{Source, Vault, VaultBuilder};
+use hearken_supervisor::BoxError;
+use hearken_vault::{Source, VaultBuilder};
 use hearken_watch::{Events, Monitor};
+#[cfg(feature = "cli")]
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::Client;
 use kube_core::{ApiResource, Resource};
 use kube_runtime::watcher;
 use serde::Serialize;
 
-use crate::{RunError, boot, hooks::Hooks};
+use crate::{credentials::Credentials, hooks::Hooks};
 
 pub(crate) type Metrics = Arc<RwLock<prometheus_client::registry::Registry>>;
 
@@ -30,21 +32,44 @@ pub struct Operator {
     pub(crate) namespaces: Namespaces,
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) shared: Shared,
-    pub(crate) vault: VaultBuilder,
-    pub(crate) client: Option<Client>,
-    pub(crate) streams: Vec<(ApiResource, (Events, Monitor))>,
+    pub(crate) credentials: Credentials,
+    streams: Vec<(ApiResource, (Events, Monitor))>,
     pub(crate) hooks: Hooks,
     pub(crate) metrics: Metrics,
     pub(crate) shutdown_timeout: Duration,
     pub(crate) standalone: bool,
     #[cfg(feature = "cli")]
-    pub(crate) declared: crate::cli::Declared,
+    pub(crate) declared: Declared,
     #[cfg(feature = "lease")]
-    pub(crate) replicas: crate::replicas::Replicas,
+    pub(crate) replicas: ReplicaOptions,
     #[cfg(feature = "probe")]
-    pub(crate) probes: crate::probes::ProbeServer,
+    pub(crate) probes: ProbeOptions,
     #[cfg(feature = "webhook")]
     pub(crate) webhooks: Option<hearken_webhook::Webhooks>,
+}
+
+/// What the program has declared for the commands, since no handler shows it.
+#[cfg(feature = "cli")]
+#[derive(Default)]
+pub(crate) struct Declared {
+    pub(crate) crds: Vec<CustomResourceDefinition>,
+    pub(crate) rights: Vec<hearken_engine::Right>,
+}
+
+#[cfg(feature = "lease")]
+#[derive(Default)]
+pub(crate) struct ReplicaOptions {
+    pub(crate) shards: Option<u32>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) timings: Option<[Duration; 3]>,
+}
+
+#[cfg(feature = "probe")]
+#[derive(Default)]
+pub(crate) struct ProbeOptions {
+    pub(crate) endpoint: Option<hearken_probe::Endpoint>,
+    pub(crate) explain: bool,
+    pub(crate) checks: hearken_probe::Probes,
 }
 
 impl Operator {
@@ -59,8 +84,7 @@ impl Operator {
             settings: Settings::default(),
             namespaces: Namespaces::default(),
             shared: Shared::default(),
-            vault: Vault::builder(),
-            client: None,
+            credentials: Credentials::default(),
             streams: Vec::new(),
             hooks: Hooks::default(),
             metrics: Metrics::default(),
@@ -68,11 +92,11 @@ impl Operator {
             shutdown_timeout: Duration::from_secs(25),
             standalone: false,
             #[cfg(feature = "cli")]
-            declared: crate::cli::Declared::default(),
+            declared: Declared::default(),
             #[cfg(feature = "lease")]
-            replicas: crate::replicas::Replicas::default(),
+            replicas: ReplicaOptions::default(),
             #[cfg(feature = "probe")]
-            probes: crate::probes::ProbeServer::default(),
+            probes: ProbeOptions::default(),
             #[cfg(feature = "webhook")]
             webhooks: None,
         }
@@ -123,35 +147,43 @@ impl Operator {
     }
 
     /// Adds a source of credentials, such as [`Source::login`] for your own function. With none,
-    /// they come from the kubeconfig or the pod. It undoes an earlier [`client`](Self::client).
-    pub fn login(self, source: Source) -> Self {
-        Self { vault: self.vault.source(source), client: None, ..self }
+    /// they come from the kubeconfig or the pod.
+    pub fn login(mut self, source: Source) -> Self {
+        self.credentials.has_login = true;
+        self.vault(|vault| vault.source(source))
     }
 
     /// Changes the vault's deadlines: `.vault(|v| v.response_timeout(limit))`.
     pub fn vault(mut self, change: impl FnOnce(VaultBuilder) -> VaultBuilder) -> Self {
-        self.vault = change(self.vault);
+        self.credentials.vault = change(self.credentials.vault);
         self
     }
 
     /// Uses this client in place of the vault, so renewing credentials is up to it. Turn its
-    /// `default_retry` off, or it hides the server's refusals from the health checks.
-    pub fn client(self, client: Client) -> Self {
-        Self { client: Some(client), ..self }
+    /// `default_retry` off, or it hides the server's refusals from the health checks. Any
+    /// [`login`](Self::login), earlier or later, is then unused, and the log says so.
+    pub fn client(mut self, client: Client) -> Self {
+        self.credentials.client = Some(client);
+        self
     }
 
     /// Takes all events of `K` from a kube-runtime `watcher`, in place of Hearken's watches.
     /// Nothing can then tell whether that stream has stalled.
     pub fn stream<K, E>(
-        mut self,
+        self,
         stream: impl Stream<Item = Result<watcher::Event<K>, E>> + Send + 'static,
     ) -> Self
     where
         K: Resource<DynamicType = ()> + Serialize,
         E: Into<BoxError>,
     {
-        let resource = ApiResource::erase::<K>(&());
-        self.streams.push((resource.clone(), hearken_watch::from_watcher(&resource, stream)));
+        self.watch::<K>(hearken_watch::from_watcher(&ApiResource::erase::<K>(&()), stream))
+    }
+
+    /// Takes all events of `K` from a watch of your own, in place of Hearken's. The monitor's
+    /// freshness and trouble show in `/readyz` and the metrics.
+    pub fn watch<K: Resource<DynamicType = ()>>(mut self, watch: (Events, Monitor)) -> Self {
+        self.streams.push((ApiResource::erase::<K>(&()), watch));
         self
     }
 
@@ -163,35 +195,6 @@ impl Operator {
     /// Sets the one deadline for a shutdown, whatever started it: 25 s by default.
     pub fn shutdown_timeout(self, timeout: Duration) -> Self {
         Self { shutdown_timeout: timeout, ..self }
-    }
-
-    /// Runs until `stop` completes, then shuts down and tells what did not stop cleanly. It reads
-    /// no flags, sets up no logging, handles no signals and leaves no task behind.
-    ///
-    /// # Errors
-    /// The operator could not start, or could not go on. It has shut down by then.
-    pub async fn run(self, stop: impl IntoFuture) -> Result<Report, RunError> {
-        self.run_then(stop, || {}).await
-    }
-
-    /// `run`, with a call as soon as a shutdown begins, whatever started it.
-    pub(crate) async fn run_then(
-        self,
-        stop: impl IntoFuture,
-        on_shutdown: impl FnOnce() + Send + 'static,
-    ) -> Result<Report, RunError> {
-        let ended = boot::tree(self, on_shutdown).run(stop).await;
-        let report = ended.as_ref().unwrap_or_else(|error| error.report());
-        if !report.is_clean() {
-            tracing::warn!(%report, "the shutdown was not clean");
-        }
-        Ok(ended?)
-    }
-
-    /// The operator as a child of your own [`Supervisor`](hearken_supervisor::Supervisor). It heals itself, so an error that gets
-    /// as far as your tree ends it; [`RunError::from`] then tells which.
-    pub fn into_child(self) -> Child {
-        boot::tree(self, || {}).into()
     }
 
     /// Moves the handlers and their settings into an engine.
@@ -206,6 +209,14 @@ impl Operator {
             .fold(engine, |engine, (resource, stream)| engine.stream(resource, stream))
     }
 
+    /// The namespaces in words, with the name of the client's default one if that is served.
+    pub(crate) fn served(&self, client: &Client) -> String {
+        match self.namespaces == Namespaces::default() {
+            true => client.default_namespace().to_owned(),
+            false => self.namespaces.to_string(),
+        }
+    }
+
     /// Whether replicas must agree on who works.
     pub(crate) fn elects(&self, engine: &Engine) -> bool {
         !self.standalone && self.needs_one_worker(engine)
@@ -216,24 +227,18 @@ impl Operator {
         engine.writes() || self.hooks.lead
     }
 
-    /// Every mistake in the set-up, those of its engine included.
-    pub(crate) fn mistakes(&self, engine: &Engine) -> Vec<String> {
-        let unelectable = match self.elects(engine) {
-            true if self.storage.finalizer().is_none() => {
-                Some("a read-only operator cannot elect a leader for its leader task: use `task`")
-            }
-            // Or else another crate could start elections, by turning the feature on.
-            true if cfg!(not(feature = "lease")) => {
-                Some("it must elect a leader: turn on the feature `lease`, or call `standalone`")
-            }
-            _ => None,
-        };
-        let found = engine.mistakes().into_iter().chain(unelectable.map(str::to_owned));
-        #[cfg(feature = "lease")]
-        let found = found.chain(self.replicas.mistakes(self.standalone));
-        #[cfg(feature = "webhook")]
-        let found = found.chain(self.webhooks.iter().flat_map(hearken_webhook::Webhooks::mistakes));
-        found.chain(self.hooks.mistakes()).collect()
+    /// Where this process counts as installed, unless that is the client's default namespace. Its
+    /// Leases and its webhooks' Secret are kept there.
+    #[cfg(any(feature = "lease", feature = "webhook"))]
+    pub(crate) fn own_namespace(&self) -> Option<String> {
+        const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+        let pod = std::fs::read_to_string(POD_NAMESPACE).ok();
+        pod.map(|name| name.trim().to_owned()).or_else(|| self.first_namespace())
+    }
+
+    #[cfg(any(feature = "lease", feature = "webhook"))]
+    pub(crate) fn first_namespace(&self) -> Option<String> {
+        Some((*self.namespaces.literal()?.first()?).to_owned())
     }
 }
 

@@ -6,23 +6,16 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-use hearken_probe::{Check, Endpoint, Probes};
+use hearken_probe::{Check, Endpoint};
 use hearken_supervisor::{Child, Restart, State};
 use prometheus_client::encoding::text;
 use serde::Serialize;
 
 use crate::{
     Operator, Result, RunError,
+    health::{Finding, Health},
     operator::Metrics,
-    vitals::{Finding, Vitals},
 };
-
-#[derive(Default)]
-pub(crate) struct ProbeServer {
-    pub(crate) endpoint: Option<Endpoint>,
-    pub(crate) explain: bool,
-    probes: Probes,
-}
 
 impl Operator {
     /// Serves `/livez`, `/readyz` and `/metrics` at an address such as `http://0.0.0.0:8080`, and
@@ -47,7 +40,7 @@ impl Operator {
         Fut: Future<Output = Result<T>> + Send + 'static,
         T: Serialize,
     {
-        self.probes.probes = self.probes.probes.liveness_check(name, check);
+        self.probes.checks = self.probes.checks.liveness_check(name, check);
         self
     }
 
@@ -58,39 +51,30 @@ impl Operator {
         Fut: Future<Output = Result<T>> + Send + 'static,
         T: Serialize,
     {
-        self.probes.probes = self.probes.probes.readiness_check(name, check);
+        self.probes.checks = self.probes.checks.readiness_check(name, check);
         self
     }
-}
 
-impl ProbeServer {
     /// Only a run can make it: `manifests` supplies a port itself.
-    pub(crate) fn mistake(&self) -> Option<String> {
-        let unserved = self.explain && self.endpoint.is_none();
+    pub(crate) fn probe_mistake(&self) -> Option<String> {
+        let unserved = self.probes.explain && self.probes.endpoint.is_none();
         unserved.then(|| "explanations need a port: give --liveness, or call `probes`".to_owned())
     }
 
-    pub(crate) async fn start(
-        self,
-        vitals: &Arc<Vitals>,
-        metrics: &Metrics,
-    ) -> Result<(), RunError> {
-        let Some(endpoint) = self.endpoint else { return Ok(()) };
-        let (live, ready) = (Arc::clone(vitals), Arc::clone(vitals));
-        let metrics = Arc::clone(metrics);
-        let mut probes = (self.probes.metrics(move || render(&metrics)))
+    pub(crate) async fn start_probes(&mut self, health: &Arc<Health>) -> Result<(), RunError> {
+        let options = std::mem::take(&mut self.probes);
+        let Some(endpoint) = options.endpoint else { return Ok(()) };
+        let (live, ready) = (Arc::clone(health), Arc::clone(health));
+        let metrics = Arc::clone(&self.metrics);
+        let mut probes = (options.checks.metrics(move || render(&metrics)))
             .liveness(move || live.task_findings(&[State::Failed]).map(check).collect())
             .readiness(move || ready.readiness().into_iter().map(check).collect());
-        if self.explain {
-            let vitals = Arc::clone(vitals);
-            probes = probes.explain(move |target| explain(Arc::clone(&vitals), target));
+        if options.explain {
+            let health = Arc::clone(health);
+            probes = probes.explain(move |target| explain(Arc::clone(&health), target));
         }
-        let server = Arc::new(
-            probes
-                .bind(&endpoint)
-                .await
-                .map_err(|error| RunError::Listen { error: error.into() })?,
-        );
+        let bound = probes.bind(&endpoint).await;
+        let server = Arc::new(bound.map_err(|error| RunError::Listen { error: error.into() })?);
         tracing::info!(address = %server.local_addr(), "serving probes");
         let task = Child::new("probes", move |stop| {
             let server = Arc::clone(&server);
@@ -99,7 +83,7 @@ impl ProbeServer {
                 Ok::<(), Infallible>(())
             }
         });
-        vitals.add(task.restart(Restart::Always));
+        health.add_task(task.restart(Restart::Always));
         Ok(())
     }
 }
@@ -111,8 +95,8 @@ fn render(metrics: &Metrics) -> Result<String, fmt::Error> {
 }
 
 /// Why there is no explanation is an explanation too.
-async fn explain(vitals: Arc<Vitals>, target: String) -> Option<String> {
-    let Some(engine) = vitals.engine.get() else {
+async fn explain(health: Arc<Health>, target: String) -> Option<String> {
+    let Some(engine) = health.engine.get() else {
         return Some("the operator is still starting\n".to_owned());
     };
     Some(engine.explain(&target).await.unwrap_or_else(|error| format!("{error}\n")))

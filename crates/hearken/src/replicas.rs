@@ -1,6 +1,6 @@
 //! Leader election and shards.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use hearken_engine::{Engine, Handle, SetupError, StopReason};
 use hearken_lease::{Elector, Worker};
@@ -9,26 +9,11 @@ use hearken_supervisor::{Child, Restart, Stop};
 use hearken_watch::Budget;
 use kube_client::Client;
 
-use crate::{Namespaces, Operator, vitals::Vitals};
-
-#[derive(Default)]
-pub(crate) struct Replicas {
-    pub(crate) shards: Option<u32>,
-    pub(crate) namespace: Option<String>,
-    timings: Option<[Duration; 3]>,
-}
-
-impl Replicas {
-    pub(crate) fn mistakes(&self, standalone: bool) -> impl Iterator<Item = String> {
-        let unshared = (standalone && self.shards.is_some())
-            .then(|| "a standalone operator has no shards".to_owned());
-        let namespace = self.namespace.as_deref().and_then(|name| check_namespace(name).err());
-        hearken_lease::mistakes_in(self.shards, self.timings)
-            .into_iter()
-            .chain(unshared)
-            .chain(namespace)
-    }
-}
+use crate::{
+    Operator,
+    health::{Health, Part},
+    metrics::Encoder,
+};
 
 impl Operator {
     /// Splits the objects into this many shards, up to 256, which the replicas share fairly.
@@ -57,6 +42,16 @@ impl Operator {
         self
     }
 
+    pub(crate) fn replica_mistakes(&self) -> Vec<String> {
+        let replicas = &self.replicas;
+        let mut mistakes = hearken_lease::mistakes_in(replicas.shards, replicas.timings);
+        if self.standalone && replicas.shards.is_some() {
+            mistakes.push("a standalone operator has no shards".to_owned());
+        }
+        mistakes.extend(replicas.namespace.as_deref().and_then(|name| check_namespace(name).err()));
+        mistakes
+    }
+
     /// Ties the engine to an elector, if it needs one.
     pub(crate) fn elect(
         &self,
@@ -68,13 +63,9 @@ impl Operator {
         if !self.elects(&engine) {
             return Ok((engine, None));
         }
-        let default = client.default_namespace();
-        let served = match self.namespaces == Namespaces::default() {
-            true => Some(default.to_owned()),
-            false => (!self.namespaces.is_all()).then(|| self.namespaces.to_string()),
-        };
+        let served = (!self.namespaces.is_all()).then(|| self.served(client));
         let namespace = self.replicas.namespace.clone().or_else(|| self.own_namespace());
-        let namespace = namespace.unwrap_or_else(|| default.to_owned());
+        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
         // The rest of a shutdown is for releasing the Leases, and for the user's own handlers.
         let drain = self.shutdown_timeout.min(Duration::from_secs(3600)) * 2 / 5;
         let mut builder = Elector::builder(client.clone(), namespace, &self.name)
@@ -91,9 +82,9 @@ impl Operator {
     }
 }
 
-pub(crate) fn start(elector: Option<Elector>, engine: &Handle, vitals: &Vitals) {
+pub(crate) fn start(elector: Option<Elector>, engine: &Handle, health: &Health) {
     let Some(elector) = elector else { return };
-    vitals.ownership.get_or_init(|| elector.ownership());
+    health.add_part("lease", Leases(elector.ownership()));
     let engine = engine.clone();
     let task = Child::new("leases", move |stop| {
         let (elector, worker) =
@@ -103,7 +94,7 @@ pub(crate) fn start(elector: Option<Elector>, engine: &Handle, vitals: &Vitals) 
             Ok::<(), Infallible>(())
         }
     });
-    vitals.add(task.restart(Restart::Always));
+    health.add_task(task.restart(Restart::Always));
 }
 
 struct Leases(hearken_lease::Ownership);
@@ -119,6 +110,18 @@ impl hearken_engine::Ownership for Leases {
 
     fn holder(&self, shard: u32) -> Option<String> {
         self.0.status().holders.into_iter().nth(shard as usize)?
+    }
+}
+
+impl Part for Leases {
+    fn not_ready(&self) -> Option<String> {
+        self.0.status().not_ready()
+    }
+
+    fn encode(&self, metrics: &mut Encoder<'_>) -> fmt::Result {
+        let status = self.0.status();
+        metrics.gauge("shards_held", "Shards that this replica owns", status.held.len() as i64)?;
+        metrics.counter("shard_transitions", "Shards gained and lost", status.transitions)
     }
 }
 

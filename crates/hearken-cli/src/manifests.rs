@@ -1,30 +1,81 @@
-//! The objects that install an operator.
+//! The command `manifests`: the objects that install an operator.
 
 use std::net::IpAddr;
 
 use hearken_engine::Rights;
 use hearken_probe::Endpoint;
+use kube_client::Client;
 use serde_json::{Value, json};
 
-use super::install::Installation;
+use crate::{
+    Description,
+    install::{Home, Installation},
+    output::{Result, print, yaml},
+};
 
+/// No registry can have an image of this name, so nothing is pulled by mistake.
+const NO_IMAGE: &str = "IMAGE-NOT-SET";
 const PROBE_PORT: u16 = 8080;
 /// The kubelet must not kill a process that is still within its own deadline.
 const GRACE_MARGIN_SECONDS: u64 = 5;
 /// The `nonroot` user of distroless images. A static binary runs as any.
 const USER: u32 = 65532;
 
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "hearken-manifests")]
+pub(crate) struct Manifests {
+    /// The container image, whose entry point is this program
+    #[arg(id = "hearken-image", long = "image", env = "HEARKEN_IMAGE", value_name = "IMAGE")]
+    image: Option<String>,
+    /// How many replicas to run
+    #[arg(id = "hearken-replicas", long = "replicas", env = "HEARKEN_REPLICAS")]
+    #[arg(value_name = "N", default_value_t = 1)]
+    replicas: u16,
+    #[command(flatten)]
+    home: Home,
+}
+
+impl Manifests {
+    pub(crate) async fn run(
+        &self,
+        operator: &Description,
+        args: Vec<String>,
+        connect: impl Future<Output = Result<Client>>,
+    ) -> Result {
+        if self.replicas > 1 && operator.standalone && operator.needs_one_worker {
+            return Err("a standalone operator can have only one replica".into());
+        }
+        let mut client = None;
+        if let Some(kind) = operator.engine.named_kinds().first() {
+            let why = format!("{kind} is given by name, which takes a cluster to resolve");
+            client = Some(connect.await.map_err(|error| format!("{why}: {error}"))?);
+        }
+        let survey = operator.whole_survey(client.as_ref()).await?;
+        let image = self.image.clone().unwrap_or_else(|| {
+            tracing::warn!("the Deployment has no image: give --image");
+            NO_IMAGE.to_owned()
+        });
+
+        let home = self.home.install_namespace.as_ref().or(operator.install_namespace.as_ref());
+        let home = home.map_or("default", String::as_str).to_owned();
+        let installation = Installation { operator, home };
+        let workload = Workload { image, replicas: self.replicas, args };
+        let objects = installation.manifests(&installation.rights(&survey), workload);
+        objects.iter().try_for_each(|object| print(format_args!("---\n{}", yaml(object)?)))
+    }
+}
+
 /// What only the command line can say about the Deployment.
-pub(super) struct Workload {
-    pub(super) image: String,
-    pub(super) replicas: u16,
-    pub(super) args: Vec<String>,
+struct Workload {
+    image: String,
+    replicas: u16,
+    args: Vec<String>,
 }
 
 impl Installation<'_> {
     /// Everything to apply, each object after those that it needs.
-    pub(super) fn manifests(&self, rights: &Rights, workload: Workload) -> Vec<Value> {
-        let mut all = Vec::from_iter(self.operator.declared.crds.iter().map(|crd| json!(crd)));
+    fn manifests(&self, rights: &Rights, workload: Workload) -> Vec<Value> {
+        let mut all = Vec::from_iter(self.operator.crds.iter().map(|crd| json!(crd)));
         all.push(self.object("v1", "ServiceAccount", &self.name(), Some(&self.home)));
         for (namespace, rules) in rights.rules() {
             let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
@@ -84,7 +135,7 @@ impl Installation<'_> {
     }
 
     fn container(&self, Workload { image, mut args, .. }: Workload) -> Value {
-        let endpoint = self.operator.probes.endpoint.as_ref();
+        let endpoint = self.operator.probes.as_ref();
         let port = endpoint.map(Endpoint::port).filter(|port| *port != 0).unwrap_or(PROBE_PORT);
         // The kubelet comes from outside the Pod, so of the host only the IP version is kept.
         let ipv6 = endpoint.is_some_and(|given| matches!(given.host().parse(), Ok(IpAddr::V6(_))));

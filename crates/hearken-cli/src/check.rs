@@ -1,17 +1,16 @@
 //! The command `check`.
 
-use hearken_engine::Engine;
+use kube_client::Client;
 
-use super::{
-    commands::Home,
-    install::Installation,
+use crate::{
+    Description,
+    install::{Home, Installation},
     output::{Result, print, yaml},
 };
-use crate::Operator;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "hearken-check")]
-pub(super) struct Check {
+pub(crate) struct Check {
     /// Ask on behalf of a service account: the one in the manifests, unless it is named
     #[arg(id = "hearken-service-account", long = "service-account")]
     #[arg(env = "HEARKEN_SERVICE_ACCOUNT", value_name = "NAME")]
@@ -22,18 +21,17 @@ pub(super) struct Check {
 
 impl Check {
     /// What it prints is a YAML list of rules, with all else in comments.
-    pub(super) async fn run(&self, mut operator: Operator, engine: &Engine) -> Result {
-        let (client, _vault) = operator.connect().await?;
-        let survey = engine.survey(Some(&client)).await?;
-        let home = self.home.install_namespace.clone().or_else(|| operator.own_namespace());
+    pub(crate) async fn run(&self, operator: &Description, client: &Client) -> Result {
+        let survey = operator.engine.survey(Some(client)).await?;
+        let home = self.home.install_namespace.clone().or_else(|| operator.own_namespace.clone());
         let home = home.unwrap_or_else(|| client.default_namespace().to_owned());
-        let installation = Installation { operator: &operator, engine, home };
+        let installation = Installation { operator, home };
         let account = self.service_account.clone();
         let account = account.map(|name| name.unwrap_or_else(|| installation.name()));
         let account = account.as_deref().map(|name| (&*installation.home, name));
 
-        let kinds = survey.missing_kinds(&client, &operator.declared.crds).await?;
-        let denied = installation.rights(&survey).denied(&client, account).await?.rules();
+        let kinds = survey.missing_kinds(client, &operator.crds).await?;
+        let denied = installation.rights(&survey).denied(client, account).await?.rules();
         for missing in &kinds {
             print(format_args!("# Missing: {}\n", missing.escape_debug()))?;
         }

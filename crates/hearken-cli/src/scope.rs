@@ -4,8 +4,7 @@ use clap::{
     ArgMatches, Args, Command, Error, FromArgMatches, builder::BoolishValueParser,
     error::ErrorKind, parser::ValueSource,
 };
-
-use crate::Namespaces;
+use hearken_engine::Namespaces;
 
 const NAMED: &str = "hearken-namespace";
 const ALL: &str = "hearken-all-namespaces";
@@ -32,7 +31,7 @@ struct Flags {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Scope {
+pub(crate) enum Scope {
     /// The program decides.
     Unset,
     Named(Vec<String>),
@@ -41,7 +40,7 @@ pub(super) enum Scope {
 }
 
 impl Scope {
-    pub(super) fn namespaces(&self) -> Option<Namespaces> {
+    pub(crate) fn namespaces(&self) -> Option<Namespaces> {
         match self {
             Self::Unset => None,
             Self::Named(patterns) => Some(Namespaces::matching(patterns)),
@@ -50,7 +49,7 @@ impl Scope {
         }
     }
 
-    pub(super) fn flags(&self) -> Vec<String> {
+    pub(crate) fn flags(&self) -> Vec<String> {
         match self {
             Self::Unset => Vec::new(),
             Self::Named(patterns) => patterns.iter().map(|p| format!("--namespace={p}")).collect(),

@@ -5,13 +5,13 @@ use std::{fmt::Display, io::Write as _};
 use hearken_supervisor::BoxError;
 use serde::Serialize;
 
-pub(super) type Result<T = ()> = std::result::Result<T, BoxError>;
+pub(crate) type Result<T = ()> = std::result::Result<T, BoxError>;
 
-pub(super) fn yaml(value: &impl Serialize) -> Result<String> {
+pub(crate) fn yaml(value: &impl Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string(value)?)
 }
 
 /// `print!` would panic on a closed pipe.
-pub(super) fn print(text: impl Display) -> Result {
+pub(crate) fn print(text: impl Display) -> Result {
     write!(std::io::stdout(), "{text}").map_err(|error| format!("cannot print: {error}").into())
 }

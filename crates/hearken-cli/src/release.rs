@@ -1,13 +1,14 @@
 //! The command `release`.
 
-use hearken_engine::Engine;
+use kube_client::Client;
 
-use super::output::{Result, print};
-use crate::Operator;
+use crate::{
+    Description,
+    output::{Result, print},
+};
 
-pub(super) async fn release(mut operator: Operator, engine: &Engine, dry_run: bool) -> Result {
-    let (client, _vault) = operator.connect().await?;
-    let survey = engine.survey(Some(&client)).await?;
+pub(crate) async fn release(operator: &Description, client: &Client, dry_run: bool) -> Result {
+    let survey = operator.engine.survey(Some(client)).await?;
     let (mut released, mut failures) = (0, 0);
     let (delete, release) =
         if dry_run { ("would delete", "would release") } else { ("deleted", "released") };
@@ -25,13 +26,13 @@ pub(super) async fn release(mut operator: Operator, engine: &Engine, dry_run: bo
     // First, since a webhook that nobody serves would refuse the writes.
     #[cfg(feature = "webhook")]
     if let Some(webhooks) = &operator.webhooks {
-        match webhooks.uninstall(&client, dry_run).await {
+        match webhooks.uninstall(client, dry_run).await {
             Ok(deleted) => deleted.into_iter().for_each(|name| report(delete, Ok(name))),
             Err(error) => report(delete, Err(error.to_string())),
         }
     }
     survey.problems().for_each(|problem| report(release, Err(problem.to_owned())));
-    survey.release(&client, dry_run, |one| report(release, one.map_err(|e| e.to_string()))).await;
+    survey.release(client, dry_run, |one| report(release, one.map_err(|e| e.to_string()))).await;
     print(format_args!("{release} {released} object(s)\n"))?;
     match failures {
         0 => Ok(()),

@@ -4,14 +4,14 @@ use hearken_engine::ObjectPlan;
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Text,
     /// One object on a line for each call, and for each object that is parked
     Json,
 }
 
 impl Format {
-    pub(super) fn lines(self, plans: &[ObjectPlan]) -> Vec<String> {
+    pub(crate) fn lines(self, plans: &[ObjectPlan]) -> Vec<String> {
         match self {
             Self::Json => plans.iter().flat_map(json).map(|line| line.to_string()).collect(),
             Self::Text => plans.iter().flat_map(text).chain([summary(plans)]).collect(),

@@ -16,7 +16,7 @@ const DEPENDENCIES: &str =
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 #[group(id = "hearken-logging")]
-pub(super) struct Logging {
+pub(crate) struct Logging {
     /// Also log each call and each retry
     #[arg(id = "hearken-verbose", short = 'v', long = "verbose")]
     #[arg(env = "HEARKEN_VERBOSE", value_parser = BoolishValueParser::new(), global = true)]
@@ -45,7 +45,7 @@ pub(super) struct Logging {
 
 impl Logging {
     /// Each flag, and whether it is in force.
-    pub(super) fn switches(&self) -> [(&'static str, bool); 4] {
+    pub(crate) fn switches(&self) -> [(&'static str, bool); 4] {
         [
             ("--verbose", self.verbose),
             ("--debug", self.debug),
@@ -62,7 +62,7 @@ enum Format {
 }
 
 /// A flag wins over `RUST_LOG`. A program that has set its own subscriber keeps it.
-pub(super) fn init(logging: &Logging) {
+pub(crate) fn init(logging: &Logging) {
     let level = match logging {
         Logging { debug: true, .. } => "debug".to_owned(),
         Logging { verbose: true, .. } => "info,hearken_engine=debug".to_owned(),
@@ -101,7 +101,7 @@ fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
 }
 
 /// Says why the program ends, whatever the log level.
-pub(super) fn fatal(logging: &Logging, error: &str) -> ExitCode {
+pub(crate) fn fatal(logging: &Logging, error: &str) -> ExitCode {
     match logging.log_format {
         Format::Json => tracing::error!(error, "the operator has ended"),
         Format::Text => drop(writeln!(std::io::stderr(), "error: {error}")),

@@ -1,13 +1,22 @@
-//! Picks the program's own arguments out of a command line, for the Deployment to pass on.
+//! The arguments that the Deployment passes on from the command line of `manifests`.
+
+use std::ffi::OsString;
 
 use clap::{Arg, Args as _};
 
-use super::Args;
+use crate::Args;
 
 const COMMAND: &str = "manifests";
 
+/// Our flags that mean the same in a Pod, and then the program's own.
+pub(crate) fn pod_arguments(args: &Args) -> Result<Vec<String>, String> {
+    let line: Result<_, _> = std::env::args_os().skip(1).map(OsString::into_string).collect();
+    let line = line.map_err(|word| format!("the argument {word:?} is not UTF-8"))?;
+    Ok([args.for_pod(), own_arguments(line)?].concat())
+}
+
 /// `line` without the command and without our flags, which are passed on as they were parsed.
-pub(super) fn own_arguments(line: Vec<String>) -> Result<Vec<String>, String> {
+fn own_arguments(line: Vec<String>) -> Result<Vec<String>, String> {
     let mut ours = Args::augment_args(clap::Command::new("operator"));
     ours.build();
     // After the command, its flags are ours too.

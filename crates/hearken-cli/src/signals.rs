@@ -6,17 +6,18 @@ use std::{io, sync::Arc, time::Duration};
 use tokio::sync::SetOnce;
 
 /// Lets the supervisor, which has the same deadline, say what it abandoned.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const REPORT_MARGIN: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Default)]
-pub(super) struct Signals {
+/// SIGTERM and SIGINT, and the deadline after which the process ends. Clones share them.
+#[derive(Clone, Debug)]
+pub struct Signals {
     signalled: Arc<SetOnce<()>>,
     failing: Arc<SetOnce<()>>,
 }
 
 impl Signals {
-    pub(super) fn listen(deadline: Duration) -> io::Result<Self> {
-        let signals = Self::default();
+    pub(crate) fn listen(deadline: Duration) -> io::Result<Self> {
+        let signals = Self { signalled: Arc::default(), failing: Arc::default() };
         let (ours, (listening, result)) = (signals.clone(), std::sync::mpsc::channel());
         std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -32,13 +33,13 @@ impl Signals {
         result.recv().map_err(io::Error::other)?.map(|()| signals)
     }
 
-    /// Completes at the first signal.
-    pub(super) async fn first(&self) {
+    /// Completes at the first signal. Cancel safe.
+    pub async fn first(&self) {
         self.signalled.wait().await;
     }
 
     /// Starts the deadline for a shutdown that no signal asked for.
-    pub(super) fn start_deadline(&self) {
+    pub fn start_deadline(&self) {
         let _already_started = self.failing.set(());
     }
 
@@ -60,7 +61,7 @@ impl Signals {
                 tracing::warn!("ending at once on a further signal");
                 1
             }
-            () = tokio::time::sleep(deadline.saturating_add(LAST_WORDS)) => {
+            () = tokio::time::sleep(deadline.saturating_add(REPORT_MARGIN)) => {
                 tracing::warn!("the deadline for shutting down has passed: blocked threads are abandoned");
                 code
             }

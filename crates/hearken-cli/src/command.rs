@@ -1,0 +1,62 @@
+//! Carries out a command: each asks the engine, and prints the answer on standard output.
+
+use std::process::ExitCode;
+
+use hearken_engine::{Right, SetupError};
+use hearken_supervisor::BoxError;
+use kube_client::Client;
+
+use crate::{
+    Args, Description,
+    args::Subcommand,
+    forward, logging,
+    output::{Result, print},
+    release::release,
+};
+
+/// One of `manifests`, `check`, `explain`, `plan` and `release`, with its flags.
+#[derive(Debug)]
+pub struct Command<'a> {
+    pub(crate) args: &'a Args,
+    pub(crate) subcommand: &'a Subcommand,
+}
+
+impl Command<'_> {
+    /// Prints the answer, or why there is none. `connect` is awaited only if a cluster is needed.
+    pub async fn run<E: Into<BoxError>>(
+        &self,
+        operator: &Description,
+        connect: impl Future<Output = std::result::Result<Client, E>>,
+    ) -> ExitCode {
+        match self.answer(operator, async { connect.await.map_err(Into::into) }).await {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => logging::fatal(&self.args.logging, &error.to_string()),
+        }
+    }
+
+    async fn answer(
+        &self,
+        operator: &Description,
+        connect: impl Future<Output = Result<Client>>,
+    ) -> Result {
+        let mut mistakes = [operator.engine.mistakes(), operator.mistakes.clone()].concat();
+        mistakes.extend(operator.rights.iter().filter_map(Right::mistake));
+        SetupError::check(mistakes)?;
+        match self.subcommand {
+            Subcommand::Manifests(manifests) => {
+                manifests.run(operator, forward::pod_arguments(self.args)?, connect).await
+            }
+            Subcommand::Check(check) => check.run(operator, &connect.await?).await,
+            Subcommand::Explain { object } => {
+                let client = connect.await?;
+                print(operator.engine.survey(Some(&client)).await?.explain(&client, object).await?)
+            }
+            Subcommand::Plan { output } => {
+                let client = connect.await?;
+                let plans = operator.whole_survey(Some(&client)).await?.plan(&client).await?;
+                output.lines(&plans).iter().try_for_each(|line| print(format_args!("{line}\n")))
+            }
+            Subcommand::Release { dry_run } => release(operator, &connect.await?, *dry_run).await,
+        }
+    }
+}

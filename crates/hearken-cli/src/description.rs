@@ -1,0 +1,78 @@
+//! What the commands know of an operator.
+
+use std::time::Duration;
+
+use hearken_engine::{Engine, Right, Survey};
+use hearken_probe::Endpoint;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::Client;
+
+use crate::output::Result;
+
+/// An operator that has not started, with the [`Overrides`](crate::Overrides) applied.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Description {
+    /// The name that its engine has.
+    pub name: String,
+    /// Its handlers and their settings.
+    pub engine: Engine,
+    /// What is wrong with the set-up outside the engine. With any mistake, a command only lists them.
+    pub mistakes: Vec<String>,
+    /// The CRDs that `manifests` prints and `check` looks for.
+    pub crds: Vec<CustomResourceDefinition>,
+    /// The rights that the program's own code uses.
+    pub rights: Vec<Right>,
+    /// The namespace that `manifests` installs it in, unless a flag says. Else that is `default`.
+    pub install_namespace: Option<String>,
+    /// The namespace that `check` takes it to run in, unless a flag says. Else that is the client's.
+    pub own_namespace: Option<String>,
+    /// Whether two replicas that both worked would get in each other's way.
+    pub needs_one_worker: bool,
+    /// Whether it uses no Leases even then.
+    pub standalone: bool,
+    /// Into how many shards its Leases split the objects.
+    pub shards: u32,
+    /// Where the Leases are, if not in the operator's own namespace.
+    pub lease_namespace: Option<String>,
+    /// Where it serves its probes.
+    pub probes: Option<Endpoint>,
+    /// How long its shutdown may take.
+    pub shutdown_timeout: Duration,
+    /// Its admission webhooks.
+    #[cfg(feature = "webhook")]
+    pub webhooks: Option<hearken_webhook::Webhooks>,
+}
+
+impl Description {
+    /// An operator that has only this engine, and elects a leader if the engine writes.
+    pub fn new(name: impl Into<String>, engine: Engine) -> Self {
+        Self {
+            name: name.into(),
+            needs_one_worker: engine.writes(),
+            engine,
+            mistakes: Vec::new(),
+            crds: Vec::new(),
+            rights: Vec::new(),
+            install_namespace: None,
+            own_namespace: None,
+            standalone: false,
+            shards: 1,
+            lease_namespace: None,
+            probes: None,
+            shutdown_timeout: Duration::from_secs(25),
+            #[cfg(feature = "webhook")]
+            webhooks: None,
+        }
+    }
+
+    /// An answer that leaves a required kind out would mislead.
+    pub(crate) async fn whole_survey(&self, client: Option<&Client>) -> Result<Survey<'_>> {
+        let survey = self.engine.survey(client).await?;
+        survey.absent().for_each(|reason| tracing::warn!(reason, "an optional kind is left out"));
+        match Vec::from_iter(survey.problems()).join("; ") {
+            problems if problems.is_empty() => Ok(survey),
+            problems => Err(problems.into()),
+        }
+    }
+}

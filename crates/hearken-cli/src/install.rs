@@ -1,0 +1,66 @@
+//! What an operator needs in a cluster: the one list behind both `manifests` and `check`.
+
+use std::collections::BTreeMap;
+
+use hearken_engine::{Rights, Survey};
+use hearken_registry::check_namespace;
+
+use crate::Description;
+
+/// The longest label value, and the longest name of a container.
+const NAME_CHARS: usize = 63;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "hearken-home")]
+pub(crate) struct Home {
+    /// The namespace that the operator itself runs in [default: the first -n]
+    #[arg(id = "hearken-install-namespace", long = "install-namespace")]
+    #[arg(env = "HEARKEN_INSTALL_NAMESPACE", value_name = "NAME")]
+    #[arg(value_parser = |name: &str| check_namespace(name).map(|()| name.to_owned()))]
+    pub(crate) install_namespace: Option<String>,
+}
+
+/// An operator in the namespace that it is installed in.
+pub(crate) struct Installation<'a> {
+    pub(crate) operator: &'a Description,
+    pub(crate) home: String,
+}
+
+impl Installation<'_> {
+    /// The name of the Deployment and of the ServiceAccount.
+    pub(crate) fn name(&self) -> String {
+        let name = String::from_iter(self.operator.name.chars().take(NAME_CHARS));
+        name.replace('.', "-").trim_end_matches('-').to_owned()
+    }
+
+    /// Installations in two namespaces must not share a role.
+    pub(crate) fn role_name(&self) -> String {
+        format!("{}:{}", self.name(), self.home)
+    }
+
+    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
+        [("app.kubernetes.io/name".to_owned(), self.name())].into()
+    }
+
+    #[cfg(feature = "webhook")]
+    pub(crate) fn webhooks(&self) -> Option<hearken_webhook::Installation> {
+        Some(self.operator.webhooks.as_ref()?.installation(&self.home, &self.labels()))
+    }
+
+    pub(crate) fn rights(&self, survey: &Survey<'_>) -> Rights {
+        let operator = self.operator;
+        let mut rights = survey.rights(&self.home);
+        operator.rights.iter().for_each(|right| rights.add(right));
+        if operator.needs_one_worker && !operator.standalone {
+            let namespace = operator.lease_namespace.as_deref().unwrap_or(&self.home);
+            for rule in hearken_lease::rules(operator.shards) {
+                rights.add_rule(Some(namespace), &rule);
+            }
+        }
+        #[cfg(feature = "webhook")]
+        for rule in self.webhooks().into_iter().flat_map(|webhooks| webhooks.rules) {
+            rights.add_rule(rule.namespace.clone().as_deref(), &rule.into());
+        }
+        rights
+    }
+}
