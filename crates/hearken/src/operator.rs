@@ -33,7 +33,7 @@ pub struct Operator {
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) shared: Shared,
     pub(crate) credentials: Credentials,
-    streams: Vec<(ApiResource, (Events, Monitor))>,
+    pub(crate) streams: Vec<(ApiResource, (Events, Monitor))>,
     pub(crate) hooks: Hooks,
     pub(crate) metrics: Metrics,
     pub(crate) shutdown_timeout: Duration,

@@ -1,6 +1,7 @@
 //! The commands, flags, variables and routes that users' manifests and scripts name.
 //!
-//! Each line of the files in `interface/` is a promise. Add lines, and never edit or remove one.
+//! Each line of the files in `interface/` is a promise. Edit or remove one only with an upgrade step in
+//! the changelog.
 
 use std::collections::BTreeSet;
 

@@ -21,5 +21,6 @@ mod startup;
 mod stored_state;
 mod swaps;
 mod takeover;
+mod without_facade;
 mod write_failures;
 mod writes;

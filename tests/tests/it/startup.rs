@@ -89,6 +89,15 @@ async fn a_flag_beats_a_variable_and_a_variable_that_is_off_says_nothing() -> Re
     Ok(())
 }
 
+#[tokio::test]
+async fn the_start_names_the_default_namespace_that_it_serves() -> Result<()> {
+    let lab = Lab::start().await?;
+    let operator = lab.operator().without_namespace().standalone().start().await?;
+    let line = operator.logged(&["started", "serving"]).await?;
+    assert!(line.contains(lab.namespace()), "{line}");
+    operator.stop().await
+}
+
 #[test]
 fn a_log_that_nobody_reads_ends_nothing() -> Result<()> {
     let (reader, closed) = std::io::pipe()?;

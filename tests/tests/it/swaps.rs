@@ -7,6 +7,7 @@ use hearken::{
     Context, Create, Operator, Registry, Update,
     supervisor::{BoxError, Child, Stop, Supervisor},
     vault::Source,
+    watch::Watch,
 };
 use hearken_testkit::Matcher;
 use hearken_tests::{Lab, Result, Widget};
@@ -60,6 +61,26 @@ async fn it_runs_on_a_stock_client() -> Result<()> {
     let requests = lab.balancer().requests();
     assert!(requests.iter().any(|request| request.is_watch()));
     assert!(!requests.iter().any(|request| request.is_http2()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_later_login_does_not_undo_a_client() -> Result<()> {
+    let lab = Lab::start().await?;
+    let operator = Operator::new("lab.example.com")
+        .client(lab.kubeconfig().client().await?)
+        .login(Source::kubeconfig(lab.dir().join("absent.yaml")));
+    expect_it_to_work(&lab, operator.standalone().on(handlers())).await
+}
+
+#[tokio::test]
+async fn it_runs_on_the_callers_watch() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    let watch = Watch::of::<Widget>(lab.client()).namespace(lab.namespace()).start();
+    expect_it_to_work(&lab, with_vault(&lab).await?.watch::<Widget>(watch).on(handlers())).await?;
+
+    // That watch's client does not pass the balancer.
+    assert_eq!(lab.balancer().count(&Matcher::watch()), 0);
     Ok(())
 }
 
