@@ -30,7 +30,6 @@ jobs:
       - run: cargo +1.95 xtask ${{ matrix.command }}
 
   semver:
-    if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
@@ -38,4 +37,5 @@ jobs:
         with:
           fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal
-      - run: cargo +1.95 xtask semver ${{ github.event.pull_request.base.sha }}
+      # The promises are those of the last release. Until one has a tag, that is commit 00dac6a.
+      - run: cargo +1.95 xtask semver "$(git describe --tags --abbrev=0 --match 'v[0-9]*' || echo 00dac6a)"

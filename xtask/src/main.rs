@@ -36,7 +36,8 @@ Usage: cargo xtask <command>
   doc                       Build the API docs with all features, and fail on a warning
   features [crate...]       Check each published crate alone, and each of its features alone
   package-check             Build and run an operator from the packages, and from a git URL
-  semver <rev> [crate...]   Fail if the published crates' API breaks that of a git revision";
+  semver <rev> [crate...]   Fail on a changed fixture, or a break since <rev> with no upgrade step
+  old-manual <rev>          Check that the programs in the manual of <rev> still build";
 
 fn main() -> ExitCode {
     let args: Vec<_> =
@@ -54,7 +55,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
     match args {
         ["help" | "--help" | "-h"]
         | [
-            "test" | "tidy" | "ci" | "doc" | "features" | "package-check" | "semver",
+            "test" | "tidy" | "ci" | "doc" | "features" | "package-check" | "semver" | "old-manual",
             "--help" | "-h",
         ] => {
             println!("{USAGE}");
@@ -72,10 +73,11 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["doc"] => doc::check(&Workspace::load()?),
         ["features", crates @ ..] => features::check(&Workspace::load()?, crates),
         ["package-check"] => package::check(&Workspace::load()?),
-        ["semver"] => {
+        ["semver" | "old-manual"] => {
             bail!("name the git revision to compare with, such as the last release's tag")
         }
         ["semver", revision, crates @ ..] => semver::check(&Workspace::load()?, revision, crates),
+        ["old-manual", revision] => semver::check_manual(&Workspace::load()?, revision),
         // The lab takes our place, so that it alone decides what Ctrl-C does.
         ["drill", options @ ..] => drill::run(options),
         ["demo" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
