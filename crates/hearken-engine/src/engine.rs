@@ -38,7 +38,13 @@ impl Engine {
             namespaces: Namespaces::default(),
             given: Vec::new(),
         };
-        Self { setup, shared: Shared::default(), sources: Sources::default(), ownership: None, start_time: None }
+        Self {
+            setup,
+            shared: Shared::default(),
+            sources: Sources::default(),
+            ownership: None,
+            start_time: None,
+        }
     }
 
     /// Sets the limits and timings.
@@ -104,7 +110,8 @@ impl Engine {
     /// Whether any handler may write, so that replicas must agree on who does.
     pub fn writes(&self) -> bool {
         let mut handlers = self.setup.registry.handlers().iter();
-        self.setup.storage.is_some() && handlers.any(|h| h.action.function().is_some() && !h.read_only)
+        self.setup.storage.is_some()
+            && handlers.any(|h| h.action.function().is_some() && !h.read_only)
     }
 
     /// Every mistake in the set-up, found without a request.

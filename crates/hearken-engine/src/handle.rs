@@ -80,7 +80,11 @@ impl Handle {
         facts.iter().for_each(|(heading, fact)| page.fact(heading, fact));
         match life {
             Some((life, notice)) => page.describe_live(life, notice, now),
-            None => page.describe_stored(read(&runtime.client, &kind.resource, &key.name).await?, false, now),
+            None => page.describe_stored(
+                read(&runtime.client, &kind.resource, &key.name).await?,
+                false,
+                now,
+            ),
         }
         Ok(page.text())
     }

@@ -216,7 +216,8 @@ impl TestContext {
     /// # Errors
     /// An edit is malformed.
     pub fn object(&self) -> Result<Value> {
-        let (edits, mut object) = (self.context().0.edits.lock().clone(), self.object.json().clone());
+        let (edits, mut object) =
+            (self.context().0.edits.lock().clone(), self.object.json().clone());
         edits.apply_to(&mut object).map(|()| object)
     }
 
@@ -276,14 +277,26 @@ impl Host for TestHost {
     }
 
     fn post(&self, level: EventLevel, reason: &str, message: &str) {
-        self.events.lock().push(PostedEvent { level, reason: reason.to_owned(), message: message.to_owned() });
+        self.events.lock().push(PostedEvent {
+            level,
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+        });
     }
 
     fn adopted(&self, _: &ApiResource, _: Name) {}
 
-    fn apply(&self, resource: ApiResource, namespaced: bool, children: Vec<(Name, Value)>) -> BoxFuture<'_, Result<Vec<RawObject>>> {
+    fn apply(
+        &self,
+        resource: ApiResource,
+        namespaced: bool,
+        children: Vec<(Name, Value)>,
+    ) -> BoxFuture<'_, Result<Vec<RawObject>>> {
         let Some(applied) = &self.applied else {
-            return self.children.apply(resource, namespaced, children, Vec::new(), |_, _| {}).boxed();
+            return self
+                .children
+                .apply(resource, namespaced, children, Vec::new(), |_, _| {})
+                .boxed();
         };
         let record = |(name, body): (Name, Value)| {
             // A test's object may well have been given no namespace.
@@ -291,7 +304,9 @@ impl Host for TestHost {
                 self.children.check_place(&resource, namespaced, &name)?;
             }
             let child = RawObject::from_resource(&body)?;
-            applied.lock().insert((resource.api_version.clone(), resource.kind.clone(), name), body);
+            applied
+                .lock()
+                .insert((resource.api_version.clone(), resource.kind.clone(), name), body);
             Ok(child)
         };
         std::future::ready(children.into_iter().map(record).collect()).boxed()

@@ -189,4 +189,3 @@ impl Call {
         view
     }
 }
-

@@ -44,16 +44,16 @@ mod tracker;
 
 pub use baseline::Old;
 pub use call::Call;
-pub use outcome::{Outcome, Verdict};
 pub use diff::{Difference, diff};
 pub use filter::{Filter, Match};
 pub use handler::{Cause, Handler};
 pub use kind::Kind;
 pub use names::{check_label, check_namespace, check_operator_name};
 pub use object::{DecodeError, Object};
+pub use outcome::{Outcome, Verdict};
 pub use path::{FieldPath, IntoFieldPath, PathError};
-pub use retry::Retry;
 pub use registry::{Register, Registry};
+pub use retry::Retry;
 pub use schedule::Schedule;
 pub use set::HandlerSet;
 pub use storage::{AnnotationStorage, Kopf, KopfPlace, MemoryStorage, StateError, Storage};

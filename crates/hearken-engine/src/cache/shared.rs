@@ -43,7 +43,6 @@ impl Shared {
         };
         self.0.get(id).ok_or_else(remedy).map(Arc::unwrap_or_clone)
     }
-
 }
 
 /// It is retried, because the fault is the program's: the next build must get to do the work.

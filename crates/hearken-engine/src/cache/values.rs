@@ -53,4 +53,3 @@ fn is<T: 'static>(item: &Item, name: &str) -> bool {
 fn find<T: Send + Sync + 'static>(items: &[Item], name: &str) -> Option<Arc<T>> {
     Arc::clone(&items.iter().find(|item| is::<T>(item, name))?.2).downcast().ok()
 }
-

@@ -30,7 +30,9 @@ impl Owner {
 
     /// The garbage collector deletes a child whose owner it cannot find in the same namespace.
     pub(crate) fn check_place(&self, child: &Name, namespaced: bool) -> Result<(), &'static str> {
-        match child.is_within(self.namespace.as_deref()) && child.namespace().is_some() == namespaced {
+        match child.is_within(self.namespace.as_deref())
+            && child.namespace().is_some() == namespaced
+        {
             true => Ok(()),
             false => Err("a child is in its owner's namespace, or names one if its owner has none"),
         }

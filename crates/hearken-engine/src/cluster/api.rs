@@ -173,10 +173,18 @@ impl<'a> Api<'a> {
         }
     }
 
-    async fn write(self, name: &Name, patch: model::Patch, status: bool, manager: String) -> Result<RawObject, Failure> {
+    async fn write(
+        self,
+        name: &Name,
+        patch: model::Patch,
+        status: bool,
+        manager: String,
+    ) -> Result<RawObject, Failure> {
         let patch = match patch {
             model::Patch::Merge(body) => Patch::Merge(body),
-            model::Patch::Json(body) => Patch::Json(serde_json::from_value(body).map_err(Failure::invalid)?),
+            model::Patch::Json(body) => {
+                Patch::Json(serde_json::from_value(body).map_err(Failure::invalid)?)
+            }
         };
         let params = PatchParams { field_manager: Some(manager), ..PatchParams::default() };
         let request = self.request(name.namespace());
@@ -187,7 +195,12 @@ impl<'a> Api<'a> {
         read(&self.send(request).await?)
     }
 
-    pub(crate) async fn apply(self, name: &Name, body: &Value, manager: &str) -> Result<RawObject, Failure> {
+    pub(crate) async fn apply(
+        self,
+        name: &Name,
+        body: &Value,
+        manager: &str,
+    ) -> Result<RawObject, Failure> {
         let (params, patch) = (PatchParams::apply(manager).force(), Patch::Apply(body));
         read(&self.send(self.request(name.namespace()).patch(name.name(), &params, &patch)).await?)
     }

@@ -40,7 +40,10 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Counts requests by verb and status.
-    pub(crate) fn new(inner: Client, count: impl Fn(&'static str, Option<u16>) + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(
+        inner: Client,
+        count: impl Fn(&'static str, Option<u16>) + Send + Sync + 'static,
+    ) -> Self {
         Self { inner, count: Arc::new(count), fence: None }
     }
 
@@ -73,7 +76,10 @@ fn is_for_secrets(request: &Request) -> bool {
     matches!(parts[..], ["secrets"] | ["namespaces", _, "secrets", ..]) && verb(request) != "watch"
 }
 
-async fn learn(response: http::Response<Body>, redactor: &Redactor) -> Result<http::Response<Body>, BoxError> {
+async fn learn(
+    response: http::Response<Body>,
+    redactor: &Redactor,
+) -> Result<http::Response<Body>, BoxError> {
     let (head, body) = response.into_parts();
     let body = body.collect().await?.to_bytes();
     let json: Value = serde_json::from_slice(&body).unwrap_or_default();

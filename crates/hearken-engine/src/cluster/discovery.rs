@@ -40,7 +40,9 @@ pub(crate) async fn offers(client: &dyn Transport) -> Result<Vec<Offer>, Failure
                         [plural, kind.to_lowercase()].into_iter().chain(found.singular_resource);
                     let cluster = found.scope.as_deref() == Some("Cluster");
                     offers.push(Offer {
-                        preferred: offers[first..].iter().all(|offer| offer.resource.plural != resource.plural),
+                        preferred: offers[first..]
+                            .iter()
+                            .all(|offer| offer.resource.plural != resource.plural),
                         scope: if cluster { Scope::Cluster } else { Scope::Namespaced },
                         names: names.chain(found.short_names).collect(),
                         categories: found.categories,

@@ -39,16 +39,25 @@ pub(crate) struct Deps {
     demand: BTreeMap<(KindId, Option<Box<str>>), usize>,
 }
 
-fn edges_of<'a>(edges: &'a Edges, key: &'a Key) -> impl Iterator<Item = &'a (Key, RelationId, Why, Key)> {
+fn edges_of<'a>(
+    edges: &'a Edges,
+    key: &'a Key,
+) -> impl Iterator<Item = &'a (Key, RelationId, Why, Key)> {
     let first = (key.clone(), RelationId(0), Why::Refers, Key::first(KindId(0), None));
     edges.range(first..).take_while(move |edge| edge.0 == *key)
 }
 
 impl Deps {
     /// Replaces what an object refers to through one relation.
-    pub(crate) fn refers(&mut self, dependent: &Key, relation: RelationId, to: impl IntoIterator<Item = Key>) {
+    pub(crate) fn refers(
+        &mut self,
+        dependent: &Key,
+        relation: RelationId,
+        to: impl IntoIterator<Item = Key>,
+    ) {
         self.unlink_dependent(dependent, |through, why| through == relation && *why == Why::Refers);
-        to.into_iter().for_each(|dependency| self.link(dependency, relation, Why::Refers, dependent.clone()));
+        to.into_iter()
+            .for_each(|dependency| self.link(dependency, relation, Why::Refers, dependent.clone()));
     }
 
     /// Notes that an object is about to write a child.
@@ -63,7 +72,11 @@ impl Deps {
 
     /// Takes a version of a dependency, and whom it names, each with the uid if it is as an owner.
     /// Gives those to wake, which includes whom it named before.
-    pub(crate) fn changed(&mut self, dependency: &Key, names: Vec<(Dependent, Option<Box<str>>)>) -> BTreeSet<Dependent> {
+    pub(crate) fn changed(
+        &mut self,
+        dependency: &Key,
+        names: Vec<(Dependent, Option<Box<str>>)>,
+    ) -> BTreeSet<Dependent> {
         self.present.insert(dependency.clone());
         let mut woken = self.unlink_dependency(dependency, |why| matches!(why, Why::Named(_)));
         for ((dependent, relation), uid) in names {
@@ -81,19 +94,26 @@ impl Deps {
 
     /// Everybody who depends on this object.
     pub(crate) fn dependents(&self, dependency: &Key) -> BTreeSet<Dependent> {
-        edges_of(&self.by_dependency, dependency).map(|(_, relation, _, key)| (key.clone(), *relation)).collect()
+        edges_of(&self.by_dependency, dependency)
+            .map(|(_, relation, _, key)| (key.clone(), *relation))
+            .collect()
     }
 
     /// What somebody depends on, of a kind in `namespace` or in all.
     pub(crate) fn dependencies(&self, kind: KindId, namespace: Option<&str>) -> BTreeSet<Key> {
         let first = Key::first(kind, namespace);
-        let from = self.by_dependency.range((first, RelationId(0), Why::Refers, Key::first(KindId(0), None))..);
+        let from = self
+            .by_dependency
+            .range((first, RelationId(0), Why::Refers, Key::first(KindId(0), None))..);
         from.map(|edge| &edge.0).take_while(|key| key.is_within(kind, namespace)).cloned().collect()
     }
 
     /// Those of the [`dependencies`](Self::dependencies) that the watch does not have.
     pub(crate) fn absent(&self, kind: KindId, namespace: Option<&str>) -> Vec<Key> {
-        self.dependencies(kind, namespace).into_iter().filter(|key| !self.present.contains(key)).collect()
+        self.dependencies(kind, namespace)
+            .into_iter()
+            .filter(|key| !self.present.contains(key))
+            .collect()
     }
 
     /// What the watch has of a related kind, in `namespace` or in all.
@@ -111,7 +131,8 @@ impl Deps {
     /// The objects that name this owner, as far as the watch has told.
     pub(crate) fn children(&self, owner: &Key, uid: &str, relation: RelationId) -> Vec<Name> {
         let owned = Why::Named(Some(uid.into()));
-        let edges = edges_of(&self.by_dependent, owner).filter(|edge| edge.1 == relation && edge.2 == owned);
+        let edges = edges_of(&self.by_dependent, owner)
+            .filter(|edge| edge.1 == relation && edge.2 == owned);
         edges.map(|edge| edge.3.name.clone()).collect()
     }
 
@@ -147,7 +168,11 @@ impl Deps {
     }
 
     /// Gives all who depended on it before.
-    fn unlink_dependency(&mut self, dependency: &Key, which: impl Fn(&Why) -> bool) -> BTreeSet<Dependent> {
+    fn unlink_dependency(
+        &mut self,
+        dependency: &Key,
+        which: impl Fn(&Why) -> bool,
+    ) -> BTreeSet<Dependent> {
         let before = self.dependents(dependency);
         let edges = edges_of(&self.by_dependency, dependency).filter(|edge| which(&edge.2));
         for (dependency, relation, why, dependent) in Vec::from_iter(edges.cloned()) {

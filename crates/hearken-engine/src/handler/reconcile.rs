@@ -9,7 +9,10 @@ use kube_core::{PartialObjectMeta, discovery::Scope};
 use kube_runtime::reflector::ObjectRef;
 
 use super::{Action, Body, Context, Function, Handler, HandlerFuture, Relation, cause};
-use crate::{cache::Watchable, model::{Error, Name, Result}};
+use crate::{
+    cache::Watchable,
+    model::{Error, Name, Result},
+};
 
 /// Makes the world match an object. It runs when the object is first seen, after every change
 /// that is not its own write through the [`Context`], and when something related wakes it. It
@@ -148,11 +151,7 @@ impl<K: Watchable> Reconcile<K> {
         self.related::<O>(kind, Relation::Maps(names))
     }
 
-    fn related<O: Watchable>(
-        mut self,
-        kind: Option<Kind>,
-        relation: Relation,
-    ) -> Self {
+    fn related<O: Watchable>(mut self, kind: Option<Kind>, relation: Relation) -> Self {
         let relation = Arc::new(relation);
         let Self { spec, .. } = &self;
         let id = format!("{}/{}/{}", spec.kind, spec.id, spec.action.relations.len());

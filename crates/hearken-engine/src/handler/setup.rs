@@ -63,7 +63,9 @@ impl Setup {
         let mut found = Vec::from_iter(check_operator_name(&self.name).err());
         found.extend(self.settings.mistakes().chain(self.namespaces.mistakes()));
         found.extend(self.registry.mistakes());
-        found.extend(self.storage.iter().flat_map(|storage| self.registry.mistakes_with(&**storage)));
+        found.extend(
+            self.storage.iter().flat_map(|storage| self.registry.mistakes_with(&**storage)),
+        );
         for (position, resource) in self.given.iter().enumerate() {
             if self.given[..position].contains(resource) {
                 found.push(format!("two streams are given for {}", resource.plural));
@@ -77,10 +79,18 @@ impl Setup {
     }
 
     /// A resource with the handlers that are for it.
-    pub(crate) fn serve(&self, id: KindId, resource: ApiResource, scope: Scope, handlers: Vec<Arc<Spec>>) -> Served<Callback> {
+    pub(crate) fn serve(
+        &self,
+        id: KindId,
+        resource: ApiResource,
+        scope: Scope,
+        handlers: Vec<Arc<Spec>>,
+    ) -> Served<Callback> {
         let (given, namespaced) = (self.given.contains(&resource), scope == Scope::Namespaced);
-        let selector = Filter::shared(handlers.iter().map(|handler| &handler.filter).filter(|_| !given));
-        let (sinks, called): (Vec<_>, Vec<_>) = handlers.into_iter().partition(|h| h.cause == Cause::Index);
+        let selector =
+            Filter::shared(handlers.iter().map(|handler| &handler.filter).filter(|_| !given));
+        let (sinks, called): (Vec<_>, Vec<_>) =
+            handlers.into_iter().partition(|h| h.cause == Cause::Index);
         let set = match self.storage.as_ref().filter(|_| called.iter().any(|h| !h.read_only)) {
             Some(storage) => HandlerSet::with_storage(&self.name, called, Arc::clone(storage)),
             None => HandlerSet::observing(&self.name, called),
@@ -104,8 +114,12 @@ impl Setup {
         let mut links = Vec::new();
         for (id, feeder) in self.registry.handlers().iter().enumerate() {
             let Body::Source(relation) = &feeder.action.body else { continue };
-            let relates = |handler: &Arc<Spec>| handler.action.relations.iter().any(|r| Arc::ptr_eq(r, relation));
-            for source in kinds.iter().filter(|kind| kind.sinks.iter().any(|sink| Arc::ptr_eq(sink, feeder))) {
+            let relates = |handler: &Arc<Spec>| {
+                handler.action.relations.iter().any(|r| Arc::ptr_eq(r, relation))
+            };
+            for source in
+                kinds.iter().filter(|kind| kind.sinks.iter().any(|sink| Arc::ptr_eq(sink, feeder)))
+            {
                 links.extend(kinds.iter().filter_map(|dependent| {
                     let handler = dependent.set.iter().position(relates)?;
                     let (source, dependent) = (Arc::clone(source), Arc::clone(dependent));

@@ -49,7 +49,10 @@ impl Inspector<'_> {
                     rights.add(&to(&["patch"]).subresource("status"));
                 }
             }
-            if links.iter().any(|link| link.source.id == kind.id && matches!(*link.relation, Relation::Owns)) {
+            if links
+                .iter()
+                .any(|link| link.source.id == kind.id && matches!(*link.relation, Relation::Owns))
+            {
                 rights.add(&to(&["create", "patch", "delete"]));
             }
             if kind.is_handled() && setup.settings.events != EventLevel::Off {
@@ -66,15 +69,26 @@ impl Inspector<'_> {
         let mut rights = Vec::new();
         for link in self.setup.links(&self.kinds) {
             let Relation::Refers(references) = &*link.relation else { continue };
-            let (filter, mut namespaces) = (&link.dependent.set[link.handler].filter, BTreeSet::new());
-            let _reported_as_a_missing_right = self.visit(client, &link.dependent, |raw| {
-                let Ok(Version { object, .. }) = Version::parse(raw) else { return };
-                let names = guard(|| filter.accepts(&object).ok()?.then(|| references(&object).ok())?);
-                let names = names.into_iter().flatten().flatten();
-                namespaces.extend(names.filter_map(|name| name.namespace().map(str::to_owned)));
-            }).await;
-            let watch = Right::new(&link.source.resource.group, &link.source.resource.plural, ["list", "watch"]);
-            rights.extend(namespaces.into_iter().map(|namespace| watch.clone().in_namespace(namespace)));
+            let (filter, mut namespaces) =
+                (&link.dependent.set[link.handler].filter, BTreeSet::new());
+            let _reported_as_a_missing_right = self
+                .visit(client, &link.dependent, |raw| {
+                    let Ok(Version { object, .. }) = Version::parse(raw) else { return };
+                    let names = guard(|| {
+                        filter.accepts(&object).ok()?.then(|| references(&object).ok())?
+                    });
+                    let names = names.into_iter().flatten().flatten();
+                    namespaces.extend(names.filter_map(|name| name.namespace().map(str::to_owned)));
+                })
+                .await;
+            let watch = Right::new(
+                &link.source.resource.group,
+                &link.source.resource.plural,
+                ["list", "watch"],
+            );
+            rights.extend(
+                namespaces.into_iter().map(|namespace| watch.clone().in_namespace(namespace)),
+            );
         }
         rights
     }
@@ -92,7 +106,12 @@ impl Inspector<'_> {
         let offers = offers.map_err(|failure| InspectError::cannot("discover kinds", failure))?;
         let required = self.kinds.iter().filter(|kind| kind.users().any(|h| !h.optional));
         let handled = required.map(|kind| {
-            (kind.label.clone(), &kind.resource.plural, &kind.resource.version, &kind.resource.group)
+            (
+                kind.label.clone(),
+                &kind.resource.plural,
+                &kind.resource.version,
+                &kind.resource.group,
+            )
         });
         let declared = crds.iter().map(|crd| &crd.spec).flat_map(|spec| {
             let (plural, group) = (&spec.names.plural, &spec.group);

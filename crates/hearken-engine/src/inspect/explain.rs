@@ -57,7 +57,11 @@ impl<'a> Target<'a> {
     }
 
     /// With no namespace given, `served` must hold just one.
-    pub(crate) fn name(&self, namespaced: bool, served: &[Option<String>]) -> Result<Name, InspectError> {
+    pub(crate) fn name(
+        &self,
+        namespaced: bool,
+        served: &[Option<String>],
+    ) -> Result<Name, InspectError> {
         match (self.namespace, served) {
             _ if !namespaced => Ok(Name::new(None, self.name)),
             (Some(namespace), _) => Ok(Name::new(Some(namespace), self.name)),
@@ -85,7 +89,11 @@ impl Inspector<'_> {
     }
 }
 
-pub(crate) async fn read(client: &Client, kind: &ApiResource, name: &Name) -> Result<RawObject, InspectError> {
+pub(crate) async fn read(
+    client: &Client,
+    kind: &ApiResource,
+    name: &Name,
+) -> Result<RawObject, InspectError> {
     let subject = format!("{} {name}", kind.kind);
     match Api::new(client, kind).perform(name, Request::Read).await {
         Reply::Object(raw) => Ok(raw),
@@ -107,7 +115,8 @@ pub(crate) struct Page<'a> {
 impl<'a> Page<'a> {
     /// `served` are the namespaces, where `None` stands for all.
     pub(crate) fn new(kind: &'a Served<Callback>, name: &Name, served: &[Option<String>]) -> Self {
-        let in_scope = name.namespace().is_none() || served.iter().any(|it| name.is_within(it.as_deref()));
+        let in_scope =
+            name.namespace().is_none() || served.iter().any(|it| name.is_within(it.as_deref()));
         Self { kind, out_of_scope: !in_scope, lines: vec![format!("{kind} {name}")] }
     }
 
@@ -128,24 +137,44 @@ impl<'a> Page<'a> {
         let rehearsal = Rehearsal::of(self.kind, life.clone(), news(), self.out_of_scope, now);
         let news = news();
         if let Some(trouble) = rehearsal.trouble.filter(|_| waits) {
-            let detail = redact(&trouble.detail, &Machine::new(self.kind, &mut life.clone(), Class::Fresh).subject());
+            let detail = redact(
+                &trouble.detail,
+                &Machine::new(self.kind, &mut life.clone(), Class::Fresh).subject(),
+            );
             self.fact("waits", &format!("{}: {detail}", trouble.reason.as_str()));
         }
         self.describe(life, news, rehearsal.parked, false, now);
     }
 
     /// Describes an object from a copy of what its owner knows, and of the news that waits.
-    pub(crate) fn describe_live(&mut self, life: Lifecycle, notice: Option<Notice>, now: Timestamp) {
-        let notice = notice.filter(|it| it.subject().is_none_or(|it| it.uid() == life.object.uid()));
+    pub(crate) fn describe_live(
+        &mut self,
+        life: Lifecycle,
+        notice: Option<Notice>,
+        now: Timestamp,
+    ) {
+        let notice =
+            notice.filter(|it| it.subject().is_none_or(|it| it.uid() == life.object.uid()));
         let news = || Vec::from_iter(notice.clone().map(Input::Noticed));
         let rehearsal = Rehearsal::of(self.kind, life.clone(), news(), self.out_of_scope, now);
         self.describe(life, news(), rehearsal.parked, true, now);
     }
 
-    fn describe(&mut self, mut life: Lifecycle, news: Vec<Input>, parked: Option<String>, live: bool, now: Timestamp) {
+    fn describe(
+        &mut self,
+        mut life: Lifecycle,
+        news: Vec<Input>,
+        parked: Option<String>,
+        live: bool,
+        now: Timestamp,
+    ) {
         let set = &self.kind.set;
         let mut machine = Machine::new(self.kind, &mut life, Class::Fresh);
-        machine.hear(news, Conditions { out_of_scope: self.out_of_scope, ..Conditions::default() }, now);
+        machine.hear(
+            news,
+            Conditions { out_of_scope: self.out_of_scope, ..Conditions::default() },
+            now,
+        );
         let (object, situation, memory) = (machine.subject(), machine.situation(), &life.memory);
         match self.kind.selector.objection(&object).ok().flatten() {
             _ if self.out_of_scope => self.unserved(),
@@ -153,10 +182,13 @@ impl<'a> Page<'a> {
             None => self.fact("scope", "served"),
         }
         let tracker = live.then(|| memory.tracker().clone());
-        let explanation = match guard(|| Explanation::of(set, &object, tracker, situation, parked.is_some())) {
-            Ok(explanation) => explanation,
-            Err(error) => return self.fact("trouble", &redact(&format!("a filter {error}"), &object)),
-        };
+        let explanation =
+            match guard(|| Explanation::of(set, &object, tracker, situation, parked.is_some())) {
+                Ok(explanation) => explanation,
+                Err(error) => {
+                    return self.fact("trouble", &redact(&format!("a filter {error}"), &object));
+                }
+            };
         let yes_or_no = |yes| if yes { "yes" } else { "no" };
         self.fact("paused", yes_or_no(explanation.paused));
         self.fact("deleting", yes_or_no(object.is_terminating()));
@@ -169,7 +201,14 @@ impl<'a> Page<'a> {
             self.fact("filter", objection.as_deref().unwrap_or("matches"));
             self.fact("state", &standing.state);
             if live && handler.cause == Cause::Daemon {
-                self.fact("task", if memory.is_daemon_running(standing.handler) { "running" } else { "not running" });
+                self.fact(
+                    "task",
+                    if memory.is_daemon_running(standing.handler) {
+                        "running"
+                    } else {
+                        "not running"
+                    },
+                );
             }
             if let Some(message) = standing.message {
                 self.fact("message", &redact(&message, &object));

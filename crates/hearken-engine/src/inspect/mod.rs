@@ -50,7 +50,10 @@ pub(crate) fn named_kinds(setup: &Setup) -> BTreeSet<String> {
 }
 
 impl<'a> Inspector<'a> {
-    pub(crate) async fn new(setup: &'a Setup, client: Option<&Client>) -> Result<Self, InspectError> {
+    pub(crate) async fn new(
+        setup: &'a Setup,
+        client: Option<&Client>,
+    ) -> Result<Self, InspectError> {
         let named = Vec::from_iter(named_kinds(setup)).join(", ");
         let unresolved = |cause: &dyn fmt::Display| {
             InspectError::cannot(format_args!("discover {named}, given by name"), cause)
@@ -61,7 +64,10 @@ impl<'a> Inspector<'a> {
             None => return Err(unresolved(&"that takes a cluster")),
         };
         let resolution = Resolver::default().resolve(setup.registry.handlers(), Ok(&offers));
-        let kinds = resolution.kinds.into_iter().map(|it| setup.serve(it.id, it.resource, it.scope, it.handlers));
+        let kinds = resolution
+            .kinds
+            .into_iter()
+            .map(|it| setup.serve(it.id, it.resource, it.scope, it.handlers));
         Ok(Self {
             setup,
             kinds: kinds.map(Arc::new).collect(),

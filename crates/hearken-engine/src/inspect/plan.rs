@@ -52,7 +52,8 @@ impl Inspector<'_> {
         for kind in self.handled() {
             self.visit(client, kind, |raw| {
                 let Some(news) = first_news(kind, &raw) else { return };
-                let Rehearsal { calls, parked, .. } = Rehearsal::of(kind, Lifecycle::new(raw.clone()), news, false, now);
+                let Rehearsal { calls, parked, .. } =
+                    Rehearsal::of(kind, Lifecycle::new(raw.clone()), news, false, now);
                 let calls = Vec::from_iter(calls.into_iter().map(|(call, at)| PlannedCall {
                     handler: call.id().to_owned(),
                     cause: call.cause,

@@ -9,7 +9,10 @@ use serde_json::Value;
 
 use crate::{
     handler::Callback,
-    model::{Class, Edits, EventType, Failure, Next, Notice, Patch, Reason, Reply, Request, Served, Trouble, Version},
+    model::{
+        Class, Edits, EventType, Failure, Next, Notice, Patch, Reason, Reply, Request, Served,
+        Trouble, Version,
+    },
     object::{Conditions, Input, Lifecycle, Machine, Report, Step},
 };
 
@@ -31,24 +34,42 @@ pub(super) struct Rehearsal {
 pub(super) fn first_news(kind: &Served<Callback>, raw: &RawObject) -> Option<Vec<Input>> {
     let object = Version::parse(raw.clone()).ok().map(|version| version.object);
     if let Some(hidden) = object.filter(|object| kind.selector.accepts(object) == Ok(false)) {
-        return kind.set.storage().marks(&hidden).then(|| vec![Input::Noticed(Notice::Outside(raw.clone()))]);
+        return kind
+            .set
+            .storage()
+            .marks(&hidden)
+            .then(|| vec![Input::Noticed(Notice::Outside(raw.clone()))]);
     }
     let listed = Input::Noticed(Notice::Version { raw: raw.clone(), listed: true });
-    Some(Vec::from_iter([listed].into_iter().chain(kind.hears_events().then(|| Input::Event(EventType::Listed, None)))))
+    Some(Vec::from_iter(
+        [listed]
+            .into_iter()
+            .chain(kind.hears_events().then(|| Input::Event(EventType::Listed, None))),
+    ))
 }
 
 impl Rehearsal {
-    pub(super) fn of(kind: &Served<Callback>, mut life: Lifecycle, mut inputs: Vec<Input>, out_of_scope: bool, start: Timestamp) -> Self {
+    pub(super) fn of(
+        kind: &Served<Callback>,
+        mut life: Lifecycle,
+        mut inputs: Vec<Input>,
+        out_of_scope: bool,
+        start: Timestamp,
+    ) -> Self {
         let (mut rehearsal, mut now) = (Self::default(), start);
         let mut machine = Machine::new(kind, &mut life, Class::Fresh);
         for _ in 0..STEPS_EACH * (kind.set.len() + 1) {
             let conditions = Conditions { out_of_scope, ..Conditions::default() };
             match machine.step(inputs.drain(..), conditions, now) {
-                Step::Request(request) => inputs.push(Input::Replied(answer(&machine.life().object, request))),
+                Step::Request(request) => {
+                    inputs.push(Input::Replied(answer(&machine.life().object, request)))
+                }
                 Step::Call(invocation) => {
                     // What repeats is left waiting for ever, so that it comes due only once.
                     let outcome = match invocation.call.cause {
-                        Cause::Timer | Cause::Reconcile => Outcome::Waiting { message: String::new(), delay: Duration::MAX },
+                        Cause::Timer | Cause::Reconcile => {
+                            Outcome::Waiting { message: String::new(), delay: Duration::MAX }
+                        }
                         _ => Outcome::done(),
                     };
                     inputs.push(Input::Returned { outcome, edits: Edits::default() });
@@ -56,9 +77,11 @@ impl Rehearsal {
                 }
                 Step::StartDaemon(invocation) => rehearsal.calls.push((invocation.call, now)),
                 Step::Wait(wait) => {
-                    let panicked = |it: &Report| matches!(it, Report::Trouble { reason: "FilterFailed", .. });
+                    let panicked =
+                        |it: &Report| matches!(it, Report::Trouble { reason: "FilterFailed", .. });
                     let is_stuck = machine.take_reports().iter().any(panicked);
-                    let parked = wait.trouble.as_ref().filter(|it| is_stuck || it.reason == Reason::Parked);
+                    let parked =
+                        wait.trouble.as_ref().filter(|it| is_stuck || it.reason == Reason::Parked);
                     rehearsal.parked = parked.map(|trouble| trouble.detail.clone());
                     if now == start && rehearsal.calls.is_empty() {
                         rehearsal.trouble = wait.trouble;
@@ -71,7 +94,10 @@ impl Rehearsal {
                     machine = Machine::new(kind, &mut life, Class::Fresh);
                 }
                 Step::Forget => break,
-                Step::Continue { .. } | Step::Flushed(_) | Step::Cancel(_) | Step::StopDaemons(..) => {}
+                Step::Continue { .. }
+                | Step::Flushed(_)
+                | Step::Cancel(_)
+                | Step::StopDaemons(..) => {}
             }
         }
         rehearsal
@@ -79,7 +105,9 @@ impl Rehearsal {
 }
 
 fn answer(object: &RawObject, request: Request) -> Reply {
-    let Request::Write { patch: Patch::Merge(patch), .. } = request else { return Reply::Object(object.clone()) };
+    let Request::Write { patch: Patch::Merge(patch), .. } = request else {
+        return Reply::Object(object.clone());
+    };
     let written = object.decode::<Value>().and_then(|mut json| {
         json_patch::merge(&mut json, &patch);
         RawObject::from_resource(&json)

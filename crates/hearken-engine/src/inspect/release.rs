@@ -66,7 +66,8 @@ async fn clear(api: Api<'_>, kind: &Arc<Served<Callback>>, raw: RawObject) -> Re
         patch.iter().for_each(|patch| json_patch::merge(json, patch));
         Ok(())
     });
-    let (mut write, mut reply) = (Write::edits(base, edits, Author::engine(&kind.operator), ""), None);
+    let (mut write, mut reply) =
+        (Write::edits(base, edits, Author::engine(&kind.operator), ""), None);
     loop {
         match write.next(reply) {
             ControlFlow::Continue(request) => reply = Some(api.perform(&name, request).await),

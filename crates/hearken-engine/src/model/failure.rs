@@ -60,12 +60,14 @@ impl Failure {
 fn is_refusal(code: u16, explanation: Option<&str>) -> bool {
     const DENIALS: [&str; 2] = ["denied the request", "denied request"];
     const TOO_LARGE: [&str; 2] = ["request is too large", "message larger than max"];
-    let says = |phrases: &[&str]| explanation.is_some_and(|text| phrases.iter().any(|p| text.contains(p)));
+    let says =
+        |phrases: &[&str]| explanation.is_some_and(|text| phrases.iter().any(|p| text.contains(p)));
     match code {
         400 | 405 | 413 | 415 | 422 => true,
         _ if says(&DENIALS) || says(&TOO_LARGE) => true,
         // The authorizer's verdict is about who we are. Any other is about the object.
-        403 => explanation.is_some_and(|text| !(text.contains("User \"") && text.contains("\" cannot "))),
+        403 => explanation
+            .is_some_and(|text| !(text.contains("User \"") && text.contains("\" cannot "))),
         _ => false,
     }
 }

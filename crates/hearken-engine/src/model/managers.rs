@@ -56,7 +56,8 @@ impl Author {
             if (manager == self.status || (self.only && manager == self.operator))
                 && let Some(Value::Object(owned)) = fields_v1.get_mut("f:status")
             {
-                owned.retain(|key, _| !keep.iter().any(|kept| key.strip_prefix("f:") == Some(kept)));
+                owned
+                    .retain(|key, _| !keep.iter().any(|kept| key.strip_prefix("f:") == Some(kept)));
                 remove(status, &fields_v1["f:status"]);
             }
         }
@@ -85,9 +86,12 @@ pub(crate) fn is_overwritten(object: &RawObject, operator: &str, annotation: &st
 
 /// The entries that the functions above can need, as a JSON array, or nothing if there are none.
 pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
-    let (state, ours) = (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
+    let (state, ours) =
+        (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
     let mut kept = split(object);
-    kept.retain(|entry| entry.contains(if entry.contains(&ours) { "\"f:status\"" } else { &state }));
+    kept.retain(|entry| {
+        entry.contains(if entry.contains(&ours) { "\"f:status\"" } else { &state })
+    });
     if kept.is_empty() { String::new() } else { format!("[{}]", kept.join(",")) }
 }
 
@@ -146,7 +150,8 @@ mod tests {
 
     #[test]
     fn long_ids_get_managers_that_fit_and_differ() {
-        let [a, b] = ["a", "b"].map(|end| Author::new("op.io", &("x".repeat(252) + end), false).status);
+        let [a, b] =
+            ["a", "b"].map(|end| Author::new("op.io", &("x".repeat(252) + end), false).status);
         assert!(a.len() == MANAGER_BYTES && a != b, "{a} {b}");
     }
 }

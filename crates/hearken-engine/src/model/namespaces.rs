@@ -85,8 +85,11 @@ impl Namespaces {
         if served.is_empty() {
             return patterns.iter().map(String::as_str).collect();
         }
-        let wanted = patterns.iter().flat_map(|pattern| terms(pattern)).filter(|t| !t.starts_with('!'));
-        wanted.filter(|glob| !served.iter().any(|name| WildMatch::new(glob).matches(name))).collect()
+        let wanted =
+            patterns.iter().flat_map(|pattern| terms(pattern)).filter(|t| !t.starts_with('!'));
+        wanted
+            .filter(|glob| !served.iter().any(|name| WildMatch::new(glob).matches(name)))
+            .collect()
     }
 
     pub(crate) fn mistakes(&self) -> Vec<String> {

@@ -63,4 +63,3 @@ pub enum StopReason {
     /// The operator is shutting down.
     Shutdown,
 }
-

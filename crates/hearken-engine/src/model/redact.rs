@@ -55,7 +55,8 @@ impl Redactor {
 
     /// Learns a Secret for the object whose call is running in this task, if one is.
     pub(crate) fn learn_in_call(secret: impl FnOnce() -> Value) {
-        let _outside_calls = CURRENT.try_with(|current| current.here.write().add(&secret(), SHORTEST));
+        let _outside_calls =
+            CURRENT.try_with(|current| current.here.write().add(&secret(), SHORTEST));
     }
 
     /// `text` without the values that were read, or those of `object` if that is a Secret.
@@ -66,7 +67,9 @@ impl Redactor {
     /// [`redact`](Self::redact), and also what the Secret held before the change that a call is about.
     pub(crate) fn redact_call(&self, text: &str, call: &Call) -> String {
         let mut own = Spellings::of(&call.object);
-        if let Some(old) = call.object.is_secret().then(|| call.old::<Value>().ok()?.known()).flatten() {
+        if let Some(old) =
+            call.object.is_secret().then(|| call.old::<Value>().ok()?.known()).flatten()
+        {
             // It is a Secret, its `data`, or one value of that.
             own.add_data(if old.get("metadata").is_some() { &old["data"] } else { &old }, SHORTEST);
         }
@@ -119,7 +122,11 @@ impl Spellings {
         }
         let plain = String::from_utf8_lossy(bytes);
         let (list, encoded) = (format!("{bytes:?}"), STANDARD.encode(bytes));
-        let quoted = [format!("{plain:?}"), format!("{:?}", plain.trim()), Value::from(plain.trim()).to_string()];
+        let quoted = [
+            format!("{plain:?}"),
+            format!("{:?}", plain.trim()),
+            Value::from(plain.trim()).to_string(),
+        ];
         let unquoted = quoted.iter().map(|text| &text[1..text.len() - 1]);
         let spellings = [plain.trim(), &list, &encoded].into_iter().chain(unquoted);
         self.recent.extend(spellings.filter_map(|spelling| digest(spelling.as_bytes())));
@@ -131,7 +138,8 @@ impl Spellings {
         let within = |known: &BTreeSet<Digest>| {
             let mut limit = u32::try_from(text.len()).unwrap_or(u32::MAX);
             loop {
-                let (_, length, _) = *known.range((start, 0, 0)..=(start, limit, u64::MAX)).next_back()?;
+                let (_, length, _) =
+                    *known.range((start, 0, 0)..=(start, limit, u64::MAX)).next_back()?;
                 if known.contains(&digest(&text[..length as usize])?) {
                     return Some(length as usize);
                 }
@@ -195,8 +203,9 @@ mod tests {
             ("it's \"old\"", Handler::new(Kind::named("secrets"), Cause::Update, "u", ()));
         for field in [None, Some("data"), Some("data.key")] {
             handler.field = field.map(|path| path.parse().unwrap());
-            let call = Call::new(0, &handler, &holding("Secret", "newer"), jiff::Timestamp::UNIX_EPOCH)
-                .changed_from(&holding("Secret", old));
+            let call =
+                Call::new(0, &handler, &holding("Secret", "newer"), jiff::Timestamp::UNIX_EPOCH)
+                    .changed_from(&holding("Secret", old));
             let text = Redactor::default().redact_call(&format!("Secret {old:?} newer"), &call);
             assert_eq!(text, r#"Secret "[redacted]" [redacted]"#);
         }

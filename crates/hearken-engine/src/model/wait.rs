@@ -72,14 +72,26 @@ pub(crate) enum Reason {
     /// It waits for a cache, for its kind, or for an earlier object of its name.
     Blocked,
     /// A request for it has failed. `alarm` if that is the operator's trouble, and not the object's.
-    WriteFailing { alarm: bool, forbidden: bool },
+    WriteFailing {
+        alarm: bool,
+        forbidden: bool,
+    },
 }
 
 impl Reason {
     /// The state of an object that has no trouble, and then of those that have.
     pub(crate) const STATES: [&str; 11] = [
-        "ok", "left", "waiting", "unwatched", "failing", "slowed", "gave_up", "paused", "parked",
-        "blocked", "write_failing",
+        "ok",
+        "left",
+        "waiting",
+        "unwatched",
+        "failing",
+        "slowed",
+        "gave_up",
+        "paused",
+        "parked",
+        "blocked",
+        "write_failing",
     ];
 
     /// Its position in [`STATES`](Self::STATES).

@@ -5,8 +5,8 @@ use std::time::Duration;
 use hearken_registry::{Call, Cause, Outcome, Verdict};
 
 use super::{
-    Flush, Invocation, Machine, Purpose, Report, Running, Step, Write,
-    lifecycle::Outbox, step::Halt,
+    Flush, Invocation, Machine, Purpose, Report, Running, Step, Write, lifecycle::Outbox,
+    step::Halt,
 };
 use crate::model::{Code, Edits, Error, Failure, FinishedStep, StopReason, after, elapsed};
 
@@ -41,7 +41,8 @@ impl<A: Code> Machine<'_, A> {
             None => {}
         }
         let (unverified, call) = (running.unverified, &running.invocation.call);
-        let (handler, was_terminating) = (&self.kind.set[call.handler], call.object.is_terminating());
+        let (handler, was_terminating) =
+            (&self.kind.set[call.handler], call.object.is_terminating());
         if self.needs_read() && !unverified {
             return Some(self.read());
         }
@@ -77,7 +78,8 @@ impl<A: Code> Machine<'_, A> {
             Some(at) if at <= self.now => {
                 running.complain_at = Some(jiff::Timestamp::MAX);
                 let (id, seconds) = (&handler.id, elapsed(running.since, self.now).as_secs());
-                let message = format!("an edit waits for handler {id:?}, which has run for {seconds} s");
+                let message =
+                    format!("an edit waits for handler {id:?}, which has run for {seconds} s");
                 self.complain("EditWaiting", message);
             }
             Some(_) => {}
@@ -99,7 +101,8 @@ impl<A: Code> Machine<'_, A> {
     pub(super) fn empty_outbox(&mut self) -> Option<Step> {
         let pending = self.life.memory.pending();
         let Some(outbox) = pending.outbox.take_if(|outbox| outbox.edits.is_empty()) else {
-            let unwritten = pending.outbox.as_ref().map(|o| (o.invocation.call.clone(), o.edits.clone()));
+            let unwritten =
+                pending.outbox.as_ref().map(|o| (o.invocation.call.clone(), o.edits.clone()));
             unwritten.into_iter().for_each(|(call, edits)| self.write_edits(&call, edits));
             return None;
         };
@@ -139,7 +142,8 @@ impl<A: Code> Machine<'_, A> {
             return self.flush_step(written.map(drop));
         }
         let departing = self.is_departing();
-        let Some(Outbox { invocation, outcome, edits }) = &mut self.life.memory.pending().outbox else {
+        let Some(Outbox { invocation, outcome, edits }) = &mut self.life.memory.pending().outbox
+        else {
             return;
         };
         let mut complaint = None;
@@ -171,12 +175,15 @@ impl<A: Code> Machine<'_, A> {
             let error = format!("its edits were refused: {refusal}").into();
             return self.answer_flush(Err((error, Edits::default())));
         }
-        let (set, call, tracker) = (&self.kind.set, &running.invocation.call, &mut self.life.memory.tracker);
+        let (set, call, tracker) =
+            (&self.kind.set, &running.invocation.call, &mut self.life.memory.tracker);
         match step {
             Some(FinishedStep { name, result, private: true }) => {
                 tracker.finish_private_step(set, call, &name, result);
             }
-            Some(FinishedStep { name, result, .. }) => tracker.finish_step(set, call, &name, result),
+            Some(FinishedStep { name, result, .. }) => {
+                tracker.finish_step(set, call, &name, result)
+            }
             None => {}
         }
         if let Err(failure) = written {
@@ -187,7 +194,8 @@ impl<A: Code> Machine<'_, A> {
     fn flush_state(&mut self) {
         let object = self.version().ok().filter(|_| !self.life.memory.is_gone());
         let tracker = &mut self.life.memory.tracker;
-        let patch = object.and_then(|version| tracker.pending_state(&self.kind.set, &version.object));
+        let patch =
+            object.and_then(|version| tracker.pending_state(&self.kind.set, &version.object));
         self.running.iter_mut().for_each(|running| running.flush = Some(Flush::State));
         if patch.is_none_or(|patch| self.write_state(patch).is_err()) {
             self.answer_flush(Ok(()));

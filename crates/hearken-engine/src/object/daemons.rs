@@ -13,7 +13,8 @@ impl<A: Code> Machine<'_, A> {
     /// Takes the daemons that the decision does not want off the list, and says to stop them.
     pub(super) fn stop_daemons(&mut self, decision: &Decision) -> Option<Step> {
         let daemons = &mut self.life.memory.pending.as_mut()?.daemons;
-        let unwanted = daemons.extract_if(.., |daemon| !decision.daemons.contains(&daemon.call.handler));
+        let unwanted =
+            daemons.extract_if(.., |daemon| !decision.daemons.contains(&daemon.call.handler));
         let stopping = Vec::from_iter(unwanted.map(|daemon| daemon.call.handler));
         let reason = match self.is_departing() {
             true => StopReason::Deleted,
@@ -35,7 +36,9 @@ impl<A: Code> Machine<'_, A> {
                     daemons.push(Daemon { call, phase });
                 }
                 Some(daemon @ Daemon { phase: DaemonPhase::GaveUp(_), .. }) => {
-                    if set.fingerprint(handler, object) != set.fingerprint(handler, &daemon.call.object) {
+                    if set.fingerprint(handler, object)
+                        != set.fingerprint(handler, &daemon.call.object)
+                    {
                         *daemon = Daemon { call, phase: DaemonPhase::Due(now, None) };
                     }
                 }
@@ -51,8 +54,12 @@ impl<A: Code> Machine<'_, A> {
         let object = self.version().ok()?.object;
         self.life.memory.pending().daemons.iter_mut().find_map(|daemon| {
             let (phase, purpose) = match &daemon.phase {
-                DaemonPhase::Due(at, _) if *at <= now => (DaemonPhase::Running(now), Purpose::Handler),
-                DaemonPhase::HookDue(last) => (DaemonPhase::Hook(last.clone()), Purpose::Hook(last.clone())),
+                DaemonPhase::Due(at, _) if *at <= now => {
+                    (DaemonPhase::Running(now), Purpose::Handler)
+                }
+                DaemonPhase::HookDue(last) => {
+                    (DaemonPhase::Hook(last.clone()), Purpose::Hook(last.clone()))
+                }
                 _ => return None,
             };
             daemon.phase = phase;
@@ -77,7 +84,8 @@ impl<A: Code> Machine<'_, A> {
     pub(super) fn daemon_ended(&mut self, position: usize, outcome: &Outcome) {
         let (now, newest) = (self.now, self.subject());
         let daemons = &mut self.life.memory.pending().daemons;
-        let Some(Daemon { call, phase }) = daemons.iter_mut().find(|d| d.call.handler == position) else {
+        let Some(Daemon { call, phase }) = daemons.iter_mut().find(|d| d.call.handler == position)
+        else {
             return;
         };
         let handler = &self.kind.set[position];
@@ -115,9 +123,9 @@ impl<A: Code> Machine<'_, A> {
             let (reason, outcome) = match phase {
                 DaemonPhase::Due(_, Some(last)) if last.is_failure() => (Reason::Failing, last),
                 DaemonPhase::Due(_, Some(last)) => (Reason::Waiting, last),
-                DaemonPhase::HookDue(last) | DaemonPhase::Hook(last) | DaemonPhase::GaveUp(last) => {
-                    (Reason::GaveUp, last)
-                }
+                DaemonPhase::HookDue(last)
+                | DaemonPhase::Hook(last)
+                | DaemonPhase::GaveUp(last) => (Reason::GaveUp, last),
                 _ => return None,
             };
             Some(reason.because(format!("daemon {:?}: {}", call.id(), outcome.message()?)))

@@ -23,7 +23,9 @@ impl<A: Code> Machine<'_, A> {
         // The deletion of an object that we never dealt with is none of our business.
         if self.life.memory.is_gone() && !self.life.memory.tracker.has_begun() {
             let decision = Decision::default();
-            return Ok(Some(self.stop_daemons(&decision).unwrap_or_else(|| self.rest(&decision, None))));
+            return Ok(Some(
+                self.stop_daemons(&decision).unwrap_or_else(|| self.rest(&decision, None)),
+            ));
         }
         let object = self.version()?.object;
         let mut decision = self.ask_tracker(&object)?;
@@ -40,7 +42,9 @@ impl<A: Code> Machine<'_, A> {
                 decision.owes = true;
                 return Ok(Some(self.rest(&decision, Some(Class::Fresh))));
             }
-            return Err(Halt::Request(Failure::invalid("the state that was written does not stay")));
+            return Err(Halt::Request(Failure::invalid(
+                "the state that was written does not stay",
+            )));
         }
         self.want_daemons(&decision, &object);
         Ok(Some(self.start_daemon().unwrap_or_else(|| self.call_or_rest(decision))))
@@ -52,7 +56,9 @@ impl<A: Code> Machine<'_, A> {
         let decision = guard(|| tracker.decide(set, object, situation)).map_err(Halt::Filter)??;
         // An object that no handler could read gets no finalizer, but finished work is stored.
         if !(tracker.has_unsaved_results() && decision.write.is_some()) {
-            for &position in decision.calls.iter().map(|call| &call.handler).chain(&decision.daemons) {
+            for &position in
+                decision.calls.iter().map(|call| &call.handler).chain(&decision.daemons)
+            {
                 let fits = guard(|| set[position].action.fits(object)).map_err(Halt::Filter)?;
                 fits.map_err(Parked::from)?;
             }
@@ -72,8 +78,10 @@ impl<A: Code> Machine<'_, A> {
             return self.rest(&decision, None);
         };
         // Resumes can wait until the rest of a first list has been looked at.
-        let yields = self.conditions.held || (urgency == Class::Idle && self.class == Class::Backlog);
-        let unmade = decision.calls.iter().position(|call| !self.tally.called.contains(&call.handler));
+        let yields =
+            self.conditions.held || (urgency == Class::Idle && self.class == Class::Backlog);
+        let unmade =
+            decision.calls.iter().position(|call| !self.tally.called.contains(&call.handler));
         let Some(position) = unmade.filter(|_| !yields) else {
             return self.rest(&decision, Some(urgency));
         };
@@ -105,7 +113,9 @@ impl<A: Code> Machine<'_, A> {
         let at = times.into_iter().flatten().chain(lasting.as_ref().map(|(_, until)| *until)).min();
         let next = match (due, at) {
             // Nothing more is decided while it is held, not even when a daemon starts.
-            _ if self.conditions.held => Next::Admission(due.unwrap_or(Class::Backlog).max(self.class)),
+            _ if self.conditions.held => {
+                Next::Admission(due.unwrap_or(Class::Backlog).max(self.class))
+            }
             (Some(class), _) => Next::Turn(class),
             (None, Some(at)) => Next::At(at),
             (None, None) => Next::Idle,
@@ -141,7 +151,8 @@ impl<A: Code> Machine<'_, A> {
                 SetbackKind::Failing => Reason::Failing,
                 SetbackKind::GaveUp => Reason::GaveUp,
             };
-            reason.because(format!("{} handler {:?}: {}", handler.cause, handler.id, setback.message))
+            reason
+                .because(format!("{} handler {:?}: {}", handler.cause, handler.id, setback.message))
         });
         let others = [
             setback,
@@ -154,7 +165,10 @@ impl<A: Code> Machine<'_, A> {
     }
 
     /// Reports each of these troubles unless it was there at the end of the last turn too.
-    pub(super) fn tell_once(&mut self, present: impl IntoIterator<Item = Option<(&'static str, String)>>) {
+    pub(super) fn tell_once(
+        &mut self,
+        present: impl IntoIterator<Item = Option<(&'static str, String)>>,
+    ) {
         let present = Vec::from_iter(present.into_iter().flatten());
         if present.is_empty() && self.life.memory.pending.is_none() {
             return;
@@ -162,7 +176,8 @@ impl<A: Code> Machine<'_, A> {
         let told = std::mem::replace(&mut self.life.memory.pending().told, present.clone());
         for (reason, message) in present {
             // The cause of a loop may alternate, and it is still the same loop.
-            let known = |old: &(_, String)| old.0 == reason && (old.1 == message || reason == "Slowed");
+            let known =
+                |old: &(_, String)| old.0 == reason && (old.1 == message || reason == "Slowed");
             match reason {
                 _ if told.iter().any(known) => {}
                 "FinalizerKept" => self.reports.push(Report::FinalizerKept),

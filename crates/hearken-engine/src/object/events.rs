@@ -19,13 +19,15 @@ impl<A: Code> Machine<'_, A> {
     pub(super) fn next_event(&mut self) -> Option<Step> {
         let waiting = self.life.memory.pending.as_ref().map_or(0, |pending| pending.events.len());
         self.tally.events.get_or_insert(waiting);
-        while self.tally.events > Some(0) && !self.conditions.held && self.slowed_until().is_none() {
+        while self.tally.events > Some(0) && !self.conditions.held && self.slowed_until().is_none()
+        {
             let queued = self.life.memory.pending().events.pop_front()?;
             let Some(call) = self.next_listener(&queued) else {
                 self.tally.events = self.tally.events.map(|left| left - 1);
                 continue;
             };
-            let exists = queued.object.uid() == self.life.object.uid() && !self.life.memory.is_gone();
+            let exists =
+                queued.object.uid() == self.life.object.uid() && !self.life.memory.is_gone();
             let event = match queued.event {
                 EventType::Deleted if exists => EventType::Left,
                 event => event,
@@ -41,7 +43,8 @@ impl<A: Code> Machine<'_, A> {
         let set = &self.kind.set;
         let object = Version::parse(queued.object.clone()).ok()?.object;
         let handlers = set.iter().enumerate().skip(queued.next_handler);
-        for (position, handler) in handlers.filter(|(_, handler)| handler.cause == Cause::RawEvent) {
+        for (position, handler) in handlers.filter(|(_, handler)| handler.cause == Cause::RawEvent)
+        {
             let call = Call::new(position, handler, &object, self.now);
             let wanted = guard(|| {
                 let accepted = !set.is_paused(&object) && handler.filter.accepts(&object)?;
@@ -50,7 +53,9 @@ impl<A: Code> Machine<'_, A> {
             match wanted.flatten() {
                 Ok(true) => return Some(call),
                 Ok(false) => {}
-                Err(error) => self.conclude_event(call, error.outcome(redact(&error.to_string(), &object))),
+                Err(error) => {
+                    self.conclude_event(call, error.outcome(redact(&error.to_string(), &object)))
+                }
             }
         }
         None

@@ -14,9 +14,13 @@ use crate::model::{Code, Failure, Next, Reason, Wait, after, elapsed, is_termina
 impl<A: Code> Machine<'_, A> {
     /// News does not cut short a wait that the server asked for.
     pub(super) fn throttled(&mut self) -> Option<Halt> {
-        let until = self.life.memory.pending.as_mut()?.throttled.take().filter(|at| *at > self.now)?;
+        let until =
+            self.life.memory.pending.as_mut()?.throttled.take().filter(|at| *at > self.now)?;
         let retry_after = Some(elapsed(self.now, until));
-        Some(Halt::Request(Failure { retry_after, ..Failure::other("the server asked us to wait") }))
+        Some(Halt::Request(Failure {
+            retry_after,
+            ..Failure::other("the server asked us to wait")
+        }))
     }
 
     pub(super) fn halted(&mut self, halt: Halt) -> Step {
@@ -40,7 +44,8 @@ impl<A: Code> Machine<'_, A> {
             Halt::Filter(error) => {
                 let message = redact(&format!("a filter {error}"), &self.subject());
                 self.complain("FilterFailed", &message);
-                let next = if gone { Next::Idle } else { Next::At(self.back_off(Retry::default())) };
+                let next =
+                    if gone { Next::Idle } else { Next::At(self.back_off(Retry::default())) };
                 (next, Reason::Failing.because(message))
             }
         };
@@ -78,13 +83,19 @@ impl<A: Code> Machine<'_, A> {
         let place = object.namespace().map(|name| format!(" in namespace {name:?}"));
         let cause = failure.to_string().replace(&format!(" {:?} is", object.name()), " is");
         let detail = format!("cannot write {kind}{}: {cause}", place.unwrap_or_default());
-        Wait { next: Next::At(at), trouble: Some(Reason::WriteFailing { alarm, forbidden }.because(detail)) }
+        Wait {
+            next: Next::At(at),
+            trouble: Some(Reason::WriteFailing { alarm, forbidden }.because(detail)),
+        }
     }
 
     fn back_off(&mut self, retry: Retry) -> Timestamp {
         let setbacks = self.life.memory.pending().setbacks;
         self.life.memory.pending().setbacks = setbacks.saturating_add(1);
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
-        after(self.now, retry.backoff(setbacks, hasher.hash_one((self.life.object.uid(), setbacks))))
+        after(
+            self.now,
+            retry.backoff(setbacks, hasher.hash_one((self.life.object.uid(), setbacks))),
+        )
     }
 }

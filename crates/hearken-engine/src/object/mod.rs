@@ -125,7 +125,12 @@ impl<'a, A: Code> Machine<'a, A> {
     }
 
     /// The first half of a [`step`](Self::step), for a caller that wants to look before it goes on.
-    pub(crate) fn hear(&mut self, inputs: impl IntoIterator<Item = Input>, conditions: Conditions, now: Timestamp) {
+    pub(crate) fn hear(
+        &mut self,
+        inputs: impl IntoIterator<Item = Input>,
+        conditions: Conditions,
+        now: Timestamp,
+    ) {
         (self.now, self.conditions) = (now, conditions);
         inputs.into_iter().for_each(|input| self.absorb(input));
     }

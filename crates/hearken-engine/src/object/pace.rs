@@ -94,7 +94,12 @@ impl Pace {
     }
 
     /// When the next call may start, if not now. Somebody else's edit starts afresh.
-    pub(super) fn not_before<A>(&mut self, set: &HandlerSet<A>, object: &Object, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn not_before<A>(
+        &mut self,
+        set: &HandlerSet<A>,
+        object: &Object,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
         let calm = self.paid_at <= now.as_millisecond();
         if self.busy.as_ref().is_some_and(|busy| calm || busy.edit != set.edit_digest(object)) {
             *self = Self::default();
@@ -107,12 +112,18 @@ impl Pace {
     }
 
     /// What keeps it going, and until when that holds, if it has been slowed for a while.
-    pub(super) fn lasting<A>(&self, set: &HandlerSet<A>, now: Timestamp) -> Option<(String, Timestamp)> {
+    pub(super) fn lasting<A>(
+        &self,
+        set: &HandlerSet<A>,
+        now: Timestamp,
+    ) -> Option<(String, Timestamp)> {
         let busy = self.busy.as_ref().filter(|busy| busy.slowed > PATIENCE)?;
         let until = Timestamp::from_millisecond(self.paid_at - (BURST - 2) * SPACING_MS).ok()?;
         let handler = &set[busy.handler];
         let (cause, id, why) = (handler.cause, &handler.id, &busy.cause);
-        let detail = format!("{cause} handler {id:?} keeps running, so it is slowed to one call a second: {why}");
+        let detail = format!(
+            "{cause} handler {id:?} keeps running, so it is slowed to one call a second: {why}"
+        );
         (until > now).then_some((detail, until))
     }
 }

@@ -31,7 +31,8 @@ impl<A: Code> Machine<'_, A> {
                 self.life.memory.watched = false;
                 self.life.memory.presence =
                     if deleted || gone { Presence::Gone } else { Presence::Unknown };
-                if let Some(last) = last.filter(|last| deleted && is_newer(last, &self.life.object)) {
+                if let Some(last) = last.filter(|last| deleted && is_newer(last, &self.life.object))
+                {
                     self.life.object = last;
                 }
             }
@@ -65,7 +66,8 @@ impl<A: Code> Machine<'_, A> {
         let verify = self.life.memory.verify;
         let presence = match reply {
             Reply::Object(raw) if raw.uid() == self.life.object.uid() => {
-                let replaced = verify == Some(Verify::Restored) && raw.json() != self.life.object.json();
+                let replaced =
+                    verify == Some(Verify::Restored) && raw.json() != self.life.object.json();
                 let before = std::mem::replace(&mut self.life.object, raw);
                 if replaced || is_older(&self.life.object, &before) {
                     self.roll_back();
@@ -104,7 +106,8 @@ impl<A: Code> Machine<'_, A> {
         }
         if let Ok(version) = self.version() {
             let tracker = &mut self.life.memory.tracker;
-            let _reported_at_the_decision = guard(|| tracker.roll_back(&self.kind.set, &version.object));
+            let _reported_at_the_decision =
+                guard(|| tracker.roll_back(&self.kind.set, &version.object));
         }
     }
 
@@ -114,7 +117,8 @@ impl<A: Code> Machine<'_, A> {
             && let Ok(version) = self.version()
         {
             let tracker = &mut self.life.memory.tracker;
-            let _reported_at_the_decision = guard(|| tracker.reload(&self.kind.set, &version.object));
+            let _reported_at_the_decision =
+                guard(|| tracker.reload(&self.kind.set, &version.object));
         }
     }
 

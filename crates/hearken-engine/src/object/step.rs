@@ -7,7 +7,8 @@ use hearken_watch::RawObject;
 use jiff::Timestamp;
 
 use crate::model::{
-    Edits, Error, EventType, Failure, FinishedStep, Notice, Reply, Request, StopReason, Verify, Version, Wait,
+    Edits, Error, EventType, Failure, FinishedStep, Notice, Reply, Request, StopReason, Verify,
+    Version, Wait,
 };
 
 /// Something that has happened.
@@ -20,15 +21,27 @@ pub(crate) enum Input {
     /// For the raw event handlers. With no object, it is about the last known version.
     Event(EventType, Option<RawObject>),
     /// Something that the reconciler at this position depends on has changed. `by` names it.
-    Woken { handler: usize, by: Arc<str> },
+    Woken {
+        handler: usize,
+        by: Arc<str>,
+    },
     /// The answer to [`Step::Request`].
     Replied(Reply),
     /// The running call wants its edits written now, and then the step that it has finished.
-    Flush { edits: Edits, step: Option<FinishedStep> },
+    Flush {
+        edits: Edits,
+        step: Option<FinishedStep>,
+    },
     /// The running call has ended.
-    Returned { outcome: Outcome, edits: Edits },
+    Returned {
+        outcome: Outcome,
+        edits: Edits,
+    },
     /// A daemon, or its hook, has ended without being told to stop.
-    DaemonEnded { handler: usize, outcome: Outcome },
+    DaemonEnded {
+        handler: usize,
+        outcome: Outcome,
+    },
 }
 
 /// How things stand around the object at each step.
@@ -82,8 +95,15 @@ pub(crate) enum Purpose {
 
 /// Something for the log, the metrics or the Events.
 pub(crate) enum Report {
-    Concluded { call: Box<Call>, outcome: Outcome, verdict: Verdict },
-    Trouble { reason: &'static str, message: String },
+    Concluded {
+        call: Box<Call>,
+        outcome: Outcome,
+        verdict: Verdict,
+    },
+    Trouble {
+        reason: &'static str,
+        message: String,
+    },
     /// A write has landed as this version, which the watch should deliver.
     Wrote(Version),
     /// The server dropped this field from a write.

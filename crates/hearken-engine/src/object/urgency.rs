@@ -19,7 +19,12 @@ pub(crate) fn looks_changed<A>(kind: &Served<A>, raw: RawObject, now: Timestamp)
     let Ok(Ok(decision)) = decided else { return false };
     decision.calls.iter().any(|call| match call.cause {
         Cause::Update | Cause::Leave | Cause::Delete | Cause::Cleanup => !call.is_scheduled(),
-        Cause::Field => !call.is_scheduled() && call.old::<serde_json::Value>().is_ok_and(|old| old != hearken_registry::Old::Absent),
+        Cause::Field => {
+            !call.is_scheduled()
+                && call
+                    .old::<serde_json::Value>()
+                    .is_ok_and(|old| old != hearken_registry::Old::Absent)
+        }
         Cause::Reconcile => object.is_terminating() || is_status_behind(&object),
         _ => false,
     })
@@ -28,7 +33,8 @@ pub(crate) fn looks_changed<A>(kind: &Served<A>, raw: RawObject, now: Timestamp)
 fn is_status_behind(object: &Object) -> bool {
     let status = &object.head()["status"];
     let conditions = status["conditions"].as_array().into_iter().flatten();
-    let observed = conditions.chain([status]).filter_map(|part| part["observedGeneration"].as_u64());
+    let observed =
+        conditions.chain([status]).filter_map(|part| part["observedGeneration"].as_u64());
     observed.max().is_some_and(|observed| Some(observed) < object.generation())
 }
 

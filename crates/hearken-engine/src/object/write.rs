@@ -65,7 +65,11 @@ pub(crate) enum End {
 impl Write {
     /// A handler's edits. `result` is its key in the status.
     pub(crate) fn edits(base: Version, edits: Edits, author: Author, result: &str) -> Self {
-        Self::new(base, Change::Edits { edits, result: result.to_owned(), parts: Parts::Both }, author)
+        Self::new(
+            base,
+            Change::Edits { edits, result: result.to_owned(), parts: Parts::Both },
+            author,
+        )
     }
 
     /// A patch of state and finalizers. kopf's state may be in the status too, and that part goes
@@ -116,7 +120,9 @@ impl Write {
 
     fn next_patch(&mut self) -> Result<Option<(Value, Parts)>, Failure> {
         let (edits, result, parts) = match &mut self.change {
-            Change::Patches(patches) => return Ok(patches.pop().map(|patch| (patch, Parts::Neither))),
+            Change::Patches(patches) => {
+                return Ok(patches.pop().map(|patch| (patch, Parts::Neither)));
+            }
             Change::Edits { parts: Parts::Neither, .. } => return Ok(None),
             Change::Edits { edits, result, parts } => (edits, result, *parts),
         };
@@ -193,7 +199,9 @@ impl Write {
         self.alone &= !sent.guarded;
         let was_status = sent.patch.get("status").is_some();
         match &mut self.change {
-            Change::Patches(more) if sent.guarded && !more.is_empty() => return Break(End::Overtaken),
+            Change::Patches(more) if sent.guarded && !more.is_empty() => {
+                return Break(End::Overtaken);
+            }
             Change::Patches(_) => {}
             Change::Edits { parts, .. } => {
                 // On somebody else's version, the edits may have more to do than they had.

@@ -99,12 +99,15 @@ impl<A: Code> Machine<'_, A> {
             End::Landed => {
                 self.life.memory.tracker.saved();
                 let undisturbed = write.alone && write.conflicts == 0;
-                tally.written = undisturbed.then(|| write.version.raw.resource_version().to_owned());
+                tally.written =
+                    undisturbed.then(|| write.version.raw.resource_version().to_owned());
                 (tally.rewrites, tally.conflicts) = (tally.rewrites + 1, 0);
             }
             End::Overtaken => tally.conflicts = write.conflicts.max(tally.conflicts + 1),
             End::Gone => {}
-            End::Failed(failure) if self.running.is_some() => self.defer_flush(failure, Edits::default()),
+            End::Failed(failure) if self.running.is_some() => {
+                self.defer_flush(failure, Edits::default())
+            }
             End::Failed(failure) => self.halt = Some(Halt::Request(failure.clone())),
         }
     }

@@ -75,16 +75,26 @@ impl Recorder {
             ..ObjectReference::default()
         };
         let (reason, message) = (cut(reason, REASON_BYTES), cut(message, NOTE_BYTES));
-        if self.notes.try_send(Note { client: client.clone(), regarding, level, reason, message }).is_err() {
+        if self
+            .notes
+            .try_send(Note { client: client.clone(), regarding, level, reason, message })
+            .is_err()
+        {
             tracing::debug!("an Event was dropped: too many are waiting");
         }
     }
 }
 
 /// Posts the Events that come, and for a moment after `stop` those that wait.
-pub(crate) async fn publish(operator: &str, notes: &mut Notes, now: impl Fn() -> Timestamp, stop: &Stop) {
+pub(crate) async fn publish(
+    operator: &str,
+    notes: &mut Notes,
+    now: impl Fn() -> Timestamp,
+    stop: &Stop,
+) {
     let reporter = format!("{operator}/hearken").as_str().into();
-    let mut poster = Poster { reporter, prefer_core: false, warned: false, limiter: Limiter::default() };
+    let mut poster =
+        Poster { reporter, prefer_core: false, warned: false, limiter: Limiter::default() };
     let post_all = async {
         loop {
             tokio::select! {
@@ -117,7 +127,9 @@ impl Poster {
             return;
         }
         let mut result = self.send(&note, self.prefer_core, now).await;
-        if matches!(result, Err((Some(403), _))) && self.send(&note, !self.prefer_core, now).await.is_ok() {
+        if matches!(result, Err((Some(403), _)))
+            && self.send(&note, !self.prefer_core, now).await.is_ok()
+        {
             (self.prefer_core, result) = (!self.prefer_core, Ok(()));
         }
         match result {
@@ -132,13 +144,24 @@ impl Poster {
         }
     }
 
-    async fn send(&self, note: &Note, core: bool, now: Timestamp) -> Result<(), (Option<u16>, String)> {
+    async fn send(
+        &self,
+        note: &Note,
+        core: bool,
+        now: Timestamp,
+    ) -> Result<(), (Option<u16>, String)> {
         let (client, params) = (note.client.clone(), PostParams::default());
         let namespace = note.regarding.namespace.as_deref().unwrap_or("default");
         let post = async {
             match core {
-                true => Api::namespaced(client, namespace).create(&params, &self.core_event(note, now)).await.map(drop),
-                false => Api::namespaced(client, namespace).create(&params, &self.event(note, now)).await.map(drop),
+                true => Api::namespaced(client, namespace)
+                    .create(&params, &self.core_event(note, now))
+                    .await
+                    .map(drop),
+                false => Api::namespaced(client, namespace)
+                    .create(&params, &self.event(note, now))
+                    .await
+                    .map(drop),
             }
         };
         match timeout(POST_DEADLINE, post).await {
@@ -172,7 +195,10 @@ impl Poster {
             type_: Some(format!("{:?}", note.level)),
             reason: Some(note.reason.clone()),
             message: Some(note.message.clone()),
-            source: Some(EventSource { component: Some(self.reporter.controller.clone()), host: None }),
+            source: Some(EventSource {
+                component: Some(self.reporter.controller.clone()),
+                host: None,
+            }),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),
             count: Some(1),
@@ -183,5 +209,8 @@ impl Poster {
 
 /// The name owes nothing to the object's, which may be too long for it or hold a colon.
 fn metadata() -> ObjectMeta {
-    ObjectMeta { name: Some(format!("hearken.{:016x}", fastrand::u64(..))), ..ObjectMeta::default() }
+    ObjectMeta {
+        name: Some(format!("hearken.{:016x}", fastrand::u64(..))),
+        ..ObjectMeta::default()
+    }
 }

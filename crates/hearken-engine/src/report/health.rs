@@ -66,9 +66,10 @@ fn trouble(watch: &WatchSnapshot) -> Option<&Trouble> {
 /// The checks that nothing else logs. A watch logs its own troubles.
 pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check> {
     let discovery = snapshot.discovery.iter();
-    let mut checks = Vec::from_iter(
-        discovery.map(|(kind, problem)| Check { name: format!("discovery/{kind}"), problem: problem.clone() }),
-    );
+    let mut checks = Vec::from_iter(discovery.map(|(kind, problem)| Check {
+        name: format!("discovery/{kind}"),
+        problem: problem.clone(),
+    }));
 
     let (waiting, waited) = snapshot.load.queues[Class::Fresh as usize];
     let problem = (waiting > 0 && waited >= settings.queue_alarm).then(|| {
@@ -79,7 +80,10 @@ pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check>
     });
     checks.push(Check { name: "queue".to_owned(), problem });
     let alarms = &snapshot.load.alarms;
-    checks.push(Check { name: "writes".to_owned(), problem: (!alarms.is_empty()).then(|| alarms.join("; ")) });
+    checks.push(Check {
+        name: "writes".to_owned(),
+        problem: (!alarms.is_empty()).then(|| alarms.join("; ")),
+    });
     checks
 }
 
@@ -105,7 +109,8 @@ pub(crate) fn lockout(snapshot: &Snapshot, settings: &Settings) -> Result<bool, 
             true => of(TroubleKind::Forbidden).max_by_key(|trouble| trouble.since),
             false => of(TroubleKind::Unauthorized).min_by_key(|trouble| trouble.since),
         };
-        if let Some(&trouble) = shut_out.filter(|it| it.since.elapsed() >= settings.access_deadline) {
+        if let Some(&trouble) = shut_out.filter(|it| it.since.elapsed() >= settings.access_deadline)
+        {
             return Err(AccessError { waited: trouble.since.elapsed(), trouble: trouble.clone() });
         }
     }

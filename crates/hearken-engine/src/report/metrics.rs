@@ -68,17 +68,21 @@ impl Metrics {
     }
 
     /// `snapshot` is asked at each scrape, and gives none once the engine is gone.
-    pub(crate) fn register(&self, registry: &mut Registry, snapshot: impl Fn() -> Option<Snapshot> + Send + Sync + 'static) {
+    pub(crate) fn register(
+        &self,
+        registry: &mut Registry,
+        snapshot: impl Fn() -> Option<Snapshot> + Send + Sync + 'static,
+    ) {
         let Self { calls, durations, requests, troubles } = self;
-    let registry = registry.sub_registry_with_prefix("hearken");
-    registry.register("handler_calls", "Handler calls, by outcome", calls.clone());
-    registry.register("handler_duration_seconds", "How long calls took", durations.clone());
-    registry.register("requests", "Requests to the API server", requests.clone());
-    registry.register(
-        "object_troubles",
-        "Troubles with objects, outside calls",
-        troubles.clone(),
-    );
+        let registry = registry.sub_registry_with_prefix("hearken");
+        registry.register("handler_calls", "Handler calls, by outcome", calls.clone());
+        registry.register("handler_duration_seconds", "How long calls took", durations.clone());
+        registry.register("requests", "Requests to the API server", requests.clone());
+        registry.register(
+            "object_troubles",
+            "Troubles with objects, outside calls",
+            troubles.clone(),
+        );
         registry.register_collector(Box::new(Scrape(Box::new(snapshot))));
     }
 }
@@ -155,7 +159,8 @@ impl Collector for Scrape {
         emit("watch_trouble", "A watch that is not following the cluster", Level, &mut troubles)?;
 
         let Snapshot { load, kinds, calls, daemons, .. } = snapshot;
-        let queues = Class::ALL.map(|c| (vec![("class", c.as_str().to_owned())], load.queues[c as usize]));
+        let queues =
+            Class::ALL.map(|c| (vec![("class", c.as_str().to_owned())], load.queues[c as usize]));
         let mut depths = queues.iter().map(|(labels, (depth, _))| (labels.clone(), *depth as f64));
         emit("queue_depth", "Objects that wait for a worker", Level, &mut depths)?;
         let mut ages = queues.iter().map(|(labels, (_, age))| (labels.clone(), age.as_secs_f64()));
@@ -164,9 +169,17 @@ impl Collector for Scrape {
         let mut states = kinds.iter().flat_map(|(id, kind)| {
             let counts = load.states.get(id).copied().unwrap_or_default();
             let labels = |state: &str| vec![("kind", kind.clone()), ("state", state.to_owned())];
-            Reason::STATES.into_iter().zip(counts).map(move |(state, count)| (labels(state), count as f64))
+            Reason::STATES
+                .into_iter()
+                .zip(counts)
+                .map(move |(state, count)| (labels(state), count as f64))
         });
-        emit("object_states", "Objects of this replica, by what they wait for", Level, &mut states)?;
+        emit(
+            "object_states",
+            "Objects of this replica, by what they wait for",
+            Level,
+            &mut states,
+        )?;
 
         let parked: usize = load.states.values().map(|counts| counts[Reason::Parked.state()]).sum();
         let oldest = calls.iter().map(|(_, age)| *age).max().unwrap_or_default();

@@ -6,7 +6,10 @@ mod limiter;
 mod metrics;
 mod snapshot;
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 pub(crate) use events::{Recorder, publish};
 pub use health::{AccessError, Check};
@@ -56,28 +59,34 @@ impl Reporter {
     }
 
     /// Reports how a call ended.
-    pub(crate) fn concluded(&self, about: About<'_>, call: &Call, outcome: &Outcome, verdict: Verdict) {
-    let is_logged = verdict != Verdict::Done || tracing::enabled!(tracing::Level::DEBUG);
-    let _span = is_logged.then(|| call_span(call).entered());
-    let error = outcome.message().unwrap_or_default();
-    let (label, reason) = match verdict {
-        Verdict::Done => {
-            tracing::debug!("handler succeeded");
-            ("success", None)
-        }
-        Verdict::RetryIn(delay) if !outcome.is_failure() => {
-            tracing::debug!(reason = error, ?delay, "handler is waiting");
-            ("waiting", None)
-        }
-        Verdict::RetryIn(delay) => {
-            tracing::warn!(error, ?delay, "handler failed and will be retried");
-            ("retry", Some("HandlerFailed"))
-        }
-        Verdict::GiveUp => {
-            tracing::error!(error, "handler gave up");
-            ("gave_up", Some("HandlerGaveUp"))
-        }
-    };
+    pub(crate) fn concluded(
+        &self,
+        about: About<'_>,
+        call: &Call,
+        outcome: &Outcome,
+        verdict: Verdict,
+    ) {
+        let is_logged = verdict != Verdict::Done || tracing::enabled!(tracing::Level::DEBUG);
+        let _span = is_logged.then(|| call_span(call).entered());
+        let error = outcome.message().unwrap_or_default();
+        let (label, reason) = match verdict {
+            Verdict::Done => {
+                tracing::debug!("handler succeeded");
+                ("success", None)
+            }
+            Verdict::RetryIn(delay) if !outcome.is_failure() => {
+                tracing::debug!(reason = error, ?delay, "handler is waiting");
+                ("waiting", None)
+            }
+            Verdict::RetryIn(delay) => {
+                tracing::warn!(error, ?delay, "handler failed and will be retried");
+                ("retry", Some("HandlerFailed"))
+            }
+            Verdict::GiveUp => {
+                tracing::error!(error, "handler gave up");
+                ("gave_up", Some("HandlerGaveUp"))
+            }
+        };
         self.metrics.count_call(about.kind, call, label);
         if let Some(reason) = reason {
             let message = format!("{} handler {:?}: {error}", call.cause, call.id());
@@ -98,14 +107,22 @@ impl Reporter {
         let paths = pruned.entry(about.kind.to_owned()).or_default();
         if paths.len() < MOST_PRUNED_PATHS && paths.insert(path.clone()) {
             drop(pruned);
-            let message = format!("the server dropped {path}: add it to the schema of {}", about.kind);
+            let message =
+                format!("the server dropped {path}: add it to the schema of {}", about.kind);
             self.trouble(about, "FieldPruned", &message);
         }
     }
 
     pub(crate) fn finalizer_kept(&self, about: About<'_>) {
-        let message = "it no longer matches, and keeps the finalizer so that it is cleaned up when deleted";
+        let message =
+            "it no longer matches, and keeps the finalizer so that it is cleaned up when deleted";
         tracing::info!("{message}");
-        self.recorder.post(about.client, about.object, EventLevel::Normal, "FinalizerKept", message);
+        self.recorder.post(
+            about.client,
+            about.object,
+            EventLevel::Normal,
+            "FinalizerKept",
+            message,
+        );
     }
 }

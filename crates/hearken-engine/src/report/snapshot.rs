@@ -35,7 +35,9 @@ pub(crate) enum WatchUse {
     /// Following the namespaces that a glob or a selector matches.
     Scope,
     /// A kind in a namespace that is served.
-    Kind { required: bool },
+    Kind {
+        required: bool,
+    },
     Leftovers,
     Dependencies,
 }

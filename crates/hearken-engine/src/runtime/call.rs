@@ -37,14 +37,19 @@ impl RunningCall {
         adapt: impl FnOnce(&mut Inner),
     ) -> Self {
         let code = &site.kind.served.set[call.handler].action;
-        let (host, span) = (Arc::new(CallHost::new(site, &call, extras.redactor.clone())), call_span(&call));
+        let (host, span) =
+            (Arc::new(CallHost::new(site, &call, extras.redactor.clone())), call_span(&call));
         let (sender, flushes) = mpsc::channel(1);
-        let mut inner = Inner::new(host.clone(), call, extras.memos.clone(), extras.redactor.clone());
+        let mut inner =
+            Inner::new(host.clone(), call, extras.memos.clone(), extras.redactor.clone());
         let mut function = code.function().cloned();
         match purpose {
             Purpose::Handler => {}
             Purpose::Event(event) => inner.event = Some(event),
-            Purpose::Hook(last) => (function, inner.last_error) = (code.on_give_up.clone(), last.message().map(str::to_owned)),
+            Purpose::Hook(last) => {
+                (function, inner.last_error) =
+                    (code.on_give_up.clone(), last.message().map(str::to_owned))
+            }
         }
         inner.flushes = Some(sender);
         adapt(&mut inner);
@@ -63,7 +68,9 @@ impl RunningCall {
         let work = match limit {
             Some(limit) => {
                 let late = move |_| Err(format!("timed out after {limit:?}").into());
-                tokio::time::timeout(limit, work).map(move |ended| ended.unwrap_or_else(late)).boxed()
+                tokio::time::timeout(limit, work)
+                    .map(move |ended| ended.unwrap_or_else(late))
+                    .boxed()
             }
             None => work.boxed(),
         };

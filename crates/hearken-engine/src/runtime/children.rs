@@ -28,8 +28,14 @@ impl Children {
         Self { client, operator: operator.to_owned(), redactor, owner }
     }
 
-    pub(crate) fn check_place(&self, resource: &ApiResource, namespaced: bool, name: &Name) -> Result<()> {
-        let misplaced = |rule| Error::permanent(format!("cannot own {} {name}: {rule}", resource.kind));
+    pub(crate) fn check_place(
+        &self,
+        resource: &ApiResource,
+        namespaced: bool,
+        name: &Name,
+    ) -> Result<()> {
+        let misplaced =
+            |rule| Error::permanent(format!("cannot own {} {name}: {rule}", resource.kind));
         self.owner.lock().check_place(name, namespaced).map_err(misplaced)
     }
 
@@ -60,8 +66,15 @@ impl Children {
         Ok(applied)
     }
 
-    async fn apply_one(&self, resource: &ApiResource, name: &Name, body: Value, known: bool) -> Result<RawObject> {
-        let (api, subject) = (Api::new(&self.client, resource), format!("{} {name}", resource.kind));
+    async fn apply_one(
+        &self,
+        resource: &ApiResource,
+        name: &Name,
+        body: Value,
+        known: bool,
+    ) -> Result<RawObject> {
+        let (api, subject) =
+            (Api::new(&self.client, resource), format!("{} {name}", resource.kind));
         if !known
             && let Some(existing) = api.get(name).await?
             && !self.owner.lock().owns(&Version::parse(existing)?.object)
@@ -86,7 +99,10 @@ impl Children {
     /// Deletes the children that a successful call no longer wants. `known` gives those that a
     /// watch has shown, which only nominates: each deletion rests on a fresh read, and on the
     /// object still being that version.
-    pub(super) async fn prune(&self, known: impl Fn(&ApiResource) -> Option<Vec<Name>>) -> Result<()> {
+    pub(super) async fn prune(
+        &self,
+        known: impl Fn(&ApiResource) -> Option<Vec<Name>>,
+    ) -> Result<()> {
         let (kinds, (namespace, selector)) = {
             let owner = self.owner.lock();
             (owner.kinds(), owner.search())
@@ -102,7 +118,9 @@ impl Children {
             };
             let unwanted = self.owner.lock().unwanted(&resource, seen);
             for name in unwanted {
-                let Some(child) = api.get(&name).await?.map(Version::parse).transpose()? else { continue };
+                let Some(child) = api.get(&name).await?.map(Version::parse).transpose()? else {
+                    continue;
+                };
                 if self.owner.lock().may_prune(&child.object) {
                     api.delete(&child.raw).await?;
                     tracing::info!(kind = resource.kind, child = name.to_string(), "pruned");

@@ -24,18 +24,25 @@ use crate::{
     object::{End, Input, Invocation, Write},
 };
 
-pub(super) fn start(site: &Arc<Site>, invocation: Invocation, extras: &mut Extras, newest: &RawObject) {
+pub(super) fn start(
+    site: &Arc<Site>,
+    invocation: Invocation,
+    extras: &mut Extras,
+    newest: &RawObject,
+) {
     let position = invocation.call.handler;
     let (handler, supervisor) = (&site.kind.served.set[position], site.runtime.daemons.clone());
     let live = extras.live.get_or_insert_with(|| watch::Sender::new(newest.clone())).subscribe();
-    let steps = extras.daemons.remove(&position).map(|last| Arc::clone(&last.steps)).unwrap_or_default();
+    let steps =
+        extras.daemons.remove(&position).map(|last| Arc::clone(&last.steps)).unwrap_or_default();
     let call = RunningCall::new(site, invocation, extras, None, |inner| {
         (inner.live, inner.steps) = (Some(live), Arc::clone(&steps));
     });
     let (signal, own_id) = (Arc::clone(&call.cx.0.signal), Arc::new(OnceLock::new()));
 
     let name = format!("{}/{}/{}", handler.id, site.kind.served, site.key.name);
-    let task = (Arc::clone(site), Arc::clone(&own_id), site.term.work.token(), tracing::Span::current());
+    let task =
+        (Arc::clone(site), Arc::clone(&own_id), site.term.work.token(), tracing::Span::current());
     let child = Child::once(name, move |stop| async move {
         let (site, own_id, _drain_waits, span) = task;
         supervise(&site, call, &own_id, stop).instrument(span).await;
@@ -43,13 +50,23 @@ pub(super) fn start(site: &Arc<Site>, invocation: Invocation, extras: &mut Extra
     });
     // Adding fails only during shutdown.
     if let Ok(id) = supervisor.add(child.never_escalate().grace(handler.action.grace)) {
-        extras.daemons.insert(position, DaemonTask { signal, steps, id: *own_id.get_or_init(|| id), supervisor });
+        extras.daemons.insert(
+            position,
+            DaemonTask { signal, steps, id: *own_id.get_or_init(|| id), supervisor },
+        );
     }
 }
 
 /// Stops daemons in stages: signal, cancel, abandon.
-pub(super) async fn stop(site: &Site, positions: &[usize], reason: StopReason, extras: &mut Extras, object: &Object) {
-    let stopping = Vec::from_iter(positions.iter().filter_map(|at| extras.daemons.remove_entry(at)));
+pub(super) async fn stop(
+    site: &Site,
+    positions: &[usize],
+    reason: StopReason,
+    extras: &mut Extras,
+    object: &Object,
+) {
+    let stopping =
+        Vec::from_iter(positions.iter().filter_map(|at| extras.daemons.remove_entry(at)));
     let removals = stopping.iter().map(|(_, task)| {
         task.signal.raise(reason);
         task.supervisor.remove(task.id)
@@ -91,7 +108,8 @@ async fn supervise(site: &Site, call: RunningCall, own_id: &OnceLock<ChildId>, s
     };
     let (call, runtime) = (&cx.0.call, &site.runtime);
     if cx.stop_reason().is_none() {
-        let (ended, now) = (Input::DaemonEnded { handler: call.handler, outcome }, runtime.clock.now());
+        let (ended, now) =
+            (Input::DaemonEnded { handler: call.handler, outcome }, runtime.clock.now());
         runtime.work.change(|state| state.scheduler.report(&site.key, ended, now));
     } else if let Some(error) = outcome.message() {
         tracing::warn!(handler = call.id(), error, "daemon failed as it stopped");
@@ -111,7 +129,9 @@ async fn attempt(site: &Site, mut call: RunningCall) -> Outcome {
             }
             Input::Returned { outcome, edits } => {
                 return match write(site, &call.cx, edits).await {
-                    Err(failure) if outcome.message().is_none() => call.outcome(Err(failure.into())),
+                    Err(failure) if outcome.message().is_none() => {
+                        call.outcome(Err(failure.into()))
+                    }
                     _ => outcome,
                 };
             }
@@ -128,7 +148,9 @@ async fn write(site: &Site, cx: &Context, edits: Edits) -> Result<(), Failure> {
     kind.check_editable()?;
     // Our last write may not have come back yet, and edits that change nothing are not sent.
     let base = match site.perform(Request::Read).await {
-        Reply::Object(raw) if raw.uid() == call.object.uid() => Version::parse(raw).map_err(Failure::invalid)?,
+        Reply::Object(raw) if raw.uid() == call.object.uid() => {
+            Version::parse(raw).map_err(Failure::invalid)?
+        }
         Reply::Failed(failure) => return Err(failure),
         _ => return Ok(()),
     };
@@ -142,7 +164,10 @@ async fn write(site: &Site, cx: &Context, edits: Edits) -> Result<(), Failure> {
         }
     };
     site.kind.inline_status.store(write.inline_status, Relaxed);
-    write.pruned.iter().for_each(|path| site.runtime.reporter.pruned(site.about(&call.object), path));
+    write
+        .pruned
+        .iter()
+        .for_each(|path| site.runtime.reporter.pruned(site.about(&call.object), path));
     match end {
         End::Failed(failure) => return Err(failure),
         End::Landed => site.expect_echo(&write.version),

@@ -22,7 +22,8 @@ const OTHERWISE: Duration = Duration::from_secs(15);
 
 pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     let (handlers, work) = (runtime.setup.registry.handlers(), &runtime.work);
-    let exact = handlers.iter().all(|handler| matches!(handler.kind, hearken_registry::Kind::Exact(..)));
+    let exact =
+        handlers.iter().all(|handler| matches!(handler.kind, hearken_registry::Kind::Exact(..)));
     // It holds the kinds' ids, which must outlast a restart of this task.
     let mut resolver = runtime.resolver.lock().await;
     loop {
@@ -42,7 +43,11 @@ pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
         if exact {
             return std::future::pending().await;
         }
-        let troubled = || work.read(|state| state.topology.main_feeds(None).any(|(_, feed)| feed.trouble.is_some()));
+        let troubled = || {
+            work.read(|state| {
+                state.topology.main_feeds(None).any(|(_, feed)| feed.trouble.is_some())
+            })
+        };
         let (mut waited, open) = (Duration::ZERO, resolver.is_open(handlers));
         while waited.is_zero() || !(missing || (open && waited >= OTHERWISE) || troubled()) {
             sleep(WHILE_MISSING).await;
@@ -53,31 +58,52 @@ pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
 
 impl Runtime {
     /// An object keeps its place when its kind changes, so it never has two calls at once.
-    fn adopt_kinds(&self, old: &Catalog, kinds: Vec<Resolved<Callback>>, missing_cache: Option<String>) {
+    fn adopt_kinds(
+        &self,
+        old: &Catalog,
+        kinds: Vec<Resolved<Callback>>,
+        missing_cache: Option<String>,
+    ) {
         let (mut new, mut changed) = (Catalog::default(), Vec::new());
         for Resolved { id, resource, scope, handlers } in kinds {
             let served = self.setup.serve(id, resource, scope, handlers);
-            let is_same = |kind: &&Arc<Kind>| kind.served.resource == served.resource && kind.served.has_same_handlers(&served);
+            let is_same = |kind: &&Arc<Kind>| {
+                kind.served.resource == served.resource && kind.served.has_same_handlers(&served)
+            };
             let kind = old.kinds.get(&id).filter(is_same).cloned().unwrap_or_else(|| {
                 changed.push(id);
                 Arc::new(Kind { served: Arc::new(served), inline_status: false.into() })
             });
             new.kinds.insert(id, kind);
         }
-        new.links = self.setup.links(&Vec::from_iter(new.kinds.values().map(|kind| Arc::clone(&kind.served))));
+        new.links = self
+            .setup
+            .links(&Vec::from_iter(new.kinds.values().map(|kind| Arc::clone(&kind.served))));
         // A relation learns whom its objects name only as they are delivered.
-        let relinked = new.links.iter().filter(|link| changed.contains(&link.dependent.id) && !link.source.given);
-        let restarted: Vec<KindId> = relinked.map(|link| link.source.id).chain(changed.clone()).collect();
+        let relinked = new
+            .links
+            .iter()
+            .filter(|link| changed.contains(&link.dependent.id) && !link.source.given);
+        let restarted: Vec<KindId> =
+            relinked.map(|link| link.source.id).chain(changed.clone()).collect();
 
         self.work.replan(|state| {
             let now = self.clock.now();
             for (id, before) in old.kinds.iter().filter(|(id, _)| changed.contains(id)) {
-                match new.kinds.get(id).is_some_and(|kind| kind.served.has_same_handlers(&before.served)) {
+                match new
+                    .kinds
+                    .get(id)
+                    .is_some_and(|kind| kind.served.has_same_handlers(&before.served))
+                {
                     true => state.scheduler.verify_all(*id, None, Verify::Outdated, now),
                     false => state.scheduler.reset_kind(*id, now),
                 }
             }
-            state.topology.set_kinds(new.kinds.values().map(|kind| &*kind.served), &restarted, missing_cache);
+            state.topology.set_kinds(
+                new.kinds.values().map(|kind| &*kind.served),
+                &restarted,
+                missing_cache,
+            );
             state.catalog = Arc::new(new);
         });
     }

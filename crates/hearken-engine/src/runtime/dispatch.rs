@@ -23,7 +23,9 @@ pub(super) async fn dispatch(runtime: Arc<Runtime>, stop: Stop) -> Result<(), Bo
         result = hand_out(&runtime, &mut turns) => match result? {},
     }
 
-    runtime.work.read(|state| state.terms.values().for_each(|term| term.closing.raise(StopReason::Shutdown)));
+    runtime.work.read(|state| {
+        state.terms.values().for_each(|term| term.closing.raise(StopReason::Shutdown))
+    });
     let deadline = stop.deadline().and_then(|at| at.checked_sub(LAST_WORDS));
     let finish = async { while turns.join_next().await.is_some() {} };
     let finished = timeout_at(deadline.unwrap_or_else(Instant::now), finish).await.is_ok();
@@ -66,7 +68,11 @@ async fn hand_out(runtime: &Arc<Runtime>, turns: &mut JoinSet<()>) -> Result<Inf
 
 /// Holds a worker, and after a while trades it for a place in the slow pool, so that hung calls
 /// do not starve the rest. While that pool is full it keeps the worker.
-async fn relieve(worker: OwnedSemaphorePermit, slow_pool: Arc<Semaphore>, after: Duration) -> Infallible {
+async fn relieve(
+    worker: OwnedSemaphorePermit,
+    slow_pool: Arc<Semaphore>,
+    after: Duration,
+) -> Infallible {
     sleep(after).await;
     let _place = slow_pool.acquire().await;
     drop(worker);

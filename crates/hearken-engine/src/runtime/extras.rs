@@ -46,7 +46,8 @@ impl Extras {
     pub(super) fn publish(&self, newest: &RawObject) {
         self.live.iter().for_each(|live| {
             live.send_if_modified(|shown| {
-                std::mem::replace(shown, newest.clone()).resource_version() != newest.resource_version()
+                std::mem::replace(shown, newest.clone()).resource_version()
+                    != newest.resource_version()
             });
         });
     }

@@ -26,7 +26,8 @@ pub(super) async fn keep_feeds(runtime: Arc<Runtime>) -> Result<(), BoxError> {
             path.extend(feed.key.namespace.as_deref());
             path.extend((feed.key.role == Role::Leftovers).then_some("left"));
             let parts = (Arc::clone(&runtime), Arc::clone(&feed));
-            let task = Child::new(path.join("/"), move |stop| run(parts.0.clone(), parts.1.clone(), stop));
+            let task =
+                Child::new(path.join("/"), move |stop| run(parts.0.clone(), parts.1.clone(), stop));
             // Adding fails only during shutdown.
             if let Ok(id) = runtime.watches.supervisor.add(task.restart(Restart::Always)) {
                 feed.id.get_or_init(|| id);
@@ -41,7 +42,8 @@ type Feeds = Vec<Arc<FeedTask>>;
 fn differences(state: &mut State) -> Option<(Feeds, Feeds)> {
     let State { topology, feeds, catalog, .. } = state;
     let wanted = topology.feeds();
-    let ended = feeds.extract_if(.., |key, task| wanted.get(key).is_none_or(|feed| feed.serial != task.serial));
+    let ended = feeds
+        .extract_if(.., |key, task| wanted.get(key).is_none_or(|feed| feed.serial != task.serial));
     let ended = Vec::from_iter(ended.map(|(_, task)| task));
     let missing = wanted.iter().filter(|(key, _)| !feeds.contains_key(key));
     let begun = Vec::from_iter(missing.filter_map(|(key, feed)| {
@@ -86,10 +88,20 @@ async fn follow(runtime: &Runtime, feed: &FeedTask, mut events: Events) {
 }
 
 /// As each term begins, makes sure that we have seen what the last owner wrote.
-async fn keep_up(runtime: &Runtime, feed: &FeedTask, monitor: &Monitor, mut epoch: u64) -> Infallible {
+async fn keep_up(
+    runtime: &Runtime,
+    feed: &FeedTask,
+    monitor: &Monitor,
+    mut epoch: u64,
+) -> Infallible {
     loop {
-        runtime.work.replan(|state| state.topology.feed_mut(&feed.key, feed.serial).map(|it| it.epoch = epoch));
-        epoch = runtime.work.until(|state| Some(state.topology.epoch()).filter(|now| *now > epoch)).await;
+        runtime.work.replan(|state| {
+            state.topology.feed_mut(&feed.key, feed.serial).map(|it| it.epoch = epoch)
+        });
+        epoch = runtime
+            .work
+            .until(|state| Some(state.topology.epoch()).filter(|now| *now > epoch))
+            .await;
         monitor.catch_up().await;
     }
 }

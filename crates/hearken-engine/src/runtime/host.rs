@@ -34,7 +34,8 @@ impl Site {
 
     /// Makes a request about the object, in the API version that its kind now has.
     pub(super) async fn perform(&self, request: Request) -> Reply {
-        let current = self.runtime.work.read(|state| state.catalog.kinds.get(&self.key.kind).cloned());
+        let current =
+            self.runtime.work.read(|state| state.catalog.kinds.get(&self.key.kind).cloned());
         let resource = &current.as_ref().unwrap_or(&self.kind).served.resource;
         Api::new(&self.term.connection, resource).perform(&self.key.name, request).await
     }
@@ -85,7 +86,10 @@ impl CallHost {
     fn for_links<T>(&self, each: impl FnMut(&Link) -> Option<T>) -> Vec<T> {
         let Some(reconciler) = self.reconciler else { return Vec::new() };
         let catalog = self.site.runtime.work.read(|state| Arc::clone(&state.catalog));
-        let links = catalog.links.iter().filter(|it| it.dependent.id == self.site.key.kind && it.handler == reconciler);
+        let links = catalog
+            .links
+            .iter()
+            .filter(|it| it.dependent.id == self.site.key.kind && it.handler == reconciler);
         links.filter_map(each).collect()
     }
 
@@ -95,7 +99,10 @@ impl CallHost {
             let Relation::Refers(references) = &*link.relation else { return None };
             Some(guard(|| references(&self.object)).flatten().map(|names| {
                 let keys = names.into_iter().map(|name| link.source.key(name));
-                self.site.runtime.work.read(|state| state.deps.refers(&self.site.key, RelationId(link.id), keys));
+                self.site
+                    .runtime
+                    .work
+                    .read(|state| state.deps.refers(&self.site.key, RelationId(link.id), keys));
             }))
         });
         noted.into_iter().collect()
@@ -103,7 +110,9 @@ impl CallHost {
 
     /// The relation through which the call owns a kind, and that kind's key for a name.
     fn owning<T>(&self, resource: &ApiResource, then: impl Fn(&Link) -> T) -> Option<T> {
-        let owns = |link: &Link| matches!(*link.relation, Relation::Owns) && link.source.resource == *resource;
+        let owns = |link: &Link| {
+            matches!(*link.relation, Relation::Owns) && link.source.resource == *resource
+        };
         self.for_links(|link| owns(link).then(|| then(link))).pop()
     }
 
@@ -111,7 +120,11 @@ impl CallHost {
     /// it has yet to show will wake the reconciler again. A cleanup may have no next call.
     fn known_children(&self, resource: &ApiResource) -> Option<Vec<Name>> {
         let Site { runtime, key, .. } = &*self.site;
-        let known = |link: &Link| runtime.work.read(|state| state.deps.children(key, self.object.uid(), RelationId(link.id)));
+        let known = |link: &Link| {
+            runtime
+                .work
+                .read(|state| state.deps.children(key, self.object.uid(), RelationId(link.id)))
+        };
         self.owning(resource, known).filter(|_| !self.is_cleanup)
     }
 
@@ -146,7 +159,13 @@ impl Host for CallHost {
     }
 
     fn post(&self, level: EventLevel, reason: &str, message: &str) {
-        self.site.runtime.reporter.recorder.post(&self.site.term.client, &self.object, level, reason, message);
+        self.site.runtime.reporter.recorder.post(
+            &self.site.term.client,
+            &self.object,
+            level,
+            reason,
+            message,
+        );
     }
 
     fn adopted(&self, resource: &ApiResource, name: Name) {
@@ -157,10 +176,16 @@ impl Host for CallHost {
         });
     }
 
-    fn apply(&self, resource: ApiResource, namespaced: bool, children: Vec<(Name, Value)>) -> BoxFuture<'_, Result<Vec<RawObject>>> {
+    fn apply(
+        &self,
+        resource: ApiResource,
+        namespaced: bool,
+        children: Vec<(Name, Value)>,
+    ) -> BoxFuture<'_, Result<Vec<RawObject>>> {
         let known = self.known_children(&resource).unwrap_or_default();
         // Noted afterwards too: a list that ends during the write takes the first note away.
-        let written = move |resource: &ApiResource, name: &Name| self.adopted(resource, name.clone());
+        let written =
+            move |resource: &ApiResource, name: &Name| self.adopted(resource, name.clone());
         self.children.apply(resource, namespaced, children, known, written).boxed()
     }
 }

@@ -42,16 +42,27 @@ impl<'a> Ingest<'a> {
             let related = state.deps.present(kind.id, namespace);
             (Arc::clone(&state.catalog), objects.into_iter().chain(related))
         });
-        let sinks = kind.sinks.iter().filter_map(|sink| sink.action.sink()).filter(|_| role == Role::Main);
+        let sinks =
+            kind.sinks.iter().filter_map(|sink| sink.action.sink()).filter(|_| role == Role::Main);
         let cached = sinks.flat_map(|sink| sink.names()).filter(|name| name.is_within(namespace));
         let unconfirmed = keys.map(|key| key.name).chain(cached).collect();
-        Self { runtime, feed, kind, catalog, listed: false, unconfirmed, vanished: BTreeSet::new(), changed: false }
+        Self {
+            runtime,
+            feed,
+            kind,
+            catalog,
+            listed: false,
+            unconfirmed,
+            vanished: BTreeSet::new(),
+            changed: false,
+        }
     }
 
     /// Lets go of all that the feed had, because it has ended for good.
     pub(super) fn retire(mut self) {
         let (kind, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
-        let taken_over = self.runtime.work.read(|state| state.topology.covering(kind, namespace).is_some());
+        let taken_over =
+            self.runtime.work.read(|state| state.topology.covering(kind, namespace).is_some());
         if !taken_over {
             self.listed = true;
             self.drop_unconfirmed();
@@ -64,7 +75,11 @@ impl<'a> Ingest<'a> {
             Event::Deleted { object, .. } => {
                 self.uncache(&Name::of(&object));
                 let deleted = !self.kind.is_filtered();
-                self.deliver(Name::of(&object), Notice::Missing { last: Some(object), deleted }, Class::Fresh);
+                self.deliver(
+                    Name::of(&object),
+                    Notice::Missing { last: Some(object), deleted },
+                    Class::Fresh,
+                );
             }
             Event::Vanished { namespace, name, .. } => {
                 let name = Name::new(namespace.as_deref(), &name);
@@ -74,10 +89,13 @@ impl<'a> Ingest<'a> {
                 }
                 self.deliver(name, Notice::Missing { last: None, deleted: false }, Class::Fresh);
             }
-            Event::RolledBack if self.feed.key.role == Role::Main => self.runtime.work.change(|state| {
-                let (namespace, now) = (self.feed.key.namespace.as_deref(), self.runtime.clock.now());
-                state.scheduler.verify_all(self.kind.id, namespace, Verify::Restored, now);
-            }),
+            Event::RolledBack if self.feed.key.role == Role::Main => {
+                self.runtime.work.change(|state| {
+                    let (namespace, now) =
+                        (self.feed.key.namespace.as_deref(), self.runtime.clock.now());
+                    state.scheduler.verify_all(self.kind.id, namespace, Verify::Restored, now);
+                })
+            }
             Event::Synced => self.synced(),
             _ => {}
         }
@@ -94,7 +112,9 @@ impl<'a> Ingest<'a> {
             let _span = object_span(&self.kind.label, &name).entered();
             match Version::parse(raw.clone()) {
                 Ok(version) => self.cache(&name, &version, class),
-                Err(error) => self.complain(&name, &outline(&self.kind.resource, &raw), &error.to_string()),
+                Err(error) => {
+                    self.complain(&name, &outline(&self.kind.resource, &raw), &error.to_string())
+                }
             }
         }
         self.deliver(name, Notice::Version { raw, listed }, class);
@@ -121,7 +141,11 @@ impl<'a> Ingest<'a> {
         for link in self.links() {
             match names(link, object) {
                 Ok(found) => named.extend(found),
-                Err(error) => self.complain(name, object, &format!("{}: {error}", link.dependent.set[link.handler])),
+                Err(error) => self.complain(
+                    name,
+                    object,
+                    &format!("{}: {error}", link.dependent.set[link.handler]),
+                ),
             }
         }
         let key = self.key(name);
@@ -151,10 +175,13 @@ impl<'a> Ingest<'a> {
     /// Asks for every object to be woken that depends on all of this kind. A first list does so once.
     fn wake_all(&mut self, name: &Name) {
         self.changed = !self.listed;
-        let links = self.links().filter(|link| self.listed && matches!(*link.relation, Relation::All));
+        let links =
+            self.links().filter(|link| self.listed && matches!(*link.relation, Relation::All));
         for link in links {
             let by = format!("{} {name}", self.kind).into();
-            self.runtime.work.read(|state| state.broadcasts.insert((link.dependent.id, link.handler), by));
+            self.runtime
+                .work
+                .read(|state| state.broadcasts.insert((link.dependent.id, link.handler), by));
             self.runtime.work.broadcast.notify_one();
         }
     }
@@ -167,7 +194,11 @@ impl<'a> Ingest<'a> {
             self.wake_all(&Name::new(None, "(all)"));
         }
         let (id, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
-        self.runtime.work.read(|state| state.deps.absent(id, namespace)).iter().for_each(|key| self.unlink(key));
+        self.runtime
+            .work
+            .read(|state| state.deps.absent(id, namespace))
+            .iter()
+            .for_each(|key| self.unlink(key));
         // The CRD may have changed while we were not looking.
         self.catalog.kinds.get(&id).inspect(|kind| kind.inline_status.store(false, Relaxed));
         self.runtime.work.replan(|state| state.topology.listed(&self.feed.key, self.feed.serial));
@@ -215,10 +246,14 @@ impl<'a> Ingest<'a> {
 fn names(link: &Link, object: &Object) -> Result<Vec<(Dependent, Option<Box<str>>)>, Error> {
     let dependent = |name| (link.dependent.key(name), RelationId(link.id));
     Ok(match &*link.relation {
-        Relation::Maps(map) => guard(|| map(object))??.into_iter().map(|name| (dependent(name), None)).collect(),
+        Relation::Maps(map) => {
+            guard(|| map(object))??.into_iter().map(|name| (dependent(name), None)).collect()
+        }
         Relation::Owns => {
-            let references = object.head()["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-            let owners = references.filter(|owner| owner["kind"] == link.dependent.resource.kind.as_str());
+            let references =
+                object.head()["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+            let owners =
+                references.filter(|owner| owner["kind"] == link.dependent.resource.kind.as_str());
             let named = owners.filter_map(|owner| {
                 let name = Name::new(object.namespace(), owner["name"].as_str()?);
                 Some((dependent(name), Some(owner["uid"].as_str()?.into())))

@@ -24,16 +24,24 @@ impl<'a> Leftovers<'a> {
         match event {
             Event::Applied { object, .. } | Event::Deleted { object, .. } => {
                 let key = kind.key(Name::of(&object));
-                if self.is_watched(&key).map_or_else(|| self.is_leftover(&object), |watched| !watched) {
+                if self
+                    .is_watched(&key)
+                    .map_or_else(|| self.is_leftover(&object), |watched| !watched)
+                {
                     let class = if self.listing.is_some() { Class::Backlog } else { Class::Fresh };
                     self.listing.as_mut().map(|seen| seen.insert(key.clone()));
                     self.runtime.deliver(kind, key.name, Notice::Outside(object), class);
                 }
             }
-            Event::Vanished { namespace, name, .. } => self.recheck(&kind.key(Name::new(namespace.as_deref(), &name))),
+            Event::Vanished { namespace, name, .. } => {
+                self.recheck(&kind.key(Name::new(namespace.as_deref(), &name)))
+            }
             Event::Synced => {
                 let Some(seen) = self.listing.take() else { return };
-                let known = self.runtime.work.read(|state| state.scheduler.keys(kind.id, feed.namespace.as_deref(), false));
+                let known = self
+                    .runtime
+                    .work
+                    .read(|state| state.scheduler.keys(kind.id, feed.namespace.as_deref(), false));
                 known.iter().filter(|key| !seen.contains(key)).for_each(|key| self.recheck(key));
                 self.runtime.work.replan(|state| state.topology.listed(feed, *serial));
             }
@@ -60,6 +68,9 @@ impl<'a> Leftovers<'a> {
             kind.set.storage().marks(&object) && kind.selector.accepts(&object) == Ok(false)
         };
         Version::parse(raw.clone()).is_ok_and(is_hidden)
-            && self.runtime.work.read(|state| state.topology.covering(kind.id, raw.namespace()).is_some())
+            && self
+                .runtime
+                .work
+                .read(|state| state.topology.covering(kind.id, raw.namespace()).is_some())
     }
 }

@@ -76,12 +76,18 @@ impl Runtime {
         let (recorder, notes) = Recorder::new(level);
         let (reporter, redactor) = (Reporter::new(recorder), Redactor::default());
         let metrics = Arc::clone(&reporter.metrics);
-        let connection = Connection::new(client, move |verb, code| metrics.count_request(verb, code));
+        let connection =
+            Connection::new(client, move |verb, code| metrics.count_request(verb, code));
         let feeds = Supervisor::new("feeds").stop_concurrently();
         let daemons = Supervisor::new("daemons").stop_concurrently();
         let runtime = Arc::new(Self {
             client: connection.client(Some(redactor.clone())),
-            watches: Watches::new(sources, connection.client(None), &setup.settings, feeds.handle()),
+            watches: Watches::new(
+                sources,
+                connection.client(None),
+                &setup.settings,
+                feeds.handle(),
+            ),
             resolver: Resolver::default().into(),
             work: Work::new(&setup.name),
             clock: Clock::start(now),
@@ -105,7 +111,8 @@ impl Runtime {
                 let notes = Arc::clone(&notes);
                 async move {
                     let now = || runtime.clock.now();
-                    report::publish(&runtime.setup.name, &mut *notes.lock().await, now, &stop).await;
+                    report::publish(&runtime.setup.name, &mut *notes.lock().await, now, &stop)
+                        .await;
                     Ok(())
                 }
             }))
@@ -144,7 +151,11 @@ impl Runtime {
         })
     }
 
-    fn task_with_stop<Fut>(self: &Arc<Self>, name: &str, run: impl Fn(Arc<Self>, Stop) -> Fut + Send + 'static) -> Child
+    fn task_with_stop<Fut>(
+        self: &Arc<Self>,
+        name: &str,
+        run: impl Fn(Arc<Self>, Stop) -> Fut + Send + 'static,
+    ) -> Child
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {

@@ -35,7 +35,9 @@ pub(super) async fn follow(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     let (mut served, mut synced, mut unmatched) = (BTreeSet::new(), false, Vec::new());
     while let Some(event) = events.next().await {
         let changed = match event {
-            Event::Applied { object, .. } => scope.includes(object.name()) && served.insert(object.name().to_owned()),
+            Event::Applied { object, .. } => {
+                scope.includes(object.name()) && served.insert(object.name().to_owned())
+            }
             Event::Deleted { object, .. } => served.remove(object.name()),
             Event::Vanished { name, .. } => served.remove(&name),
             Event::Synced => !std::mem::replace(&mut synced, true),
@@ -44,8 +46,11 @@ pub(super) async fn follow(runtime: Arc<Runtime>) -> Result<(), BoxError> {
         if !(changed && synced) {
             continue;
         }
-        work.replan(|state| state.topology.set_namespaces(served.iter().cloned().map(Some).collect()));
-        let namespaces = Vec::from_iter(served.iter().take(MOST_NAMED).map(String::as_str)).join(" ");
+        work.replan(|state| {
+            state.topology.set_namespaces(served.iter().cloned().map(Some).collect())
+        });
+        let namespaces =
+            Vec::from_iter(served.iter().take(MOST_NAMED).map(String::as_str)).join(" ");
         tracing::info!(count = served.len(), namespaces, "serving namespaces");
         let known = std::mem::replace(&mut unmatched, scope.unmatched(&served));
         for pattern in unmatched.iter().filter(|pattern| !known.contains(pattern)) {
@@ -59,28 +64,39 @@ impl Runtime {
     /// Completes once every watch has delivered a whole list, or is excused.
     pub(crate) async fn synced(&self) {
         let is_found = |state: &State| state.discovery.values().all(Option::is_none);
-        self.work.until(|state| (is_found(state) && state.topology.is_synced()).then_some(())).await;
+        self.work
+            .until(|state| (is_found(state) && state.topology.is_synced()).then_some(()))
+            .await;
     }
 
     /// The API server lists a namespace that does not exist as an empty one.
     async fn check_exists(&self, namespace: &str) {
         let mut feeds = self.work.read(|state| Vec::from_iter(state.feeds.values().cloned()));
         feeds.retain(|feed| feed.key.namespace.as_deref() == Some(namespace));
-        let is_empty = feeds.iter().all(|feed| feed.status().is_none_or(|it| it.counters.events == 0));
+        let is_empty =
+            feeds.iter().all(|feed| feed.status().is_none_or(|it| it.counters.events == 0));
         let Some(kind) = feeds.first().filter(|_| is_empty).map(|feed| &feed.kind) else { return };
         // A right to list that is not cluster-wide comes from a RoleBinding, in a namespace that exists.
         if !Api::new(&self.connection, &kind.resource).may_list(None).await {
             return;
         }
-        let Ok(request) = http::Request::get(format!("/api/v1/namespaces/{namespace}")).body(Vec::new()) else {
+        let Ok(request) =
+            http::Request::get(format!("/api/v1/namespaces/{namespace}")).body(Vec::new())
+        else {
             return;
         };
         match send(&self.connection, request).await {
             Err(failure) if failure.is(404) => {
-                tracing::warn!(namespace, "this namespace does not exist; it will be served if it is created");
+                tracing::warn!(
+                    namespace,
+                    "this namespace does not exist; it will be served if it is created"
+                );
             }
             Err(failure) if failure.is(403) => {
-                tracing::warn!(namespace, "nothing is found in this namespace, and it may not exist: check its name");
+                tracing::warn!(
+                    namespace,
+                    "nothing is found in this namespace, and it may not exist: check its name"
+                );
             }
             _ => {}
         }

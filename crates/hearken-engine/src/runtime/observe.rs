@@ -27,12 +27,19 @@ impl Runtime {
     /// The kinds whose objects are handled.
     pub(crate) fn kinds(&self) -> Vec<Arc<Served<Callback>>> {
         let catalog = self.work.read(|state| Arc::clone(&state.catalog));
-        catalog.kinds.values().map(|kind| Arc::clone(&kind.served)).filter(|kind| kind.is_handled()).collect()
+        catalog
+            .kinds
+            .values()
+            .map(|kind| Arc::clone(&kind.served))
+            .filter(|kind| kind.is_handled())
+            .collect()
     }
 
     /// The namespaces that a kind is served in. `None` stands for all.
     pub(crate) fn namespaces(&self, kind: KindId) -> Vec<Option<String>> {
-        self.work.read(|state| state.topology.main_feeds(Some(kind)).map(|(key, _)| key.namespace.clone()).collect())
+        self.work.read(|state| {
+            state.topology.main_feeds(Some(kind)).map(|(key, _)| key.namespace.clone()).collect()
+        })
     }
 
     pub(crate) fn register_metrics(self: &Arc<Self>, registry: &mut Registry) {
@@ -75,7 +82,9 @@ impl Runtime {
             let watch = feed.and_then(|(feed, _)| state.feeds.get(feed)?.status()?.trouble);
             let standing = state.scheduler.standing(key, now);
             let work = match (state.describe_call(key), standing.queued) {
-                (Some((call, since)), _) => format!("running for {:.1?}: {call}", elapsed(since, now)),
+                (Some((call, since)), _) => {
+                    format!("running for {:.1?}: {call}", elapsed(since, now))
+                }
                 _ if standing.running => "a worker has it".to_owned(),
                 (_, Some((class, age))) => format!("queued as {} for {age:.1?}", class.as_str()),
                 _ => "neither queued nor running".to_owned(),
@@ -83,13 +92,22 @@ impl Runtime {
             let held = standing.held.map(|age| {
                 let obstacle = term.and_then(|term| state.topology.obstacle(key, term.epoch));
                 let why = obstacle.map(|kind| format!("the cache of {kind} is not whole"));
-                let why = why.unwrap_or_else(|| "a first list or a hand-over has yet to end".to_owned());
+                let why =
+                    why.unwrap_or_else(|| "a first list or a hand-over has yet to end".to_owned());
                 format!("blocked for {age:.1?}: {why}")
             });
-            let trouble = standing.trouble.map(|(it, age)| format!("{} for {age:.1?}: {}", it.reason.as_str(), it.detail));
+            let trouble = standing
+                .trouble
+                .map(|(it, age)| format!("{} for {age:.1?}: {}", it.reason.as_str(), it.detail));
             let mut facts = vec![("owner", owner), ("work", work)];
             facts.extend(held.into_iter().chain(trouble).map(|why| ("waits", why)));
-            facts.extend(watch.map(|it| it.to_string()).into_iter().chain(state.blind_spot(key)).map(|why| ("watch", why)));
+            facts.extend(
+                watch
+                    .map(|it| it.to_string())
+                    .into_iter()
+                    .chain(state.blind_spot(key))
+                    .map(|why| ("watch", why)),
+            );
             Some(Glimpse { facts, life: standing.life, now })
         })
     }

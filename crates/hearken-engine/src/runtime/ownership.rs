@@ -15,7 +15,9 @@ use crate::{
 
 impl Runtime {
     pub(super) fn shard_of(&self, name: &Name) -> u32 {
-        self.ownership.as_ref().map_or(0, |ownership| ownership.shard_of(name.namespace(), name.name()))
+        self.ownership
+            .as_ref()
+            .map_or(0, |ownership| ownership.shard_of(name.namespace(), name.name()))
     }
 
     pub(super) fn term(&self, shard: u32) -> Option<Arc<Term>> {
@@ -26,8 +28,9 @@ impl Runtime {
         self.release(shard);
         let lost = CancellationToken::new();
         let (ownership, ended) = (self.ownership.clone(), lost.clone());
-        let holds: Fence =
-            Arc::new(move || !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard)));
+        let holds: Fence = Arc::new(move || {
+            !ended.is_cancelled() && ownership.as_ref().is_none_or(|o| o.holds(shard))
+        });
         let connection = self.connection.fenced(Arc::clone(&holds));
         let client = connection.client(Some(self.redactor.clone()));
         let (values, closing, work) = (Values::default(), Signal::default(), TaskTracker::new());
@@ -65,7 +68,12 @@ impl Runtime {
             let unrecorded = state.scheduler.unrecorded(is_ending).into_iter();
             Vec::from_iter(unrecorded.filter_map(|key| {
                 let kind = state.catalog.kinds.get(&key.kind)?;
-                let writes = || kind.served.set.writes().then(|| format!("the writes to {} {}", kind.served, key.name));
+                let writes = || {
+                    kind.served
+                        .set
+                        .writes()
+                        .then(|| format!("the writes to {} {}", kind.served, key.name))
+                };
                 state.describe_call(&key).map(|(call, _)| call).or_else(writes)
             }))
         });
@@ -78,8 +86,10 @@ impl Runtime {
         Fut: Future<Output = Result<(), E>>,
     {
         loop {
-            let is_open = |term: &&Arc<Term>| term.closing.reason().is_none() && !term.lost.is_cancelled();
-            let term = self.work.until(|state| state.terms.get(&shard).filter(is_open).cloned()).await;
+            let is_open =
+                |term: &&Arc<Term>| term.closing.reason().is_none() && !term.lost.is_cancelled();
+            let term =
+                self.work.until(|state| state.terms.get(&shard).filter(is_open).cloned()).await;
             let _drain_waits = term.work.token();
             tokio::select! {
                 biased;

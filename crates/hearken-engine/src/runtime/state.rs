@@ -85,7 +85,12 @@ impl Work {
             discovery: BTreeMap::new(),
             scope: None,
         };
-        Self { state: state.into(), changed: Notify::new(), replanned: Notify::new(), broadcast: Notify::new() }
+        Self {
+            state: state.into(),
+            changed: Notify::new(),
+            replanned: Notify::new(),
+            broadcast: Notify::new(),
+        }
     }
 
     /// For what makes no object due, and ends the work on none.
@@ -132,15 +137,30 @@ impl Work {
 }
 
 /// Whether an object may begin a turn.
-pub(super) fn admits(topology: &Topology, terms: &BTreeMap<u32, Arc<Term>>, key: &Key, shard: u32) -> bool {
-    let is_open = |term: &Arc<Term>| term.closing.reason().is_none() && topology.obstacle(key, term.epoch).is_none();
+pub(super) fn admits(
+    topology: &Topology,
+    terms: &BTreeMap<u32, Arc<Term>>,
+    key: &Key,
+    shard: u32,
+) -> bool {
+    let is_open = |term: &Arc<Term>| {
+        term.closing.reason().is_none() && topology.obstacle(key, term.epoch).is_none()
+    };
     terms.get(&shard).is_some_and(is_open) && !topology.is_outpaced(key)
 }
 
 impl State {
     /// Wakes those that depend on an object which has changed.
-    pub(super) fn wake(&mut self, dependency: &Key, dependents: &BTreeSet<Dependent>, class: Class, now: Timestamp) {
-        let Some(source) = self.catalog.kinds.get(&dependency.kind).filter(|_| !dependents.is_empty()) else {
+    pub(super) fn wake(
+        &mut self,
+        dependency: &Key,
+        dependents: &BTreeSet<Dependent>,
+        class: Class,
+        now: Timestamp,
+    ) {
+        let Some(source) =
+            self.catalog.kinds.get(&dependency.kind).filter(|_| !dependents.is_empty())
+        else {
             return;
         };
         let mut by = format!("{} {}", source.served, dependency.name);
@@ -151,7 +171,9 @@ impl State {
         let by = by.into();
         for (key, relation) in dependents {
             let mut links = self.catalog.links.iter();
-            if let Some(link) = links.find(|link| link.id == relation.0 && link.dependent.id == key.kind) {
+            if let Some(link) =
+                links.find(|link| link.id == relation.0 && link.dependent.id == key.kind)
+            {
                 self.scheduler.wake(key, link.handler, &by, class, now);
             }
         }

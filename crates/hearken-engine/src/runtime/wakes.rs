@@ -16,14 +16,22 @@ const AT_ONCE: usize = 1024;
 pub(super) async fn read_channels(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     let runtime = &*runtime;
     let handlers = runtime.setup.registry.handlers().iter();
-    let channels = handlers.flat_map(|handler| handler.action.channels.iter().map(move |it| (handler, it)));
+    let channels =
+        handlers.flat_map(|handler| handler.action.channels.iter().map(move |it| (handler, it)));
     let readers = Vec::from_iter(channels.map(|(handler, channel)| async move {
         let (mut names, by) = (channel.lock().await, "its channel".into());
         while let Some(name) = names.next().await {
             runtime.work.change(|state| {
                 for kind in state.catalog.kinds.values().map(|kind| &kind.served) {
-                    if let Some(position) = kind.set.iter().position(|it| Arc::ptr_eq(it, handler)) {
-                        state.scheduler.wake(&kind.key(name.clone()), position, &by, Class::Fresh, runtime.clock.now());
+                    if let Some(position) = kind.set.iter().position(|it| Arc::ptr_eq(it, handler))
+                    {
+                        state.scheduler.wake(
+                            &kind.key(name.clone()),
+                            position,
+                            &by,
+                            Class::Fresh,
+                            runtime.clock.now(),
+                        );
                     }
                 }
             });
@@ -40,10 +48,16 @@ pub(super) async fn broadcast(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     loop {
         work.broadcast.notified().await;
         for ((kind, handler), by) in work.read(|state| std::mem::take(&mut state.broadcasts)) {
-            let keys = work.read(|state| [true, false].map(|watched| state.scheduler.keys(kind, None, watched)));
+            let keys = work.read(|state| {
+                [true, false].map(|watched| state.scheduler.keys(kind, None, watched))
+            });
             for some in keys.concat().chunks(AT_ONCE) {
                 let now = clock.now();
-                work.change(|state| some.iter().for_each(|key| state.scheduler.wake(key, handler, &by, Class::Backlog, now)));
+                work.change(|state| {
+                    some.iter().for_each(|key| {
+                        state.scheduler.wake(key, handler, &by, Class::Backlog, now)
+                    })
+                });
                 tokio::task::yield_now().await;
             }
         }

@@ -43,7 +43,9 @@ pub(super) async fn watch_over(runtime: Arc<Runtime>) -> Result<(), BoxError> {
         let snapshot = runtime.snapshot();
         for Check { name, problem } in own_checks(&snapshot, settings) {
             match problem {
-                Some(cause) if alarmed.insert(name.clone()) => tracing::warn!(check = name, cause, "not ready"),
+                Some(cause) if alarmed.insert(name.clone()) => {
+                    tracing::warn!(check = name, cause, "not ready")
+                }
                 None if alarmed.remove(&name) => tracing::info!(check = name, "in order again"),
                 _ => {}
             }
@@ -61,7 +63,9 @@ pub(super) async fn watch_over(runtime: Arc<Runtime>) -> Result<(), BoxError> {
 fn note_troubles(state: &mut State, now: Timestamp) {
     for task in state.feeds.values() {
         // Under the lock, or the end of a list could come between the look and the note.
-        let Some((status, feed)) = task.status().zip(state.topology.feed_mut(&task.key, task.serial)) else {
+        let Some((status, feed)) =
+            task.status().zip(state.topology.feed_mut(&task.key, task.serial))
+        else {
             continue;
         };
         feed.listed &= status.synced;
@@ -72,7 +76,8 @@ fn note_troubles(state: &mut State, now: Timestamp) {
             excused: trouble.quiet,
         });
         if task.key.role == Role::Demanded && feed.is_forbidden() != was_forbidden {
-            let dependencies = state.deps.dependencies(task.key.kind, task.key.namespace.as_deref());
+            let dependencies =
+                state.deps.dependencies(task.key.kind, task.key.namespace.as_deref());
             let dependents = dependencies.iter().flat_map(|key| state.deps.dependents(key));
             dependents.for_each(|(key, _)| state.scheduler.poke(&key, now));
         }
@@ -83,9 +88,16 @@ impl Runtime {
     /// Lets go of the objects in each namespace that is neither served nor open to us any more.
     fn abandon_unreachable(&self) {
         let closed: BTreeSet<String> = self.work.read(|State { scheduler, topology, .. }| {
-            let unserved = scheduler.outside().iter().filter(|key| topology.covering(key.kind, key.name.namespace()).is_none());
+            let unserved = scheduler
+                .outside()
+                .iter()
+                .filter(|key| topology.covering(key.kind, key.name.namespace()).is_none());
             let forbidden = unserved.filter(|key| {
-                let feed = topology.feeds().get(&FeedKey::new(Role::Leftovers, key.kind, key.name.namespace()));
+                let feed = topology.feeds().get(&FeedKey::new(
+                    Role::Leftovers,
+                    key.kind,
+                    key.name.namespace(),
+                ));
                 scheduler.is_forbidden(key) || feed.is_some_and(|feed| feed.is_forbidden())
             });
             forbidden.filter_map(|key| key.name.namespace().map(str::to_owned)).collect()
@@ -93,15 +105,22 @@ impl Runtime {
         for namespace in closed {
             let mut left = Vec::new();
             for kind in self.kinds().into_iter().filter(|kind| !kind.given) {
-                let abandoned = self.work.change(|state| state.scheduler.abandon(kind.id, &namespace, self.clock.now()));
-                let is_marked = |raw| Version::parse(raw).is_ok_and(|it| kind.set.storage().marks(&it.object));
-                let marked = abandoned.into_iter().filter_map(|(key, raw)| raw.is_none_or(is_marked).then_some(key));
+                let abandoned = self
+                    .work
+                    .change(|state| state.scheduler.abandon(kind.id, &namespace, self.clock.now()));
+                let is_marked =
+                    |raw| Version::parse(raw).is_ok_and(|it| kind.set.storage().marks(&it.object));
+                let marked = abandoned
+                    .into_iter()
+                    .filter_map(|(key, raw)| raw.is_none_or(is_marked).then_some(key));
                 left.extend(marked.map(|key| format!("{kind}/{}", key.name.name().escape_debug())));
             }
             if !left.is_empty() {
                 let (count, objects) = (left.len(), left[..left.len().min(MOST_NAMED)].join(" "));
                 tracing::warn!(
-                    namespace, count, objects,
+                    namespace,
+                    count,
+                    objects,
                     "this namespace is no longer served and we may not enter it, so these objects keep \
                      our finalizer or state; to remove those, run the command `release -n {namespace}`"
                 );
@@ -113,13 +132,18 @@ impl Runtime {
     async fn sort_backlog(&self) {
         loop {
             let now = self.clock.now();
-            let (catalog, objects) =
-                self.work.read(|state| (Arc::clone(&state.catalog), state.scheduler.unsorted(SORTED_AT_ONCE, now)));
+            let (catalog, objects) = self.work.read(|state| {
+                (Arc::clone(&state.catalog), state.scheduler.unsorted(SORTED_AT_ONCE, now))
+            });
             if objects.is_empty() {
                 return;
             }
             for (key, raw) in objects {
-                if catalog.kinds.get(&key.kind).is_some_and(|kind| looks_changed(&kind.served, raw, now)) {
+                if catalog
+                    .kinds
+                    .get(&key.kind)
+                    .is_some_and(|kind| looks_changed(&kind.served, raw, now))
+                {
                     self.work.change(|state| state.scheduler.promote(&key, now));
                 }
             }

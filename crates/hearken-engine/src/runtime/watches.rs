@@ -58,7 +58,12 @@ impl Settings {
 }
 
 impl Watches {
-    pub(super) fn new(sources: Sources, client: Client, settings: &Settings, supervisor: hearken_supervisor::Handle) -> Self {
+    pub(super) fn new(
+        sources: Sources,
+        client: Client,
+        settings: &Settings,
+        supervisor: hearken_supervisor::Handle,
+    ) -> Self {
         let budget = sources.budget.clone().unwrap_or_else(|| settings.budget());
         Self { sources, supervisor, client, budget, settings: settings.clone() }
     }
@@ -74,13 +79,17 @@ impl Watches {
             .list_strategy(self.settings.list_strategy)
     }
 
-    pub(super) fn open(&self, FeedTask { key, kind, .. }: &FeedTask) -> Result<(Events, Monitor), BoxError> {
+    pub(super) fn open(
+        &self,
+        FeedTask { key, kind, .. }: &FeedTask,
+    ) -> Result<(Events, Monitor), BoxError> {
         if kind.given && key.role == Role::Main {
             let mut streams = self.sources.streams.lock();
             let given = streams.extract_if(.., |(resource, _)| *resource == kind.resource).next();
             return Ok(given.ok_or("a given stream cannot be restarted")?.1);
         }
-        let mut watch = self.watch(kind.resource.clone()).namespace(key.namespace.clone().unwrap_or_default());
+        let mut watch =
+            self.watch(kind.resource.clone()).namespace(key.namespace.clone().unwrap_or_default());
         let whole = kind.is_handled() || kind.sinks.iter().any(|sink| !sink.action.metadata_only);
         if key.role != Role::Main || !whole {
             watch = watch.metadata_only();

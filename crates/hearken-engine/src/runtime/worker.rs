@@ -40,14 +40,21 @@ impl Worker {
     /// Takes the next object that may be worked on, or else says when to look again.
     pub(super) fn next(runtime: &Arc<Runtime>) -> Result<Self, Option<Timestamp>> {
         runtime.work.read(|State { scheduler, topology, terms, catalog, turns, .. }| {
-            let admits = |key: &Key, shard| admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind);
+            let admits = |key: &Key, shard| {
+                admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
+            };
             let hears = |key: &Key| catalog.kinds[&key.kind].served.hears_events();
             let turn = scheduler.take(admits, hears, runtime.clock.now())?;
-            let (term, kind) = (Arc::clone(&terms[&turn.shard]), Arc::clone(&catalog.kinds[&turn.key.kind]));
+            let (term, kind) =
+                (Arc::clone(&terms[&turn.shard]), Arc::clone(&catalog.kinds[&turn.key.kind]));
             let bell = Arc::new(Notify::new());
-            turns.insert(turn.key.clone(), OpenTurn { bell: Arc::clone(&bell), kind: Arc::clone(&kind.served), call: None });
+            turns.insert(
+                turn.key.clone(),
+                OpenTurn { bell: Arc::clone(&bell), kind: Arc::clone(&kind.served), call: None },
+            );
             let _drain_waits = term.work.token();
-            let site = Arc::new(Site { runtime: Arc::clone(runtime), term, kind, key: turn.key.clone() });
+            let site =
+                Arc::new(Site { runtime: Arc::clone(runtime), term, kind, key: turn.key.clone() });
             Ok(Self { site, bell, turn: Some(turn), verdict: None, _drain_waits })
         })
     }
@@ -97,7 +104,10 @@ impl Driver<'_> {
                 Step::Request(request) => Some(Input::Replied(self.request(request).await)),
                 Step::Call(invocation) => self.start_call(invocation),
                 Step::Continue { until, stop } => {
-                    self.call.iter().zip(stop).for_each(|((call, _), reason)| call.cx.0.signal.raise(reason));
+                    self.call
+                        .iter()
+                        .zip(stop)
+                        .for_each(|((call, _), reason)| call.cx.0.signal.raise(reason));
                     self.attend(until).await
                 }
                 Step::Flushed(result) => {
@@ -115,7 +125,8 @@ impl Driver<'_> {
                 }
                 Step::StopDaemons(positions, reason) => {
                     let subject = self.machine.subject();
-                    Box::pin(daemon::stop(self.site, &positions, reason, self.extras, &subject)).await;
+                    Box::pin(daemon::stop(self.site, &positions, reason, self.extras, &subject))
+                        .await;
                     None
                 }
                 Step::Wait(wait) => return Verdict::Wait(wait),
@@ -142,7 +153,8 @@ impl Driver<'_> {
         });
         let inline_status = kind.inline_status.load(Relaxed);
         self.machine.inline_status = inline_status;
-        let step = self.machine.step(answer.into_iter().chain(news), conditions, runtime.clock.now());
+        let step =
+            self.machine.step(answer.into_iter().chain(news), conditions, runtime.clock.now());
         if self.machine.inline_status != inline_status {
             kind.inline_status.store(!inline_status, Relaxed);
         }
@@ -164,7 +176,9 @@ impl Driver<'_> {
             Report::Wrote(version) => site.expect_echo(&version),
             Report::Pruned(path) => reporter.pruned(about, &path),
             Report::FinalizerKept => reporter.finalizer_kept(about),
-            Report::Restored => tracing::info!("restored from a backup, so it goes on from its stored state"),
+            Report::Restored => {
+                tracing::info!("restored from a backup, so it goes on from its stored state")
+            }
         }
     }
 
@@ -172,7 +186,8 @@ impl Driver<'_> {
     async fn request(&mut self, request: Request) -> Reply {
         let mut reply = self.site.perform(request).await;
         if let Reply::Failed(failure) = &mut reply {
-            failure.message = self.extras.redactor.redact(&failure.message, &self.machine.subject());
+            failure.message =
+                self.extras.redactor.redact(&failure.message, &self.machine.subject());
             tracing::debug!(error = failure.to_string(), "a request failed");
         }
         reply
@@ -186,7 +201,8 @@ impl Driver<'_> {
             state.scheduler.call_begins(key, self.machine.life());
             state.turns.get_mut(key).map(|turn| turn.call = Some((handler, runtime.clock.now())));
         });
-        let limit = kind.served.set[handler].retry.timeout.unwrap_or(runtime.setup.settings.call_timeout);
+        let limit =
+            kind.served.set[handler].retry.timeout.unwrap_or(runtime.setup.settings.call_timeout);
         let call = RunningCall::new(self.site, invocation, self.extras, Some(limit), |_| {});
         self.call.insert((call, Instant::now())).0.next().now_or_never()
     }

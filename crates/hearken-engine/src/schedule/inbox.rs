@@ -23,7 +23,11 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn is_empty(&self) -> bool {
-        self.notice.is_none() && self.verify.is_none() && self.events.is_empty() && self.wakes.is_empty() && self.reports.is_empty()
+        self.notice.is_none()
+            && self.verify.is_none()
+            && self.events.is_empty()
+            && self.wakes.is_empty()
+            && self.reports.is_empty()
     }
 
     pub(super) fn file(&mut self, notice: Notice) {
@@ -65,7 +69,11 @@ impl Inbox {
 
     /// Takes the news that is about this life. What is about a successor stays, for its own turn.
     pub(super) fn take(&mut self, life: &Lifecycle) -> Vec<Input> {
-        let other = self.notice.as_ref().and_then(Notice::subject).filter(|it| it.uid() != life.object.uid());
+        let other = self
+            .notice
+            .as_ref()
+            .and_then(Notice::subject)
+            .filter(|it| it.uid() != life.object.uid());
         // If we met this object outside the watch, the watch may still be telling of a predecessor.
         let in_order = !life.memory.is_outside() || self.verify.is_some();
         let successor = other.filter(|it| in_order || is_newer(it, &life.object)).cloned();
@@ -73,7 +81,10 @@ impl Inbox {
         if successor.is_some() {
             inputs.push(Input::Replaced);
         } else {
-            let ours = self.notice.take().filter(|it| it.subject().is_none_or(|it| it.uid() == life.object.uid()));
+            let ours = self
+                .notice
+                .take()
+                .filter(|it| it.subject().is_none_or(|it| it.uid() == life.object.uid()));
             inputs.extend(self.verify.take().map(Input::Verify));
             inputs.extend(ours.map(Input::Noticed));
         }

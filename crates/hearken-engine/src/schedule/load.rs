@@ -34,7 +34,8 @@ impl<X> Scheduler<X> {
     pub(crate) fn load(&self, now: Timestamp) -> Load {
         let mut states = BTreeMap::<KindId, [usize; Reason::STATES.len()]>::new();
         for ((kind, shard), count) in &self.counts {
-            states.entry(*kind).or_default()[0] += if self.terms.contains(shard) { *count } else { 0 };
+            states.entry(*kind).or_default()[0] +=
+                if self.terms.contains(shard) { *count } else { 0 };
         }
         let troubled = self.troubles.iter().map(|(id, (trouble, _))| (id, trouble.reason));
         let blocked = self.held.keys().filter(|id| !self.troubles.contains_key(id));
@@ -66,17 +67,22 @@ impl<X> Scheduler<X> {
         let Some(&id) = self.ids.get(key) else { return Standing::default() };
         let entry = &self.entries[id];
         let life = match &entry.state {
-            State::Handled(object, memory, _) if !memory.is_gone() => self.table.peek(key.kind, object).map(|object| {
-                let notice = entry.inbox.as_ref().and_then(|inbox| inbox.notice.clone());
-                (Lifecycle { object, memory: memory.clone() }, notice)
-            }),
+            State::Handled(object, memory, _) if !memory.is_gone() => {
+                self.table.peek(key.kind, object).map(|object| {
+                    let notice = entry.inbox.as_ref().and_then(|inbox| inbox.notice.clone());
+                    (Lifecycle { object, memory: memory.clone() }, notice)
+                })
+            }
             _ => None,
         };
         Standing {
             running: matches!(entry.state, State::Running { .. }),
             held: self.held.get(&id).map(|(_, since)| elapsed(*since, now)),
             queued: self.queue.place(id).map(|(class, since)| (class, elapsed(since, now))),
-            trouble: self.troubles.get(&id).map(|(trouble, since)| (trouble.clone(), elapsed(*since, now))),
+            trouble: self
+                .troubles
+                .get(&id)
+                .map(|(trouble, since)| (trouble.clone(), elapsed(*since, now))),
             life,
         }
     }
@@ -99,6 +105,8 @@ impl<X> Scheduler<X> {
     /// Whether the last request for this object was forbidden.
     pub(crate) fn is_forbidden(&self, key: &Key) -> bool {
         let trouble = self.ids.get(key).and_then(|id| self.troubles.get(id));
-        trouble.is_some_and(|(it, _)| matches!(it.reason, Reason::WriteFailing { forbidden: true, .. }))
+        trouble.is_some_and(|(it, _)| {
+            matches!(it.reason, Reason::WriteFailing { forbidden: true, .. })
+        })
     }
 }

@@ -30,7 +30,10 @@ use self::{
     packer::Table,
     queue::{Id, Queue},
 };
-use crate::{model::{Class, Key, KindId, Trouble}, object::Memory};
+use crate::{
+    model::{Class, Key, KindId, Trouble},
+    object::Memory,
+};
 
 /// `X` is whatever the caller keeps beside an object between its turns.
 pub(crate) struct Scheduler<X> {
@@ -95,7 +98,8 @@ impl<X> Scheduler<X> {
 
     /// The keys of a kind in `namespace`, or in all, that its watch has, or else that it has not.
     pub(crate) fn keys(&self, kind: KindId, namespace: Option<&str>, watched: bool) -> Vec<Key> {
-        let chosen = self.within(kind, namespace).filter(|(_, id)| self.entries[*id].watched == watched);
+        let chosen =
+            self.within(kind, namespace).filter(|(_, id)| self.entries[*id].watched == watched);
         chosen.map(|(key, _)| key.clone()).collect()
     }
 
@@ -153,6 +157,7 @@ impl<X> Scheduler<X> {
 
     /// Closes the gaps that unpacked objects have left, once they are worth it.
     fn compact(&mut self) {
-        self.table.compact(self.entries.iter_mut().filter_map(|(_, entry)| entry.state.object_mut()));
+        self.table
+            .compact(self.entries.iter_mut().filter_map(|(_, entry)| entry.state.object_mut()));
     }
 }

@@ -47,7 +47,9 @@ impl<X> Scheduler<X> {
             entry.inbox().note_event(&notice, was_watched);
         }
         match entry.state {
-            State::Handled(..) | State::Running { .. } => self.deliver_to_handled(id, notice, class, now),
+            State::Handled(..) | State::Running { .. } => {
+                self.deliver_to_handled(id, notice, class, now)
+            }
             State::Vacant | State::Unhandled(..) => self.deliver_to_new(id, notice, class, now),
         }
         self.compact();
@@ -68,7 +70,9 @@ impl<X> Scheduler<X> {
             && memory.is_settled()
             && inbox.verify.is_none()
         {
-            inbox.notice.take_if(|it| matches!(it, Notice::Version { raw, .. } if object.has_passed(raw)));
+            inbox
+                .notice
+                .take_if(|it| matches!(it, Notice::Version { raw, .. } if object.has_passed(raw)));
         }
         entry.inbox.take_if(|inbox| inbox.is_empty());
     }
@@ -77,7 +81,9 @@ impl<X> Scheduler<X> {
         let (owned, kind) = (self.is_owned(id), self.entries[id].key.kind);
         let entry = &mut self.entries[id];
         let (earlier, inherited) = match entry.state.take() {
-            State::Unhandled(object, arrival) => (Some(object), !owned || arrival == Arrival::Inherited),
+            State::Unhandled(object, arrival) => {
+                (Some(object), !owned || arrival == Arrival::Inherited)
+            }
             _ => (None, !owned),
         };
         let Notice::Version { raw, listed } = notice else {
@@ -85,14 +91,19 @@ impl<X> Scheduler<X> {
             if !owned {
                 return self.remove(id);
             }
-            entry.inbox().notice = last.map(|raw| Notice::Version { raw, listed: true }).or(entry.inbox().notice.take());
+            entry.inbox().notice = last
+                .map(|raw| Notice::Version { raw, listed: true })
+                .or(entry.inbox().notice.take());
             entry.inbox().file(notice);
             return self.request_turn(id, class, now);
         };
 
         if owned || class != Class::Fresh {
             earlier.into_iter().for_each(|object| self.table.discard(object));
-        } else if earlier.and_then(|it| self.table.take(kind, it)).is_none_or(|it| is_edit(&it, &raw)) {
+        } else if earlier
+            .and_then(|it| self.table.take(kind, it))
+            .is_none_or(|it| is_edit(&it, &raw))
+        {
             self.edited.insert(id, now);
         }
         entry.inbox.iter_mut().for_each(|inbox| inbox.notice = None);
@@ -132,10 +143,19 @@ impl<X> Scheduler<X> {
     }
 
     /// Makes the reconciler at position `handler` due. It unpacks nothing.
-    pub(crate) fn wake(&mut self, key: &Key, handler: usize, by: &Arc<str>, class: Class, now: Timestamp) {
+    pub(crate) fn wake(
+        &mut self,
+        key: &Key,
+        handler: usize,
+        by: &Arc<str>,
+        class: Class,
+        now: Timestamp,
+    ) {
         let Some(&id) = self.ids.get(key) else { return };
         match self.entries[id].state {
-            State::Handled(..) | State::Running { .. } => self.entries[id].inbox().wake(handler, by),
+            State::Handled(..) | State::Running { .. } => {
+                self.entries[id].inbox().wake(handler, by)
+            }
             // Its first turn calls every reconciler anyway.
             _ if class != Class::Fresh || !self.is_owned(id) => return,
             State::Unhandled(..) | State::Vacant => {}
@@ -169,7 +189,13 @@ impl<X> Scheduler<X> {
     }
 
     /// The same for each object of a kind in `namespace`, or in all.
-    pub(crate) fn verify_all(&mut self, kind: KindId, namespace: Option<&str>, why: Verify, now: Timestamp) {
+    pub(crate) fn verify_all(
+        &mut self,
+        kind: KindId,
+        namespace: Option<&str>,
+        why: Verify,
+        now: Timestamp,
+    ) {
         for key in Vec::from_iter(self.within(kind, namespace).map(|(key, _)| key.clone())) {
             self.verify(&key, why, now);
         }

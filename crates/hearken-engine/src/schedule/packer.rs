@@ -38,7 +38,9 @@ impl Stored {
     pub(super) fn has_passed(&self, other: &RawObject) -> bool {
         match self {
             Self::Raw(raw) => !is_newer(other, raw),
-            Self::Packed { version, .. } => other.resource_version().parse().is_ok_and(|it: u64| it <= version.get()),
+            Self::Packed { version, .. } => {
+                other.resource_version().parse().is_ok_and(|it: u64| it <= version.get())
+            }
         }
     }
 }
@@ -81,7 +83,13 @@ impl Table {
     }
 
     /// `handled` says that a worker has seen it, so that it has state and a status.
-    pub(super) fn put(&mut self, kind: KindId, raw: RawObject, pack: bool, handled: bool) -> Stored {
+    pub(super) fn put(
+        &mut self,
+        kind: KindId,
+        raw: RawObject,
+        pack: bool,
+        handled: bool,
+    ) -> Stored {
         pack.then(|| self.pack(kind, &raw, handled)).flatten().unwrap_or_else(|| {
             self.unpacked += 1;
             Stored::Raw(raw)
@@ -89,7 +97,8 @@ impl Table {
     }
 
     fn pack(&mut self, kind: KindId, raw: &RawObject, handled: bool) -> Option<Stored> {
-        let version = raw.resource_version().parse().ok().filter(|_| raw.json().len() <= LARGEST)?;
+        let version =
+            raw.resource_version().parse().ok().filter(|_| raw.json().len() <= LARGEST)?;
         self.text.clear();
         self.text.extend(managers::of_interest(raw, &self.operator).as_bytes());
         self.text.push(SEPARATOR);
@@ -116,9 +125,16 @@ impl Table {
         }
         let (_, sample) = self.samples.get(&(kind, handled))?;
         self.text.clear();
-        self.decompressor.decompress_using_ddict(&mut self.text, self.blocks.get(place), sample).ok()?;
-        let (managed, json) = self.text.split_at(self.text.iter().position(|byte| *byte == SEPARATOR)?);
-        Some(RawObject::from_json(&json[1..]).ok()?.with_managed_fields(str::from_utf8(managed).ok()?))
+        self.decompressor
+            .decompress_using_ddict(&mut self.text, self.blocks.get(place), sample)
+            .ok()?;
+        let (managed, json) =
+            self.text.split_at(self.text.iter().position(|byte| *byte == SEPARATOR)?);
+        Some(
+            RawObject::from_json(&json[1..])
+                .ok()?
+                .with_managed_fields(str::from_utf8(managed).ok()?),
+        )
     }
 
     pub(super) fn take(&mut self, kind: KindId, stored: Stored) -> Option<RawObject> {

@@ -109,9 +109,15 @@ impl Queue {
             7 | 15 => Line::Due,
             _ => Line::Fresh,
         };
-        let backlog = if self.turns % 8 < 4 { [Line::Listed, Line::Due] } else { [Line::Due, Line::Listed] };
+        let backlog =
+            if self.turns % 8 < 4 { [Line::Listed, Line::Due] } else { [Line::Due, Line::Listed] };
         let share = backlog.into_iter().filter(|_| favoured.class() == Class::Backlog);
-        let mut order = [favoured].into_iter().chain(share).chain([Line::Fresh]).chain(backlog).chain([Line::Idle]);
+        let mut order = [favoured]
+            .into_iter()
+            .chain(share)
+            .chain([Line::Fresh])
+            .chain(backlog)
+            .chain([Line::Idle]);
         let (_, id) = order.find_map(|line| self.lines[line as usize].first().copied())?;
         let (class, since) = self.place(id)?;
         self.turns += 1;
@@ -122,14 +128,20 @@ impl Queue {
     /// How many wait in a class, and for how long the first has.
     pub(super) fn waiting(&self, class: Class, now: Timestamp) -> (usize, Duration) {
         let lines = [Line::Fresh, Line::Due, Line::Listed, Line::Idle];
-        lines.into_iter().filter(|line| line.class() == class).fold((0, Duration::ZERO), |(count, longest), line| {
-            let entries = &self.lines[line as usize];
-            let since = entries.first().and_then(|(_, id)| match line {
-                Line::Listed => Some(self.listed_since),
-                _ => Some(self.place(*id)?.1),
-            });
-            (count + entries.len(), since.map_or(longest, |since| elapsed(since, now).max(longest)))
-        })
+        lines.into_iter().filter(|line| line.class() == class).fold(
+            (0, Duration::ZERO),
+            |(count, longest), line| {
+                let entries = &self.lines[line as usize];
+                let since = entries.first().and_then(|(_, id)| match line {
+                    Line::Listed => Some(self.listed_since),
+                    _ => Some(self.place(*id)?.1),
+                });
+                (
+                    count + entries.len(),
+                    since.map_or(longest, |since| elapsed(since, now).max(longest)),
+                )
+            },
+        )
     }
 }
 
@@ -158,7 +170,9 @@ mod tests {
     #[test]
     fn a_list_is_worked_from_its_newest_version() {
         let mut queue = Queue::default();
-        [(1, 70), (2, 900), (3, 8)].into_iter().for_each(|(id, version)| queue.push_listed(id, version, NOW));
+        [(1, 70), (2, 900), (3, 8)]
+            .into_iter()
+            .for_each(|(id, version)| queue.push_listed(id, version, NOW));
         assert_eq!(drain(&mut queue, NOW), [2, 1, 3]);
     }
 

@@ -45,7 +45,12 @@ impl<X> Scheduler<X> {
     }
 
     /// Gives up the objects in a namespace that no watch covers, whatever they are owed.
-    pub(crate) fn abandon(&mut self, kind: KindId, namespace: &str, now: Timestamp) -> Vec<(Key, Option<RawObject>)> {
+    pub(crate) fn abandon(
+        &mut self,
+        kind: KindId,
+        namespace: &str,
+        now: Timestamp,
+    ) -> Vec<(Key, Option<RawObject>)> {
         let mut abandoned = Vec::new();
         for id in Vec::from_iter(self.within(kind, Some(namespace)).map(|(_, id)| id)) {
             let entry = &mut self.entries[id];
@@ -67,7 +72,9 @@ impl<X> Scheduler<X> {
         let entry = &mut self.entries[id];
         entry.inbox.iter_mut().for_each(|inbox| inbox.events.clear());
         let object = match entry.state.take() {
-            State::Running { news, .. } => return entry.state = State::Running { news, void: true },
+            State::Running { news, .. } => {
+                return entry.state = State::Running { news, void: true };
+            }
             State::Vacant => None,
             State::Unhandled(object, _) => Some(object),
             State::Handled(object, memory, extras) => {

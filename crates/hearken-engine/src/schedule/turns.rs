@@ -65,26 +65,33 @@ impl<X> Scheduler<X> {
     fn open(&mut self, id: Id, heard: bool) -> Option<(Lifecycle, Option<Box<X>>)> {
         let entry = &mut self.entries[id];
         match entry.state.take() {
-            State::Handled(object, memory, extras) => {
-                Some((Lifecycle { object: self.table.take(entry.key.kind, object)?, memory }, extras))
-            }
+            State::Handled(object, memory, extras) => Some((
+                Lifecycle { object: self.table.take(entry.key.kind, object)?, memory },
+                extras,
+            )),
             State::Unhandled(object, arrival) => {
                 let raw = self.table.take(entry.key.kind, object)?;
                 if heard && arrival == Arrival::Inherited {
                     entry.inbox().announce(&raw);
                 }
-                entry.inbox().file(Notice::Version { raw: raw.clone(), listed: arrival != Arrival::Watched });
+                entry.inbox().file(Notice::Version {
+                    raw: raw.clone(),
+                    listed: arrival != Arrival::Watched,
+                });
                 Some((Lifecycle::new(raw), None))
             }
-            State::Vacant | State::Running { .. } => {
-                Some((Lifecycle::new(entry.inbox.as_ref()?.notice.as_ref()?.subject()?.clone()), None))
-            }
+            State::Vacant | State::Running { .. } => Some((
+                Lifecycle::new(entry.inbox.as_ref()?.notice.as_ref()?.subject()?.clone()),
+                None,
+            )),
         }
     }
 
     /// The news of an object that a worker has.
     pub(crate) fn news(&mut self, key: &Key, life: &Lifecycle) -> Vec<Input> {
-        let Some(entry) = self.ids.get(key).map(|id| &mut self.entries[*id]) else { return Vec::new() };
+        let Some(entry) = self.ids.get(key).map(|id| &mut self.entries[*id]) else {
+            return Vec::new();
+        };
         let inputs = entry.inbox.as_mut().map(|inbox| inbox.take(life)).unwrap_or_default();
         entry.inbox.take_if(|inbox| inbox.is_empty());
         if let State::Running { news, .. } = &mut entry.state {
@@ -97,7 +104,8 @@ impl<X> Scheduler<X> {
     /// takes, its deletion must be noticed.
     pub(crate) fn call_begins(&mut self, key: &Key, life: &Lifecycle) {
         let Some(&id) = self.ids.get(key) else { return };
-        let failing = |(trouble, _): &(Trouble, _)| matches!(trouble.reason, Reason::WriteFailing { .. });
+        let failing =
+            |(trouble, _): &(Trouble, _)| matches!(trouble.reason, Reason::WriteFailing { .. });
         if self.troubles.get(&id).is_some_and(failing) {
             self.troubles.remove(&id);
         }
@@ -123,7 +131,8 @@ impl<X> Scheduler<X> {
         let entry = &mut self.entries[id];
         let succeeded = life.memory.is_gone() && entry.watched && !life.memory.is_watched();
         let trouble = trouble.clone().map(|trouble| match succeeded {
-            true => Reason::Blocked.because(format!("an earlier object of this name comes first: {}", trouble.detail)),
+            true => Reason::Blocked
+                .because(format!("an earlier object of this name comes first: {}", trouble.detail)),
             false => trouble,
         });
         if let Some(trouble) = trouble {
@@ -157,7 +166,8 @@ impl<X> Scheduler<X> {
     /// Lets the held objects through that `admits` now does.
     pub(crate) fn readmit(&mut self, admits: impl Fn(&Key, u32) -> bool) {
         let entries = &self.entries;
-        let admitted = self.held.extract_if(.., |id, _| admits(&entries[*id].key, entries[*id].shard));
+        let admitted =
+            self.held.extract_if(.., |id, _| admits(&entries[*id].key, entries[*id].shard));
         let mut admitted = Vec::from_iter(admitted);
         admitted.sort_by_key(|(_, (_, since))| *since);
         for (id, (class, since)) in admitted {
@@ -176,7 +186,9 @@ impl<X> Scheduler<X> {
         while found.len() < most
             && let Some((key, _)) = self.unsorted.pop_front_if(is_due)
         {
-            if let Some(State::Unhandled(object, _)) = self.ids.get(&key).map(|id| &self.entries[*id].state) {
+            if let Some(State::Unhandled(object, _)) =
+                self.ids.get(&key).map(|id| &self.entries[*id].state)
+            {
                 found.extend(self.table.peek(key.kind, object).map(|raw| (key, raw)));
             }
         }

@@ -80,7 +80,8 @@ impl Resolver {
         handlers.iter().for_each(|handler| self.assign(handler, handlers, &mut all));
         for kind in &mut all.kinds {
             let ApiResource { group, plural, version, .. } = kind.resource.clone();
-            let identity = (group, plural, (!kind.handlers.iter().any(|h| is_called(h))).then_some(version));
+            let identity =
+                (group, plural, (!kind.handlers.iter().any(|h| is_called(h))).then_some(version));
             let known = self.ids.iter().position(|known| *known == identity);
             self.ids.extend(known.is_none().then_some(identity));
             kind.id = KindId(known.unwrap_or(self.ids.len() - 1) as u32);
@@ -96,23 +97,45 @@ impl Resolver {
     }
 
     /// Adds a handler to each of its resources.
-    fn assign<A: Code>(&self, handler: &Arc<Handler<A>>, peers: &[Arc<Handler<A>>], all: &mut Resolution<A>) {
+    fn assign<A: Code>(
+        &self,
+        handler: &Arc<Handler<A>>,
+        peers: &[Arc<Handler<A>>],
+        all: &mut Resolution<A>,
+    ) {
         for (mut resource, scope) in self.matches(&handler.kind) {
             if is_called(handler) {
                 // They share one version, and so one record. That of a Rust type comes first.
-                let (exact, named): (Vec<_>, Vec<_>) =
-                    peers.iter().filter(|peer| is_called(peer)).partition(|peer| matches!(peer.kind, Kind::Exact(..)));
-                let mut used = exact.into_iter().chain(named).flat_map(|peer| self.matches(&peer.kind));
-                resource = used.find(|(used, _)| is_same(used, &resource)).map_or(resource, |(used, _)| used);
+                let (exact, named): (Vec<_>, Vec<_>) = peers
+                    .iter()
+                    .filter(|peer| is_called(peer))
+                    .partition(|peer| matches!(peer.kind, Kind::Exact(..)));
+                let mut used =
+                    exact.into_iter().chain(named).flat_map(|peer| self.matches(&peer.kind));
+                resource = used
+                    .find(|(used, _)| is_same(used, &resource))
+                    .map_or(resource, |(used, _)| used);
             }
-            let position = all.kinds.iter().position(|known| known.resource == resource).unwrap_or_else(|| {
-                all.kinds.push(Resolved { id: KindId(0), resource, scope, handlers: Vec::new() });
-                all.kinds.len() - 1
-            });
+            let position =
+                all.kinds.iter().position(|known| known.resource == resource).unwrap_or_else(
+                    || {
+                        all.kinds.push(Resolved {
+                            id: KindId(0),
+                            resource,
+                            scope,
+                            handlers: Vec::new(),
+                        });
+                        all.kinds.len() - 1
+                    },
+                );
             let kind = &mut all.kinds[position];
-            let clash = kind.handlers.iter().filter(|other| is_called(other) && is_called(handler)).find(|other| {
-                (other.cause, &other.id) == (handler.cause, &handler.id) || other.read_only != handler.read_only
-            });
+            let clash =
+                kind.handlers.iter().filter(|other| is_called(other) && is_called(handler)).find(
+                    |other| {
+                        (other.cause, &other.id) == (handler.cause, &handler.id)
+                            || other.read_only != handler.read_only
+                    },
+                );
             match clash.map(|other| format!("{handler} is left out: it clashes with {other}")) {
                 Some(problem) => all.leave_out(handler, problem),
                 None => kind.handlers.push(Arc::clone(handler)),
@@ -126,8 +149,12 @@ impl<A: Code> Resolution<A> {
     /// `is_served` says that they have started. A watch would find a late CRD first, and a handler
     /// that names the kind would then join too late to see those creations.
     pub(crate) fn await_discovery(&mut self, offers: &[Offer], is_served: impl Fn(KindId) -> bool) {
-        let is_offered = |kind: &Resolved<A>| offers.iter().any(|offer| is_same(&offer.resource, &kind.resource));
-        let waiting = Vec::from_iter(self.kinds.extract_if(.., |kind| !is_offered(kind) && !is_served(kind.id)));
+        let is_offered = |kind: &Resolved<A>| {
+            offers.iter().any(|offer| is_same(&offer.resource, &kind.resource))
+        };
+        let waiting = Vec::from_iter(
+            self.kinds.extract_if(.., |kind| !is_offered(kind) && !is_served(kind.id)),
+        );
         for handler in waiting.iter().flat_map(|kind| &kind.handlers) {
             if !handler.optional {
                 self.leave_out(handler, not_served(&handler.kind));
@@ -188,4 +215,3 @@ pub(crate) fn resolve(kind: &Kind, offers: &[Offer]) -> Result<Matches, String> 
     }
     Ok(fitting.into_iter().map(|offer| (offer.resource.clone(), offer.scope.clone())).collect())
 }
-

@@ -106,7 +106,12 @@ impl Topology {
 
     /// The feeds of the kinds in `changed` start anew. `missing_cache` is a kind that calls rely
     /// on, and that discovery has yet to find.
-    pub(crate) fn set_kinds<'a, A: Code + 'a>(&mut self, kinds: impl Iterator<Item = &'a Served<A>>, changed: &[KindId], missing_cache: Option<String>) {
+    pub(crate) fn set_kinds<'a, A: Code + 'a>(
+        &mut self,
+        kinds: impl Iterator<Item = &'a Served<A>>,
+        changed: &[KindId],
+        missing_cache: Option<String>,
+    ) {
         self.missing_cache = missing_cache;
         let shape = |kind: &Served<A>| Shape {
             label: kind.label.clone(),
@@ -130,8 +135,10 @@ impl Topology {
             Some((main, _)) => main.as_role(Role::Leftovers),
             None => FeedKey::new(Role::Leftovers, key.kind, key.name.namespace()),
         });
-        let unserved = demand.filter(|(kind, namespace)| self.covering(*kind, Some(namespace)).is_none());
-        let demanded = unserved.map(|(kind, namespace)| FeedKey::new(Role::Demanded, kind, Some(namespace)));
+        let unserved =
+            demand.filter(|(kind, namespace)| self.covering(*kind, Some(namespace)).is_none());
+        let demanded =
+            unserved.map(|(kind, namespace)| FeedKey::new(Role::Demanded, kind, Some(namespace)));
         let extra = leftovers.chain(demanded).collect();
         if extra != self.extra {
             self.extra = extra;
@@ -159,7 +166,13 @@ impl Topology {
         if key.role == Role::Leftovers {
             self.swept.insert(key.as_role(Role::Main), self.epoch);
         }
-        if first && self.kinds.iter().flatten().any(|(id, kind)| *id == key.kind && kind.may_have_leftovers) {
+        if first
+            && self
+                .kinds
+                .iter()
+                .flatten()
+                .any(|(id, kind)| *id == key.kind && kind.may_have_leftovers)
+        {
             self.replan();
         }
     }
@@ -174,7 +187,10 @@ impl Topology {
                 let main = FeedKey::new(Role::Main, *id, namespace.as_deref());
                 wanted.remove(&main.as_role(Role::Demanded));
                 let listed = self.feeds.get(&main).is_some_and(|feed| feed.listed);
-                if kind.may_have_leftovers && listed && self.swept.get(&main).unwrap_or(&0) < &self.epoch {
+                if kind.may_have_leftovers
+                    && listed
+                    && self.swept.get(&main).unwrap_or(&0) < &self.epoch
+                {
                     wanted.insert(main.as_role(Role::Leftovers));
                 }
                 wanted.insert(main);
@@ -209,13 +225,22 @@ impl Topology {
     }
 
     /// The main feeds of one kind, or of all.
-    pub(crate) fn main_feeds(&self, kind: Option<KindId>) -> impl Iterator<Item = (&FeedKey, &Feed)> {
+    pub(crate) fn main_feeds(
+        &self,
+        kind: Option<KindId>,
+    ) -> impl Iterator<Item = (&FeedKey, &Feed)> {
         let from = self.feeds.range(FeedKey::new(Role::Main, kind.unwrap_or(KindId(0)), None)..);
-        from.take_while(move |(key, _)| key.role == Role::Main && kind.is_none_or(|kind| key.kind == kind))
+        from.take_while(move |(key, _)| {
+            key.role == Role::Main && kind.is_none_or(|kind| key.kind == kind)
+        })
     }
 
     /// The main feed that covers a kind in a namespace.
-    pub(crate) fn covering(&self, kind: KindId, namespace: Option<&str>) -> Option<(&FeedKey, &Feed)> {
+    pub(crate) fn covering(
+        &self,
+        kind: KindId,
+        namespace: Option<&str>,
+    ) -> Option<(&FeedKey, &Feed)> {
         let feed = |namespace| self.feeds.get_key_value(&FeedKey::new(Role::Main, kind, namespace));
         feed(None).or_else(|| feed(Some(namespace?)))
     }
@@ -230,7 +255,9 @@ impl Topology {
         // Being locked out of one namespace holds back only the objects in that one.
         let is_whole = |(its, feed): (&FeedKey, &Feed)| {
             let elsewhere = its.namespace.is_some() && its.namespace.as_deref() != namespace;
-            (feed.listed && feed.epoch >= epoch) || feed.is_excused() || (elsewhere && feed.is_forbidden())
+            (feed.listed && feed.epoch >= epoch)
+                || feed.is_excused()
+                || (elsewhere && feed.is_forbidden())
         };
         let mut caches = kinds.iter().filter(|(_, kind)| kind.is_read);
         let partial = caches.find(|(id, _)| !self.main_feeds(Some(**id)).all(is_whole));
@@ -249,9 +276,12 @@ impl Topology {
         let (kind, name) = (self.kinds.as_ref()?.get(&dependency.kind)?, &dependency.name);
         let label = &kind.label;
         if kind.split && name.namespace().is_none() {
-            return Some(format!("cannot watch {label} {name}: the reference to it has no namespace"));
+            return Some(format!(
+                "cannot watch {label} {name}: the reference to it has no namespace"
+            ));
         }
-        let feed = self.feeds.get(&FeedKey::new(Role::Demanded, dependency.kind, name.namespace()))?;
+        let feed =
+            self.feeds.get(&FeedKey::new(Role::Demanded, dependency.kind, name.namespace()))?;
         let trouble = feed.trouble.as_ref().filter(|trouble| trouble.forbidden)?;
         Some(format!("a change to {label} {name} would go unnoticed: {}", trouble.text))
     }

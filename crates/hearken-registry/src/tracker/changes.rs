@@ -75,7 +75,12 @@ fn view<A>(handler: &Handler<A>, object: &Object) -> Baseline {
 /// handled, that is a newly deployed handler: it starts from here and replays nothing.
 ///
 /// `previous` is the last version that was seen while the object had no record.
-fn enrol<A>(record: &mut Record, draft: &Draft<'_, A>, is_new: bool, previous: Option<&Object>) -> bool {
+fn enrol<A>(
+    record: &mut Record,
+    draft: &Draft<'_, A>,
+    is_new: bool,
+    previous: Option<&Object>,
+) -> bool {
     let latecomer = !is_new && !record.is_unborn();
     let mut changed = false;
     for (_, handler, matches) in draft.all() {

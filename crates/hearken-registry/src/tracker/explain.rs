@@ -139,7 +139,9 @@ impl<A> View<'_, A> {
                     "not run: the object has no finalizer of ours"
                 }
                 (Cause::Delete | Cause::Cleanup, _) => "runs when the object is deleted",
-                (Cause::Leave, _) if matches && self.in_scope => "runs when the object stops matching",
+                (Cause::Leave, _) if matches && self.in_scope => {
+                    "runs when the object stops matching"
+                }
                 (Cause::Daemon, _) => "wanted",
                 (_, Some(at)) => return format!("next runs at {at:.0}"),
                 (Cause::Update | Cause::Field | Cause::Reconcile, _) => "waits for a change",

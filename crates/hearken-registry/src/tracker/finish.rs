@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{Tracker, Unsaved};
 use crate::{
-    Call, Cause, HandlerSet, Outcome, Verdict, baseline::Baseline, object::essence, progress::Progress,
-    record::Record,
+    Call, Cause, HandlerSet, Outcome, Verdict, baseline::Baseline, object::essence,
+    progress::Progress, record::Record,
 };
 
 impl Tracker {
@@ -26,7 +26,13 @@ impl Tracker {
 
     /// [`finish_step`](Self::finish_step), for a result that must not be stored. It is kept in
     /// memory, so the step runs again after a restart.
-    pub fn finish_private_step<A>(&mut self, set: &HandlerSet<A>, call: &Call, name: &str, value: Value) {
+    pub fn finish_private_step<A>(
+        &mut self,
+        set: &HandlerSet<A>,
+        call: &Call,
+        name: &str,
+        value: Value,
+    ) {
         if let Some(progress) = self.progress(set, call) {
             progress.private_steps.insert(name.to_owned(), value);
         }

@@ -95,7 +95,8 @@ impl Tracker {
 
         // Nothing can revive a handler that has given up on an object that is gone.
         let stuck = wanted || decision.setback.is_some() || (decision.paused && !self.is_blank());
-        decision.owes = !decision.calls.is_empty() || decision.wake_at.is_some() || (stuck && !gone);
+        decision.owes =
+            !decision.calls.is_empty() || decision.wake_at.is_some() || (stuck && !gone);
         Ok(decision)
     }
 

@@ -35,7 +35,12 @@ impl Recurring {
     }
 
     /// The handler's run, which starts now if it has none. A cleanup has one for its wake-ups.
-    pub(super) fn run<A>(&mut self, position: usize, handler: &Handler<A>, now: Timestamp) -> &mut Run {
+    pub(super) fn run<A>(
+        &mut self,
+        position: usize,
+        handler: &Handler<A>,
+        now: Timestamp,
+    ) -> &mut Run {
         let index = self.0.iter().position(|run| run.position == position).unwrap_or_else(|| {
             self.0.reserve_exact(1);
             self.0.push(Run {

@@ -163,3 +163,27 @@ fn the_idempotency_key_is_the_same_only_for_the_same_work() {
     world.resize(1).run();
     assert_ne!(world.resize(2).next_call().unwrap().idempotency_key(), first);
 }
+
+#[test]
+fn an_update_handler_sees_the_edit_that_makes_it_match() {
+    let mut two = following(Update, "u", "spec.size");
+    two.filter.field("spec.size".parse().unwrap(), 2);
+    let mut world = World::new([two]);
+    let calls = [1, 2, 3, 2].map(|size| world.restart().resize(size).run());
+    assert_eq!(calls, ["", "u 1>2", "", "u 3>2"]);
+
+    let mut world = World::new([labelled(Update, "u")]);
+    assert_eq!((world.run(), world.writes), (String::new(), 0));
+    assert_eq!(world.label(true).resize(2).run(), "u 1>2");
+}
+
+#[test]
+fn an_object_that_returns_is_new_work_and_a_crash_is_not() {
+    let mut world = World::new([labelled(Create, "c")]);
+    let key = |world: &mut World| world.next_call().unwrap().idempotency_key();
+    let first = key(world.label(true));
+    assert_eq!(key(world.restart().patch(json!({ "status": {} }))), first);
+    world.run();
+    world.label(false).run();
+    assert_ne!(key(world.label(true)), first);
+}

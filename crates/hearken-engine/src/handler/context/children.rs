@@ -85,7 +85,8 @@ impl Context {
             self.adopt(&mut child);
             let meta = child.meta_mut();
             meta.namespace.take_if(|_| !namespaced);
-            let name = meta.name.as_deref().ok_or_else(|| Error::permanent("a child needs a name"))?;
+            let name =
+                meta.name.as_deref().ok_or_else(|| Error::permanent("a child needs a name"))?;
             let name = Name::new(meta.namespace.as_deref(), name);
             let mut body = serde_json::to_value(&child)?;
             body["apiVersion"] = resource.api_version.clone().into();

@@ -56,7 +56,12 @@ pub(crate) trait Host: Send + Sync {
     fn adopted(&self, resource: &ApiResource, name: Name);
 
     /// Applies a whole set of children, and gives them as the server has them.
-    fn apply(&self, resource: ApiResource, namespaced: bool, children: Vec<(Name, Value)>) -> BoxFuture<'_, Result<Vec<RawObject>>>;
+    fn apply(
+        &self,
+        resource: ApiResource,
+        namespaced: bool,
+        children: Vec<(Name, Value)>,
+    ) -> BoxFuture<'_, Result<Vec<RawObject>>>;
 }
 
 pub(crate) struct Inner {

@@ -138,7 +138,13 @@ impl Codec for KopfStorage {
         }
         let record = self.read(&self.seen(object))?;
         let uid = object.uid().to_owned();
-        Ok(record.map(|record| Stored { record, uid, elsewhere: false, generation: None, foreign: true }))
+        Ok(record.map(|record| Stored {
+            record,
+            uid,
+            elsewhere: false,
+            generation: None,
+            foreign: true,
+        }))
     }
 
     fn is_lossless(&self) -> bool {
@@ -173,7 +179,9 @@ impl Codec for KopfStorage {
 
     /// Without the finalizer or a matching handler, nothing says that kopf's state is ours.
     fn uninstall(&self, object: &Object, patch: Option<Value>) -> Option<Value> {
-        match self.marks(object) || self.handlers.iter().any(|h| h.filter.accepts(object) != Ok(false)) {
+        match self.marks(object)
+            || self.handlers.iter().any(|h| h.filter.accepts(object) != Ok(false))
+        {
             true => self.without_traces(object, patch),
             false => patch,
         }
