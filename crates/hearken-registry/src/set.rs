@@ -16,6 +16,7 @@ pub struct HandlerSet<A> {
     storage: Arc<dyn Storage>,
     operator: String,
     pause: String,
+    left: String,
 }
 
 impl<A> HandlerSet<A> {
@@ -36,8 +37,15 @@ impl<A> HandlerSet<A> {
         storage: Arc<dyn Storage>,
     ) -> Self {
         let pause = format!("{operator}/hearken-pause");
+        let left = format!("{operator}/hearken-left");
         let bound = storage.for_handlers(&mut handlers.iter().map(|handler| handler.outline()));
-        Self { handlers, storage: bound.unwrap_or(storage), operator: operator.to_owned(), pause }
+        Self {
+            handlers,
+            storage: bound.unwrap_or(storage),
+            operator: operator.to_owned(),
+            pause,
+            left,
+        }
     }
 
     /// Where state is kept.
@@ -63,7 +71,20 @@ impl<A> HandlerSet<A> {
             let others = Vec::from_iter(object.finalizers().filter(|f| !self.owns_finalizer(f)));
             patch.get_or_insert(json!({}))["metadata"]["finalizers"] = others.into();
         }
+        if self.left_scope(object).is_some() {
+            self.set_left_scope(&mut patch, None);
+        }
         patch
+    }
+
+    /// The scope that the object was last served by, if it has left that with the finalizer on.
+    pub fn left_scope<'a>(&self, object: &'a Object) -> Option<&'a str> {
+        object.annotation(&self.left)
+    }
+
+    /// Adds to `patch` what makes that `scope`.
+    pub(crate) fn set_left_scope(&self, patch: &mut Option<Value>, scope: Option<&str>) {
+        patch.get_or_insert(json!({}))["metadata"]["annotations"][&self.left] = scope.into();
     }
 
     /// Whether any handler has this cause.

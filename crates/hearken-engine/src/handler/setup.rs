@@ -99,7 +99,8 @@ impl Setup {
             id,
             operator: self.name.clone(),
             label: Kind::Exact(resource.clone(), scope).to_string(),
-            may_leave: given || (namespaced && self.namespaces.fixed("").is_none()),
+            scope: (given || (namespaced && self.namespaces.fixed("").is_none()))
+                .then(|| self.namespaces.to_string()),
             resource,
             namespaced,
             set,

@@ -175,7 +175,8 @@ impl<'a> Page<'a> {
             Conditions { out_of_scope: self.out_of_scope, ..Conditions::default() },
             now,
         );
-        let (object, situation, memory) = (machine.subject(), machine.situation(), &life.memory);
+        let (object, situation, memory) =
+            (machine.subject(), machine.situation(), &machine.life().memory);
         match self.kind.selector.objection(&object).ok().flatten() {
             _ if self.out_of_scope => self.unserved(),
             Some(why) => self.fact("scope", &format!("not watched: {why}")),

@@ -44,8 +44,9 @@ pub(crate) struct Served<A> {
     pub(crate) selector: Filter,
     /// Its events come from a stream of the user's, which may hide anything.
     pub(crate) given: bool,
-    /// Its objects may leave and return with their namespace.
-    pub(crate) may_leave: bool,
+    /// Names what is served, if objects may leave that and return: with their namespace, or from a
+    /// stream of the user's.
+    pub(crate) scope: Option<String>,
 }
 
 impl<A> Served<A> {

@@ -8,7 +8,7 @@ use crate::model::{
     Code, Edits, Failure, Notice, Reply, Request, Verify, guard, is_newer, is_terminating, managers,
 };
 
-impl<A: Code> Machine<'_, A> {
+impl<'a, A: Code> Machine<'a, A> {
     pub(super) fn notice(&mut self, notice: Notice) {
         self.running.iter_mut().for_each(|running| running.unverified = false);
         let (gone, verify) = (self.life.memory.is_gone(), self.life.memory.verify);
@@ -143,7 +143,7 @@ impl<A: Code> Machine<'_, A> {
     }
 
     /// What the tracker cannot tell from the object itself.
-    pub(crate) fn situation(&self) -> Situation {
+    pub(crate) fn situation(&self) -> Situation<'a> {
         use hearken_registry::Presence::{Gone, OutOfScope, Served};
         let mut situation = Situation::at(self.now);
         situation.presence = match self.life.memory.is_gone() {
@@ -151,7 +151,7 @@ impl<A: Code> Machine<'_, A> {
             false if self.is_out_of_scope() => OutOfScope,
             false => Served,
         };
-        situation.may_leave = self.kind.may_leave;
+        situation.scope = self.kind.scope.as_deref();
         let annotation = self.kind.set.storage().annotation(&self.kind.resource.kind);
         situation.overwritten = !self.life.memory.tracker.has_begun()
             && annotation.is_some_and(|annotation| {

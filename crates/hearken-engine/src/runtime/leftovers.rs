@@ -1,11 +1,47 @@
 //! Follows the objects that carry our marks where the watch of their kind does not see them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use hearken_registry::Object;
 use hearken_watch::{Event, RawObject};
 
 use super::{Runtime, watches::FeedTask};
-use crate::model::{Class, Key, Name, Notice, Verify, Version};
+use crate::{
+    cluster::Api,
+    model::{BoxError, Class, Key, Name, Notice, Verify, Version},
+};
+
+const RETRY: Duration = Duration::from_secs(15);
+
+/// As each term begins, finds the objects that we have marked as left in namespaces that are no
+/// longer served. From there on they are followed like any other that has left.
+pub(super) async fn find_in_former_namespaces(runtime: Arc<Runtime>) -> Result<(), BoxError> {
+    let mut epoch = 0;
+    loop {
+        runtime.synced().await;
+        epoch =
+            runtime.work.until(|state| Some(state.topology.epoch()).filter(|it| *it > epoch)).await;
+        for kind in runtime.kinds() {
+            let holds = kind.set.writes() && kind.set.iter().any(|handler| handler.finalizer);
+            let Some(scope) = kind.scope.as_deref().filter(|_| holds) else { continue };
+            let is_ours = |object: &Object| kind.set.left_scope(object) == Some(scope);
+            let found = loop {
+                match Api::new(&runtime.connection, &kind.resource)
+                    .list_metadata(None, None, is_ours)
+                    .await
+                {
+                    // Rights that end with each namespace's label leave nothing that we could reach.
+                    Err(failure) if failure.is(403) || failure.is(404) => break Vec::new(),
+                    Err(_the_watches_report_it) => tokio::time::sleep(RETRY).await,
+                    Ok(found) => break found,
+                }
+            };
+            for raw in found {
+                runtime.deliver(&kind, Name::of(&raw), Notice::Outside(raw), Class::Backlog);
+            }
+        }
+    }
+}
 
 pub(super) struct Leftovers<'a> {
     runtime: &'a Runtime,

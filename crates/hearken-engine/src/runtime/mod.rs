@@ -120,6 +120,7 @@ impl Runtime {
             .child(runtime.task("topology", feed::keep_feeds))
             .child(runtime.task("namespaces", namespaces::follow))
             .child(runtime.task("discovery", discovery::discover))
+            .child(runtime.task("leftovers", leftovers::find_in_former_namespaces))
             .child(runtime.task("channels", wakes::read_channels))
             .child(runtime.task("broadcasts", wakes::broadcast))
             .child(runtime.task("watchdog", watchdog::watch_over))

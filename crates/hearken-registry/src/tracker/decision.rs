@@ -21,21 +21,22 @@ pub enum Presence {
 /// What a tracker cannot tell from the object itself.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Situation {
+pub struct Situation<'a> {
     /// The time.
     pub now: Timestamp,
     /// Where the object stands.
     pub presence: Presence,
-    /// Whether it could go [out of scope](Presence::OutOfScope) and return, whatever the filters.
-    pub may_leave: bool,
+    /// Names what the caller serves, if the object could go [out of that](Presence::OutOfScope) and
+    /// return. One that does with the finalizer on is marked with it, to be found after a restart.
+    pub scope: Option<&'a str>,
     /// Whether somebody else was the last to write the stored record, as `managedFields` tell.
     pub overwritten: bool,
 }
 
-impl Situation {
+impl Situation<'_> {
     /// A served object at this time.
     pub fn at(now: Timestamp) -> Self {
-        Self { now, presence: Presence::Served, may_leave: false, overwritten: false }
+        Self { now, presence: Presence::Served, scope: None, overwritten: false }
     }
 }
 

@@ -16,6 +16,8 @@ pub(super) struct Hold {
     state: State,
     /// A leave handler has finished, and nothing has been released for that yet.
     pub(super) leave_finished: bool,
+    /// The object has been seen out of scope, with the mark that says that we follow it there.
+    pub(super) marked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

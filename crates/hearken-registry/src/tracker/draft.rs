@@ -34,10 +34,11 @@ impl<'a, A> Draft<'a, A> {
     pub(super) fn new(
         set: &'a HandlerSet<A>,
         object: &'a Object,
-        situation: Situation,
+        situation: Situation<'_>,
         first_sight: bool,
     ) -> Result<Self, DecodeError> {
-        let Situation { now, presence, may_leave, .. } = situation;
+        let Situation { now, presence, scope, .. } = situation;
+        let may_leave = scope.is_some();
         let in_scope = presence != Presence::OutOfScope;
         let matches = set.iter().map(|handler| match handler.cause {
             Cause::RawEvent | Cause::Index => Ok(false),

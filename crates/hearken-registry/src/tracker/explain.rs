@@ -36,7 +36,7 @@ impl Explanation {
         set: &HandlerSet<A>,
         object: &Object,
         tracker: Option<Tracker>,
-        situation: Situation,
+        situation: Situation<'_>,
         parked: bool,
     ) -> Self {
         let (live, mut tracker) = (tracker.is_some(), tracker.unwrap_or_default());

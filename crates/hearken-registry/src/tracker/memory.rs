@@ -14,7 +14,7 @@ impl Tracker {
         &mut self,
         set: &HandlerSet<A>,
         object: &Object,
-        situation: Situation,
+        situation: Situation<'_>,
     ) -> Result<bool, Parked> {
         if let Some(Record { serial, written: Some((written, text)), .. }) = self.record.as_deref()
             && serial == written

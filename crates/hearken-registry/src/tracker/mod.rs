@@ -68,9 +68,16 @@ impl Tracker {
         &mut self,
         set: &HandlerSet<A>,
         object: &Object,
-        situation: Situation,
+        situation: Situation<'_>,
     ) -> Result<Decision, Parked> {
         let (gone, first_sight) = (situation.presence == Presence::Gone, !self.met);
+        let left_scope = situation.scope.filter(|_| situation.presence == Presence::OutOfScope);
+        let marked = left_scope.is_some() && set.left_scope(object) == left_scope;
+        if left_scope.is_some() && self.hold.marked && !marked {
+            // Another installation has come to serve it, or somebody has released it.
+            return Ok(Decision::default());
+        }
+        self.hold.marked = marked;
         let restored = match self.adopt(set, object, situation) {
             Err(_) if gone => false,
             adopted => adopted?,
@@ -84,7 +91,7 @@ impl Tracker {
         let wanted = self.plan(&mut draft, gone, held);
         let mut decision = Decision { restored, ..draft.decision };
         if !gone && (held || !object.is_terminating()) {
-            self.plan_write(&mut decision, set, object, held, wanted);
+            self.plan_write(&mut decision, set, object, wanted, left_scope);
         }
         if !set.writes() {
             self.unsaved = Unsaved::Nothing;
@@ -144,18 +151,24 @@ impl Tracker {
         decision: &mut Decision,
         set: &HandlerSet<A>,
         object: &Object,
-        held: bool,
         wanted: bool,
+        left_scope: Option<&str>,
     ) {
         let Some(finalizer) = set.storage().finalizer() else { return };
         let inherited = set.storage().inherited_finalizer();
         // An object that is being deleted takes no new finalizer, so it keeps an inherited one.
         let replace =
             !object.is_terminating() && object.finalizers().any(|name| Some(name) == inherited);
-        let refinalize = wanted != held || replace;
+        let held = object.finalizers().any(|name| set.owns_finalizer(name));
+        let (refinalize, left_scope) = (wanted != held || replace, left_scope.filter(|_| wanted));
+        let remark = set.left_scope(object) != left_scope;
         // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
-        if refinalize || self.unsaved >= Unsaved::Obligation || decision.calls.is_empty() {
+        if refinalize || remark || self.unsaved >= Unsaved::Obligation || decision.calls.is_empty()
+        {
             decision.write = self.pending_state(set, object);
+        }
+        if remark {
+            set.set_left_scope(&mut decision.write, left_scope);
         }
         if refinalize {
             let others = object.finalizers().filter(|name| !set.owns_finalizer(name));

@@ -1,6 +1,6 @@
 //! Which delete handlers an object is owed.
 
-use hearken_registry::{Cause::*, Handler, SetbackKind};
+use hearken_registry::{Cause::*, Handler, Presence, SetbackKind};
 use serde_json::json;
 
 use crate::world::{World, handler, labelled};
@@ -57,4 +57,23 @@ fn giving_up_keeps_the_finalizer_unless_the_handler_asks_otherwise() {
             assert_eq!((world.patch(retry).run(), world.is_held()), ("x 1".into(), false));
         }
     }
+}
+
+#[test]
+fn an_object_out_of_scope_is_marked_and_let_go_once_somebody_takes_the_mark_off() {
+    let mut world = held([labelled(Create, "c"), labelled(Delete, "d")]);
+    (world.scope, world.presence) = (Some("team-*"), Presence::OutOfScope);
+    world.run();
+    assert_eq!(world.set.left_scope(&world.current()), Some("team-*"));
+    assert!(world.restart().decide().owes);
+
+    let writes = world.annotate("op.io/hearken-left", ()).writes;
+    assert_eq!((world.run(), world.writes, world.decide().owes), (String::new(), writes, false));
+}
+
+#[test]
+fn whoever_serves_an_object_takes_the_mark_off() {
+    let mut world = held([labelled(Delete, "d")]);
+    world.annotate("op.io/hearken-left", "team-*").run();
+    assert_eq!((world.set.left_scope(&world.current()), world.is_held()), (None, true));
 }

@@ -33,6 +33,7 @@ pub(crate) struct World {
     pub(crate) object: Value,
     pub(crate) now: Timestamp,
     pub(crate) presence: Presence,
+    pub(crate) scope: Option<&'static str>,
     /// The ids of the handlers that fail.
     pub(crate) failing: Vec<&'static str>,
     pub(crate) writes: usize,
@@ -51,6 +52,7 @@ impl World {
             object: json!({ "apiVersion": "x/v1", "kind": "Widget", "metadata": metadata, "spec": { "size": 1 } }),
             now: Timestamp::UNIX_EPOCH,
             presence: Presence::Served,
+            scope: None,
             failing: Vec::new(),
             writes: 0,
             overwritten: false,
@@ -111,6 +113,7 @@ impl World {
     pub(crate) fn decide(&mut self) -> Decision {
         let mut situation = Situation::at(self.now);
         (situation.presence, situation.overwritten) = (self.presence, self.overwritten);
+        situation.scope = self.scope;
         self.tracker.decide(&self.set, &Object::new(self.object.clone()), situation).unwrap()
     }
 
