@@ -79,15 +79,26 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.handler }} in {{ $labels.job }} fail"
 
-      # The series is born at 1, which `increase` cannot see.
       - alert: HearkenHandlerGaveUp
-        expr: |
-          increase(hearken_handler_calls_total{outcome="gave_up"}[15m]) > 0
-            or (hearken_handler_calls_total{outcome="gave_up"}
-              unless last_over_time(hearken_handler_calls_total[1h] offset 15m))
+        expr: hearken_object_states{state="gave_up"} > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.handler }} in {{ $labels.job }} gave up on an object of {{ $labels.kind }}"
+          summary: "A handler in {{ $labels.job }} has given up on {{ $value }} objects of {{ $labels.kind }}"
+
+      # An object may move between these states, which must not start the 15 minutes anew.
+      - alert: HearkenObjectsFailing
+        expr: sum without (state) (hearken_object_states{state=~"failing|write_failing|slowed|unwatched|blocked"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} objects of {{ $labels.kind }} in {{ $labels.job }} are in trouble; their Events say why"
+
+      - alert: HearkenObjectsPaused
+        expr: hearken_object_states{state="paused"} > 0
+        for: 1d
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $value }} objects of {{ $labels.kind }} in {{ $labels.job }} are paused"
 
       - alert: HearkenObjectsParked
         expr: hearken_objects_parked > 0
