@@ -142,7 +142,7 @@ async fn a_stopped_operator_with_only_timers_holds_nothing_back() -> Result<()> 
 }
 
 #[tokio::test]
-async fn an_object_unlabelled_during_downtime_is_released_without_a_delete_call() -> Result<()> {
+async fn an_object_unlabelled_during_downtime_is_held_until_its_delete_call() -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let secrets = Api::<Secret>::namespaced(lab.client(), lab.namespace());
     let launch = reference(&lab, "handlers").arg("--secrets");
@@ -161,15 +161,22 @@ async fn an_object_unlabelled_during_downtime_is_released_without_a_delete_call(
     }
     secrets.delete("left-and-deleted", &Default::default()).await?;
     let operator = launch.start().await?;
-    eventually("both are released", || async {
-        let gone = secrets.get_opt("left-and-deleted").await?.is_none();
-        Ok((gone && secrets.get("left").await?.finalizers().is_empty()).then_some(()))
-    })
-    .await?;
+    let gone = async |name: &str| {
+        let check = || async { Ok(secrets.get_opt(name).await?.is_none().then_some(())) };
+        eventually(format!("{name} is gone"), check).await
+    };
+    gone("left-and-deleted").await?;
     operator.called("resume", "stayed", None).await?;
     lab.writes_settled().await?;
-    assert!(secrets.get("left").await?.annotations().is_empty());
-    assert_eq!(secrets.get("stayed").await?.finalizers(), [FINALIZER]);
-    assert_eq!(operator.calls().len(), 1, "{:?}", operator.calls());
+    for name in ["left", "stayed"] {
+        assert_eq!(secrets.get(name).await?.finalizers(), [FINALIZER]);
+    }
+    assert_eq!(operator.history("left-and-deleted"), ["delete"]);
+    assert_eq!(operator.calls().len(), 2, "{:?}", operator.calls());
+
+    secrets.delete("left", &Default::default()).await?;
+    gone("left").await?;
+    operator.called("delete", "left", None).await?;
+    assert_eq!(operator.history("left"), ["delete"]);
     Ok(())
 }

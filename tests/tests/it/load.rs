@@ -29,8 +29,9 @@ async fn relists_and_passing_names_leave_nothing_behind(style: &'static str) -> 
 async fn an_edit_during_a_reconcile_goes_ahead_of_the_backlog() -> Result<()> {
     const BACKLOG: usize = 30;
     let (lab, diary, sizes) = (Lab::start().await?, Diary::default(), Lookup::new());
-    lab.widgets().create("a", 1).await?;
     lab.widgets().create_many("later", BACKLOG, json!({ "spec": { "size": 0 } })).await?;
+    // The newest is called first, while the whole backlog still waits.
+    lab.widgets().create("a", 1).await?;
     let (noted, seen) = (diary.clone(), sizes.clone());
     let reconcile = move |widget: Arc<Widget>, _: Context| {
         let (diary, sizes) = (noted.clone(), seen.clone());

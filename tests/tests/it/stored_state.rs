@@ -86,11 +86,13 @@ async fn a_manifest_applied_again_after_a_seen_deletion_is_new() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_manifest_applied_again_after_an_unseen_deletion_resumes() -> Result<()> {
+async fn a_manifest_that_is_marked_as_restored_resumes() -> Result<()> {
     let (lab, operator, original) = with_one_widget().await?;
     operator.stop().await?;
     force_delete(&lab, "a").await?;
-    let restored = lab.widgets().create_from("a", manifest(&original)).await?;
+    let mut backup = manifest(&original);
+    backup["metadata"]["annotations"]["lab.example.com/hearken-restored"] = json!("true");
+    let restored = lab.widgets().create_from("a", backup).await?;
 
     let operator = reference(&lab, "handlers").start().await?;
     operator.called("resume", "a", 1).await?;

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use hearken::{
-    Action, Cache, Context, Create, Daemon, Error, Kind, Operator, Reconcile, Result, Right, Timer,
+    Action, Cache, Context, Create, Daemon, Error, Kind, ObjectRef, Operator, Reconcile, Result,
+    Right, Timer,
     webhook::{Address, Denial, Review, Validate, Webhooks},
 };
 use hearken_tests::Widget;
@@ -32,6 +33,15 @@ pub(crate) fn assorted(operator: Operator) -> Operator {
 /// A kind that only discovery can resolve.
 pub(crate) fn named(operator: Operator) -> Operator {
     operator.on(Create::<DynamicObject>::new("created", nothing).kind(Kind::named("cm")))
+}
+
+/// Only its objects tell in which namespaces it needs rights.
+pub(crate) fn referring(operator: Operator) -> Operator {
+    let licence = |widget: &Widget| {
+        Some(ObjectRef::<Secret>::new("licence").within(widget.spec.behave.as_ref()?))
+    };
+    let reconcile = |_, _| async { Ok(Action::await_change()) };
+    operator.on(Reconcile::new("licensed", reconcile).refers_to(licence))
 }
 
 /// Refuses a ConfigMap named `bad`. Given `GUARDED_NAMESPACE` it does so only there, on loopback.

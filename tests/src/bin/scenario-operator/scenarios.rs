@@ -41,6 +41,8 @@ pub(crate) enum Scenario {
     Assorted,
     /// A kind that is given by its short name
     Named,
+    /// A reconciler that refers to a Secret in the namespace that `spec.behave` names
+    Referring,
     /// A validating webhook. GUARDED_NAMESPACE confines it, and serves it on loopback
     Policy,
 }
@@ -58,6 +60,7 @@ impl Scenario {
             }
             Self::Assorted => commanded::assorted(operator),
             Self::Named => commanded::named(operator),
+            Self::Referring => commanded::referring(operator),
             Self::Policy => commanded::policy(operator),
             Self::Labelled => operator
                 .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt as _, core::PartialObjectMeta};
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 fn by_colour(map: &ConfigMap) -> Option<(String, String)> {
     Some((map.data.as_ref()?.get("colour")?.clone(), map.name_any()))

@@ -10,7 +10,7 @@ use hearken_tests::{Result, Widget};
 use kube::{ResourceExt as _, api::Patch};
 use serde_json::{Value, json};
 
-use super::support::*;
+use crate::support::*;
 
 async fn old_and_new(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
     let (old, new) = (cx.old::<Value>()?.known(), cx.current::<Value>()?);

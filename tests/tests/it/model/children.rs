@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt as _, api::Patch};
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 /// One ConfigMap for each unit of size. `behave` makes the call fail once they are applied.
 async fn parts(widget: Arc<Widget>, cx: Context) -> hearken::Result<Action> {

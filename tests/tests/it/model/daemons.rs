@@ -7,7 +7,7 @@ use hearken_tests::{Result, Widget};
 use kube::ResourceExt as _;
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 async fn wait(_: Live<Widget>, cx: Context) -> hearken::Result<()> {
     note(&cx, "started");

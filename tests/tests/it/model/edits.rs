@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 async fn write_all(_: Arc<DynamicObject>, cx: Context) -> hearken::Result<()> {
     cx.status(json!({ "phase": "Up" }));

@@ -8,7 +8,7 @@ use hearken_tests::{Result, Widget};
 use kube::{ResourceExt as _, api::DynamicObject};
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 async fn fail(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
     note(&cx, format!("attempt {}", cx.failures()));
@@ -140,14 +140,16 @@ async fn a_timeout_cancels_the_call_and_a_deadline_ends_the_waiting() -> Result<
 }
 
 #[tokio::test]
-async fn a_delete_handler_that_gives_up_releases_the_object() -> Result<()> {
+async fn a_delete_handler_that_gives_up_keeps_the_object() -> Result<()> {
     let (lab, operator, journal) = set_up().await?;
     run(operator.on(Delete::new("fail", fail).backoff(SOON, SOON).attempts(2)), async {
         lab.widgets().create("a", 1).await?;
-        lab.widgets().wait_until("a", "is held", |w| !w.finalizers().is_empty()).await?;
+        held(&lab, "a").await?;
         lab.widgets().delete("a").await?;
-        lab.widgets().gone("a").await?;
-        journal.next(&["attempt 0", "attempt 1"]).await
+        let widget = lab.widgets().wait_until("a", "shows the failure", has_given_up).await?;
+        assert_eq!(widget.finalizers(), [FINALIZER]);
+        journal.next(&["attempt 0", "attempt 1"]).await?;
+        journal.quiet().await
     })
     .await
 }

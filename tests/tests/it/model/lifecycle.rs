@@ -17,7 +17,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, runtime::watcher};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
-use super::support::*;
+use crate::support::*;
 
 /// Notes `line`, and says how often it had been noted before.
 fn mark(cx: &OperatorContext, line: &str) -> hearken::Result<usize> {

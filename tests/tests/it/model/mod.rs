@@ -11,5 +11,4 @@ mod observers;
 mod reconcilers;
 mod scope;
 mod steps;
-mod support;
 mod timers;

@@ -7,7 +7,7 @@ use hearken_testkit::{Matcher, Permission};
 use hearken_tests::{Lab, Result, Widget};
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 /// Fails at first, every time.
 async fn observe(widget: Arc<Widget>, cx: Context) -> hearken::Result<()> {

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{ResourceExt as _, runtime::reflector::ObjectRef};
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 async fn reconcile(widget: Arc<Widget>, cx: Context) -> hearken::Result<Action> {
     cx.status(json!({ "size": widget.spec.size }));

@@ -10,34 +10,15 @@ use k8s_openapi::{
 };
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch},
+    api::{DynamicObject, Patch},
     discovery::Scope,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::support::*;
-
-const GROUP: &str = "scope.example.com";
+use crate::support::*;
 
 fn created(id: &str, kind: Kind) -> Create<DynamicObject> {
     Create::new(id, log).kind(kind)
-}
-
-fn resource(kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", kind))
-}
-
-/// Creates an object that has nothing but a name.
-async fn put(lab: &Lab, kind: &str, namespace: &str, name: &str) -> Result<()> {
-    lab.plane().apply(namespace, &DynamicObject::new(name, &resource(kind))).await?;
-    Ok(())
-}
-
-async fn put_namespace(lab: &Lab, name: &str, labels: Value) -> Result<()> {
-    let metadata = json!({ "name": name, "labels": labels });
-    let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata });
-    lab.plane().apply("", &namespace).await?;
-    Ok(())
 }
 
 /// A lab whose account may follow namespaces, and handle `kind` in all of them.

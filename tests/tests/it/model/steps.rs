@@ -6,7 +6,7 @@ use hearken::{Context, Create, Error, Update};
 use hearken_tests::{Result, Widget};
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 /// Makes the last step hang.
 struct Stuck;
@@ -36,13 +36,8 @@ async fn build(widget: Arc<Widget>, cx: Context) -> hearken::Result<()> {
 async fn finished_steps_do_not_run_again_after_a_kill() -> Result<()> {
     let (lab, first, journal) = set_up().await?;
     lab.widgets().create("a", 2).await?;
-    // Dropping the future gives the operator no chance to write anything more.
-    tokio::select! {
-        ended = first.state(Stuck).on(Create::new("build", build)).run(std::future::pending::<()>()) => {
-            panic!("it ended: {ended:?}");
-        }
-        reached = journal.next(&["disk", "part 0", "part 1", "boot from disk"]) => reached?,
-    }
+    let reached = journal.next(&["disk", "part 0", "part 1", "boot from disk"]);
+    run_and_kill(first.state(Stuck).on(Create::new("build", build)), reached).await?;
 
     let (second, journal) = operator(&lab).await?;
     run(second.on(Create::new("build", build)).on(Update::new("rebuild", build)), async {

@@ -7,7 +7,7 @@ use hearken_tests::{Result, Widget};
 use kube::ResourceExt as _;
 use serde_json::json;
 
-use super::support::*;
+use crate::support::*;
 
 #[tokio::test]
 async fn a_timer_ticks_after_its_delay_and_writes_nothing() -> Result<()> {
