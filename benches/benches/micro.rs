@@ -5,7 +5,10 @@
 #[path = "../../crates/hearken-watch/src/wire/lines.rs"]
 mod lines;
 #[allow(dead_code, unused_imports, reason = "its tests and its other methods are not run here")]
-#[path = "../../crates/hearken-engine/src/work/queue.rs"]
+#[path = "../../crates/hearken-engine/src/model/wait.rs"]
+mod model;
+#[allow(dead_code, unused_imports, reason = "its tests and its other methods are not run here")]
+#[path = "../../crates/hearken-engine/src/schedule/queue.rs"]
 mod queue;
 
 use std::{hint::black_box, iter};
@@ -15,9 +18,13 @@ use criterion::{Criterion, Throughput};
 use hearken_registry::diff;
 use hearken_tests::Widget;
 use hearken_watch::RawObject;
-use queue::{Class, Queue};
+use jiff::Timestamp;
+use model::Class;
+use queue::Queue;
 use serde_json::{Map, Value, json};
-use tokio::time::Instant;
+
+/// `model` names it, and the queue does not use it.
+type KindId = ();
 
 fn main() -> Result<()> {
     let mut criterion = Criterion::default().configure_from_args();
@@ -105,11 +112,11 @@ fn diffing(criterion: &mut Criterion) {
 }
 
 fn queueing(criterion: &mut Criterion) {
-    const KEYS: u64 = 20_000;
-    let now = Instant::now();
-    let drain = |mut queue: Queue<u64>| iter::from_fn(|| queue.pop(now)).count();
+    const KEYS: usize = 20_000;
+    let now = Timestamp::UNIX_EPOCH;
+    let drain = |mut queue: Queue| iter::from_fn(|| queue.pop(now)).count();
     let mut group = criterion.benchmark_group("queue");
-    group.throughput(Throughput::Elements(KEYS));
+    group.throughput(Throughput::Elements(KEYS as u64));
     group.bench_function("push, promote and pop", |bencher| {
         bencher.iter(|| {
             let mut queue = Queue::default();
@@ -121,7 +128,7 @@ fn queueing(criterion: &mut Criterion) {
     group.bench_function("set alarms and pop", |bencher| {
         bencher.iter(|| {
             let mut queue = Queue::default();
-            (0..KEYS).for_each(|key| queue.set_alarm(&key, Some(now)));
+            (0..KEYS).for_each(|key| queue.set_alarm(key, now));
             drain(queue)
         });
     });

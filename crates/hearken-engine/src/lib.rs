@@ -23,40 +23,38 @@
 //! # }
 //! ```
 //!
-//! An object travels through the modules in this order: `plan` decides what is watched and feeds
-//! what arrives to `caches` and to `work`, which queues it, asks the registry, calls `handlers`
-//! with a `context`, and writes through `cluster`. `report` tells the world how that is going.
-//! `survey` answers questions about an engine without starting it.
+//! The folders `object`, `schedule`, `deps`, `children` and `topology` decide, and do no I/O.
+//! `runtime` carries out what they decide, through `cluster`, `cache`, `handler` and `report`.
+//! `inspect` answers questions about an engine without starting it.
 
-mod caches;
+mod cache;
+mod children;
 mod cluster;
-mod context;
-mod core;
+mod deps;
 mod engine;
-mod error;
-mod handlers;
-mod name;
-mod plan;
+mod handle;
+mod handler;
+mod inspect;
+mod model;
+mod object;
 mod report;
-mod settings;
-mod survey;
-mod work;
+mod runtime;
+mod schedule;
+mod testing;
+mod topology;
 
-pub use caches::{Lookup, Store};
-pub use context::{
-    Condition, Context, EventType, Live, PostedEvent, Shared, StopReason, TestContext,
+pub use cache::{Lookup, Shared, Store, Watchable};
+pub use engine::Engine;
+pub use handle::Handle;
+pub use handler::{
+    Action, Cache, Callback, Condition, Context, Create, Daemon, Delete, Field, Handler,
+    HandlerFuture, Index, Leave, Live, RawEvent, Reconcile, Registry, Resume, SetupError, Timer,
+    Update, cause,
 };
-pub use engine::{Engine, Handle, SetupError};
-pub use error::{Error, Result, ResultExt};
-pub use handlers::{
-    Action, Cache, Callback, Create, Daemon, Delete, Field, Handler, HandlerFuture, Index, Leave,
-    RawEvent, Reconcile, Registry, Resume, Timer, Update, Watchable, cause,
+pub use inspect::{InspectError, Inspector, ObjectPlan, PlannedCall, Right, Rights};
+pub use model::{
+    Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,
 };
-pub use plan::Namespaces;
 pub use report::{AccessError, Check};
-pub use settings::{EventLevel, Settings};
-// What the facade's commands are made of.
-#[doc(hidden)]
-pub use survey::{ObjectPlan, PlannedCall, Rights, Survey};
-pub use survey::{Right, SurveyError};
-pub use work::Ownership;
+pub use runtime::Ownership;
+pub use testing::{PostedEvent, TestContext};

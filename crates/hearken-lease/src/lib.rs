@@ -33,19 +33,23 @@
 
 mod assign;
 mod builder;
+mod clock;
 mod driver;
 mod elector;
 mod format;
 mod hash;
 mod names;
 mod ownership;
+mod readiness;
 mod replica;
 mod store;
 mod timings;
 mod trouble;
+mod worker;
 
 pub use builder::{ElectorBuilder, SetupError, mistakes_in};
-pub use elector::{Elector, Worker};
+pub use elector::Elector;
 pub use ownership::{Ownership, Status};
 pub use store::rules;
 pub use trouble::{Trouble, TroubleKind};
+pub use worker::Worker;

@@ -18,11 +18,13 @@
 //! # }
 //! ```
 
+mod environment;
 mod error;
 mod generation;
 mod keeper;
 mod limits;
 mod login;
+mod readiness;
 mod refresh;
 mod request;
 mod source;

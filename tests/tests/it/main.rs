@@ -23,5 +23,6 @@ mod stored_state;
 mod support;
 mod swaps;
 mod takeover;
+mod without_facade;
 mod write_failures;
 mod writes;

@@ -14,8 +14,8 @@ use kube_core::{
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Failure, Transport};
-use crate::{error::with_causes, name::Name};
+use super::connection::Transport;
+use crate::model::{self, Failure, Name, Reply, with_causes};
 
 /// The vault has tighter deadlines of its own; a stock client has none.
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -43,13 +43,6 @@ pub(crate) async fn send(
     tokio::time::timeout(DEADLINE, exchange).await.map_err(late)?
 }
 
-pub(crate) enum Found {
-    Object(RawObject),
-    Absent,
-    /// The kind is not served, which says nothing about the object.
-    Unserved,
-}
-
 #[derive(Deserialize)]
 struct List<'a> {
     #[serde(default)]
@@ -75,19 +68,42 @@ impl<'a> Api<'a> {
         Self { client, resource }
     }
 
+    /// Makes a request about one object.
+    pub(crate) async fn perform(self, name: &Name, request: model::Request) -> Reply {
+        let reply = match request {
+            model::Request::Read => self.find(name).await,
+            model::Request::Write { patch, status, manager } => {
+                self.write(name, patch, status, manager).await.map(Reply::Object)
+            }
+        };
+        reply.unwrap_or_else(Reply::Failed)
+    }
+
     /// Reads one object with a list, so that list and watch are all the rights it takes.
-    pub(crate) async fn find(self, name: &Name) -> Result<Found, Failure> {
+    async fn find(self, name: &Name) -> Result<Reply, Failure> {
         let escaped = name.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let params = ListParams::default().fields(&format!("metadata.name={escaped}"));
         let body = match self.send(self.request(name.namespace()).list(&params)).await {
-            Err(failure) if failure.is(404) => return Ok(Found::Unserved),
+            Err(failure) if failure.is(404) => return Ok(Reply::Unserved),
             body => body?,
         };
         let list: List<'_> = serde_json::from_slice(&body).map_err(malformed)?;
-        let Some(item) = list.items.and_then(|items| items.first().copied()) else {
-            return Ok(Found::Absent);
-        };
-        self.item(item).map(Found::Object)
+        let item = list.items.and_then(|items| items.first().copied());
+        item.map_or(Ok(Reply::Absent), |item| self.item(item).map(Reply::Object))
+    }
+
+    /// The object that has this name, if any has.
+    pub(crate) async fn get(self, name: &Name) -> Result<Option<RawObject>, Failure> {
+        Ok(match self.find(name).await? {
+            Reply::Object(raw) => Some(raw),
+            _ => None,
+        })
+    }
+
+    /// Whether a list is allowed in `namespace`, or in all.
+    pub(crate) async fn may_list(self, namespace: Option<&str>) -> bool {
+        let params = ListParams::default().limit(1);
+        self.send(self.request(namespace).list_metadata(&params)).await.is_ok()
     }
 
     /// Shows `each` every object, read in pages.
@@ -157,17 +173,24 @@ impl<'a> Api<'a> {
         }
     }
 
-    pub(crate) async fn patch(
+    async fn write(
         self,
         name: &Name,
-        subresource: Option<&str>,
-        patch: &Patch<&Value>,
-        params: &PatchParams,
+        patch: model::Patch,
+        status: bool,
+        manager: String,
     ) -> Result<RawObject, Failure> {
+        let patch = match patch {
+            model::Patch::Merge(body) => Patch::Merge(body),
+            model::Patch::Json(body) => {
+                Patch::Json(serde_json::from_value(body).map_err(Failure::invalid)?)
+            }
+        };
+        let params = PatchParams { field_manager: Some(manager), ..PatchParams::default() };
         let request = self.request(name.namespace());
-        let request = match subresource {
-            Some(subresource) => request.patch_subresource(subresource, name.name(), params, patch),
-            None => request.patch(name.name(), params, patch),
+        let request = match status {
+            true => request.patch_subresource("status", name.name(), &params, &patch),
+            false => request.patch(name.name(), &params, &patch),
         };
         read(&self.send(request).await?)
     }
@@ -178,7 +201,8 @@ impl<'a> Api<'a> {
         body: &Value,
         manager: &str,
     ) -> Result<RawObject, Failure> {
-        self.patch(name, None, &Patch::Apply(body), &PatchParams::apply(manager).force()).await
+        let (params, patch) = (PatchParams::apply(manager).force(), Patch::Apply(body));
+        read(&self.send(self.request(name.namespace()).patch(name.name(), &params, &patch)).await?)
     }
 
     /// Deletes exactly this version. It is no failure if the object has gone already.

@@ -1,36 +1,32 @@
 //! Kubernetes Events, posted in the background so that they never hold up a handler.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher as _, RandomState},
-    sync::Arc,
-    time::Duration,
-};
+use std::time::Duration;
 
 use hearken_registry::Object;
-use hearken_supervisor::{BoxError, Stop};
+use hearken_supervisor::Stop;
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::core::v1::{Event as CoreEvent, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    api::{
+        core::v1::{Event as CoreEvent, EventSource, ObjectReference},
+        events::v1::Event,
+    },
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, Time},
 };
 use kube_client::{Api, Client, api::PostParams};
-use kube_runtime::events::{self, Event, EventType, Reporter};
+use kube_runtime::events::Reporter;
 use tokio::{
-    sync::{Mutex, mpsc},
+    sync::mpsc,
     time::{Instant, timeout},
 };
 
-use crate::{EventLevel, core::Core, error::with_causes};
+use super::limiter::Limiter;
+use crate::model::{EventLevel, with_causes};
 
 /// Past this many waiting Events, new ones are dropped. The log still has every failure.
 const BACKLOG: usize = 1024;
 /// The API's limits, in bytes.
 const REASON_BYTES: usize = 128;
 const NOTE_BYTES: usize = 1024;
-/// The same Event about the same object is posted once in this long.
-const QUIET: Duration = Duration::from_secs(300);
-const REMEMBERED: usize = 4096;
 const POST_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a shutdown waits for the last Events.
 const LAST_POSTS: Duration = Duration::from_secs(1);
@@ -41,7 +37,9 @@ pub(crate) struct Note {
     /// The client of whoever posted it, so that a former owner's Events are not sent.
     client: Client,
     regarding: ObjectReference,
-    pub(crate) event: Event,
+    pub(crate) level: EventLevel,
+    pub(crate) reason: String,
+    pub(crate) message: String,
 }
 
 pub(crate) struct Recorder {
@@ -68,17 +66,6 @@ impl Recorder {
             return;
         }
         let cut = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
-        let event = Event {
-            type_: if level == EventLevel::Warning {
-                EventType::Warning
-            } else {
-                EventType::Normal
-            },
-            reason: cut(reason, REASON_BYTES),
-            note: Some(cut(message, NOTE_BYTES)),
-            action: "Handle".to_owned(),
-            secondary: None,
-        };
         let regarding = ObjectReference {
             api_version: object.head()["apiVersion"].as_str().map(str::to_owned),
             kind: Some(object.kind().to_owned()),
@@ -87,33 +74,41 @@ impl Recorder {
             uid: Some(object.uid().to_owned()),
             ..ObjectReference::default()
         };
-        if self.notes.try_send(Note { client: client.clone(), regarding, event }).is_err() {
-            tracing::debug!(reason, "an Event was dropped: too many are waiting");
+        let (reason, message) = (cut(reason, REASON_BYTES), cut(message, NOTE_BYTES));
+        if self
+            .notes
+            .try_send(Note { client: client.clone(), regarding, level, reason, message })
+            .is_err()
+        {
+            tracing::debug!("an Event was dropped: too many are waiting");
         }
     }
 }
 
+/// Posts the Events that come, and for a moment after `stop` those that wait.
 pub(crate) async fn publish(
-    core: Arc<Core>,
-    notes: Arc<Mutex<Notes>>,
-    stop: Stop,
-) -> Result<(), BoxError> {
-    let mut notes = notes.lock().await;
-    let mut poster = Poster::new(&core.operator.name);
+    operator: &str,
+    notes: &mut Notes,
+    now: impl Fn() -> Timestamp,
+    stop: &Stop,
+) {
+    let reporter = format!("{operator}/hearken").as_str().into();
+    let mut poster =
+        Poster { reporter, prefer_core: false, warned: false, limiter: Limiter::default() };
     let post_all = async {
         loop {
             tokio::select! {
                 biased;
-                Some(note) = notes.recv() => poster.post(note).await,
+                Some(note) = notes.recv() => poster.post(note, now()).await,
                 () = stop.wait() => return,
             }
         }
     };
     tokio::select! {
-        () = post_all => {}
+        biased;
         () = async { stop.wait().await; tokio::time::sleep(LAST_POSTS).await } => {}
+        () = post_all => {}
     }
-    Ok(())
 }
 
 struct Poster {
@@ -121,36 +116,25 @@ struct Poster {
     /// Use core Events first: `events.k8s.io` was forbidden.
     prefer_core: bool,
     warned: bool,
-    hasher: RandomState,
-    posted: HashMap<u64, Instant>,
+    limiter: Limiter,
 }
 
 impl Poster {
-    fn new(operator: &str) -> Self {
-        let (reporter, hasher) =
-            (format!("{operator}/hearken").as_str().into(), RandomState::new());
-        Self { reporter, prefer_core: false, warned: false, hasher, posted: HashMap::new() }
-    }
-
-    async fn post(&mut self, note: Note) {
-        let key = self.hasher.hash_one((&note.regarding.uid, &note.event.reason, &note.event.note));
-        if self.posted.get(&key).is_some_and(|at| at.elapsed() < QUIET) {
+    async fn post(&mut self, note: Note, now: Timestamp) {
+        let source = (&note.regarding.uid, note.level == EventLevel::Warning);
+        let text = (&note.reason, &note.message);
+        if !self.limiter.allows(source, text, Instant::now()) {
             return;
         }
-        let mut result = self.send(&note, self.prefer_core).await;
-        // Besides the right, the newer API may lack a valid name: it is made from the object's.
-        if let Err((Some(code @ (403 | 422)), _)) = result
-            && self.send(&note, !self.prefer_core).await.is_ok()
+        let mut result = self.send(&note, self.prefer_core, now).await;
+        if matches!(result, Err((Some(403), _)))
+            && self.send(&note, !self.prefer_core, now).await.is_ok()
         {
-            self.prefer_core ^= code == 403;
-            result = Ok(());
+            (self.prefer_core, result) = (!self.prefer_core, Ok(()));
         }
         match result {
             Ok(()) => {
-                if self.posted.len() >= REMEMBERED {
-                    self.posted.clear();
-                }
-                self.posted.insert(key, Instant::now());
+                self.limiter.posted(source, text, Instant::now());
                 self.warned = false;
             }
             Err((_, error)) if !std::mem::replace(&mut self.warned, true) => {
@@ -160,17 +144,25 @@ impl Poster {
         }
     }
 
-    async fn send(&self, note: &Note, core: bool) -> Result<(), (Option<u16>, String)> {
+    async fn send(
+        &self,
+        note: &Note,
+        core: bool,
+        now: Timestamp,
+    ) -> Result<(), (Option<u16>, String)> {
+        let (client, params) = (note.client.clone(), PostParams::default());
+        let namespace = note.regarding.namespace.as_deref().unwrap_or("default");
         let post = async {
-            if core {
-                let namespace = note.regarding.namespace.as_deref().unwrap_or("default");
-                let events = Api::namespaced(note.client.clone(), namespace);
-                return events.create(&PostParams::default(), &self.as_core(note)).await.map(drop);
+            match core {
+                true => Api::namespaced(client, namespace)
+                    .create(&params, &self.core_event(note, now))
+                    .await
+                    .map(drop),
+                false => Api::namespaced(client, namespace)
+                    .create(&params, &self.event(note, now))
+                    .await
+                    .map(drop),
             }
-            // A recorder folds later Events into the first whatever their message, and needs the
-            // right to patch for that, so each Event gets a new one.
-            let recorder = events::Recorder::new(note.client.clone(), self.reporter.clone());
-            recorder.publish(&note.event, &note.regarding).await
         };
         match timeout(POST_DEADLINE, post).await {
             Ok(Ok(())) => Ok(()),
@@ -180,25 +172,45 @@ impl Poster {
         }
     }
 
-    fn as_core(&self, note: &Note) -> CoreEvent {
-        let now = Some(Time(Timestamp::now()));
+    fn event(&self, note: &Note, now: Timestamp) -> Event {
+        let Reporter { controller, instance } = self.reporter.clone();
+        Event {
+            metadata: metadata(),
+            regarding: Some(note.regarding.clone()),
+            type_: Some(format!("{:?}", note.level)),
+            reason: Some(note.reason.clone()),
+            note: Some(note.message.clone()),
+            action: Some("Handle".to_owned()),
+            event_time: Some(MicroTime(now)),
+            reporting_instance: instance.or_else(|| Some(controller.clone())),
+            reporting_controller: Some(controller),
+            ..Event::default()
+        }
+    }
+
+    fn core_event(&self, note: &Note, now: Timestamp) -> CoreEvent {
         CoreEvent {
-            metadata: ObjectMeta {
-                generate_name: Some("hearken-".to_owned()),
-                ..ObjectMeta::default()
-            },
+            metadata: metadata(),
             involved_object: note.regarding.clone(),
-            type_: Some(format!("{:?}", note.event.type_)),
-            reason: Some(note.event.reason.clone()),
-            message: note.event.note.clone(),
+            type_: Some(format!("{:?}", note.level)),
+            reason: Some(note.reason.clone()),
+            message: Some(note.message.clone()),
             source: Some(EventSource {
                 component: Some(self.reporter.controller.clone()),
                 host: None,
             }),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
+            first_timestamp: Some(Time(now)),
+            last_timestamp: Some(Time(now)),
             count: Some(1),
             ..CoreEvent::default()
         }
+    }
+}
+
+/// The name owes nothing to the object's, which may be too long for it or hold a colon.
+fn metadata() -> ObjectMeta {
+    ObjectMeta {
+        name: Some(format!("hearken.{:016x}", fastrand::u64(..))),
+        ..ObjectMeta::default()
     }
 }

@@ -1,12 +1,7 @@
 //! Prometheus metrics. Labels hold kinds, served namespaces, handler ids and fixed words, and
 //! never the name of an object or the text of an error.
 
-use std::{
-    borrow::Cow,
-    fmt,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use hearken_registry::Call;
 use hearken_watch::Status;
@@ -23,7 +18,8 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{core::Core, plan::Served, work::Class};
+use super::{Snapshot, WatchUse};
+use crate::model::{Class, Reason};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -33,7 +29,7 @@ pub(crate) struct Metrics {
     calls: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     requests: Family<[(&'static str, Cow<'static, str>); 2], Counter>,
-    complaints: Family<Labels, Counter>,
+    troubles: Family<Labels, Counter>,
 }
 
 impl Default for Metrics {
@@ -42,19 +38,19 @@ impl Default for Metrics {
             calls: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(CALL_SECONDS)),
             requests: Family::default(),
-            complaints: Family::default(),
+            troubles: Family::default(),
         }
     }
 }
 
 impl Metrics {
-    pub(crate) fn count_call(&self, kind: &Served, call: &Call, outcome: &str) {
+    pub(crate) fn count_call(&self, kind: &str, call: &Call, outcome: &str) {
         let mut labels = call_labels(kind, call);
         labels.push(("outcome", outcome.to_owned()));
         self.calls.get_or_create(&labels).inc();
     }
 
-    pub(crate) fn time_call(&self, kind: &Served, call: &Call, took: Duration) {
+    pub(crate) fn time_call(&self, kind: &str, call: &Call, took: Duration) {
         self.durations.get_or_create(&call_labels(kind, call)).observe(took.as_secs_f64());
     }
 
@@ -67,12 +63,31 @@ impl Metrics {
         self.requests.get_or_create(&[("verb", verb.into()), ("code", code)]).inc();
     }
 
-    pub(crate) fn count_complaint(&self, reason: &'static str) {
-        self.complaints.get_or_create(&vec![("reason", reason.to_owned())]).inc();
+    pub(crate) fn count_trouble(&self, reason: &'static str) {
+        self.troubles.get_or_create(&vec![("reason", reason.to_owned())]).inc();
+    }
+
+    /// `snapshot` is asked at each scrape, and gives none once the engine is gone.
+    pub(crate) fn register(
+        &self,
+        registry: &mut Registry,
+        snapshot: impl Fn() -> Option<Snapshot> + Send + Sync + 'static,
+    ) {
+        let Self { calls, durations, requests, troubles } = self;
+        let registry = registry.sub_registry_with_prefix("hearken");
+        registry.register("handler_calls", "Handler calls, by outcome", calls.clone());
+        registry.register("handler_duration_seconds", "How long calls took", durations.clone());
+        registry.register("requests", "Requests to the API server", requests.clone());
+        registry.register(
+            "object_troubles",
+            "Troubles with objects, outside calls",
+            troubles.clone(),
+        );
+        registry.register_collector(Box::new(Scrape(Box::new(snapshot))));
     }
 }
 
-fn call_labels(kind: &Served, call: &Call) -> Labels {
+fn call_labels(kind: &str, call: &Call) -> Labels {
     vec![
         ("kind", kind.to_string()),
         ("handler", call.id().to_owned()),
@@ -80,23 +95,14 @@ fn call_labels(kind: &Served, call: &Call) -> Labels {
     ]
 }
 
-pub(crate) fn register(core: &Arc<Core>, registry: &mut Registry) {
-    let Metrics { calls, durations, requests, complaints } = &*core.metrics;
-    let registry = registry.sub_registry_with_prefix("hearken");
-    registry.register("handler_calls", "Handler calls, by outcome", calls.clone());
-    registry.register("handler_duration_seconds", "How long calls took", durations.clone());
-    registry.register("requests", "Requests to the API server", requests.clone());
-    registry.register(
-        "object_troubles",
-        "Troubles with objects, outside calls",
-        complaints.clone(),
-    );
-    registry.register_collector(Box::new(Snapshot(Arc::downgrade(core))));
-}
-
 /// Reads its values at each scrape, so a watch that is gone leaves no series behind.
-#[derive(Debug)]
-struct Snapshot(Weak<Core>);
+struct Scrape(Box<dyn Fn() -> Option<Snapshot> + Send + Sync>);
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scrape").finish_non_exhaustive()
+    }
+}
 
 type Reading = fn(&Status) -> Option<f64>;
 
@@ -122,9 +128,9 @@ const WATCH_METRICS: [(&str, &str, MetricType, Reading); 7] = [
     }),
 ];
 
-impl Collector for Snapshot {
+impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Some(core) = self.0.upgrade() else { return Ok(()) };
+        let Some(snapshot) = self.0() else { return Ok(()) };
         let mut emit = |name, help, kind, series: &mut dyn Iterator<Item = (Labels, f64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for (labels, value) in series {
@@ -137,7 +143,7 @@ impl Collector for Snapshot {
             fmt::Result::Ok(())
         };
 
-        let watches = watches(&core);
+        let watches = watches(&snapshot);
         for (name, help, kind, read) in WATCH_METRICS {
             let mut series =
                 watches.iter().filter_map(|(labels, status)| Some((labels.clone(), read(status)?)));
@@ -152,24 +158,37 @@ impl Collector for Snapshot {
         });
         emit("watch_trouble", "A watch that is not following the cluster", Level, &mut troubles)?;
 
-        let load = core.board.load();
-        let age = |since: Option<tokio::time::Instant>| {
-            since.map_or(0.0, |at| at.elapsed().as_secs_f64())
-        };
-        let lines =
-            Class::ALL.map(|c| (vec![("class", c.as_str().to_owned())], load.waiting[c as usize]));
-        let mut depths = lines.iter().map(|(labels, (depth, _))| (labels.clone(), *depth as f64));
+        let Snapshot { load, kinds, calls, daemons, .. } = snapshot;
+        let queues =
+            Class::ALL.map(|c| (vec![("class", c.as_str().to_owned())], load.queues[c as usize]));
+        let mut depths = queues.iter().map(|(labels, (depth, _))| (labels.clone(), *depth as f64));
         emit("queue_depth", "Objects that wait for a worker", Level, &mut depths)?;
-        let mut ages = lines.iter().map(|(labels, (_, since))| (labels.clone(), age(*since)));
+        let mut ages = queues.iter().map(|(labels, (_, age))| (labels.clone(), age.as_secs_f64()));
         emit("queue_age_seconds", "How long the first in line has waited", Level, &mut ages)?;
 
-        let oldest = age(load.calls.iter().map(|(_, since)| *since).min());
+        let mut states = kinds.iter().flat_map(|(id, kind)| {
+            let counts = load.states.get(id).copied().unwrap_or_default();
+            let labels = |state: &str| vec![("kind", kind.clone()), ("state", state.to_owned())];
+            Reason::STATES
+                .into_iter()
+                .zip(counts)
+                .map(move |(state, count)| (labels(state), count as f64))
+        });
+        emit(
+            "object_states",
+            "Objects of this replica, by what they wait for",
+            Level,
+            &mut states,
+        )?;
+
+        let parked: usize = load.states.values().map(|counts| counts[Reason::Parked.state()]).sum();
+        let oldest = calls.iter().map(|(_, age)| *age).max().unwrap_or_default();
         for (name, help, value) in [
             ("objects", "Objects held in memory for handlers", load.objects as f64),
-            ("objects_parked", "Objects whose content or state cannot be read", load.parked as f64),
-            ("calls_running", "Handler calls under way", load.calls.len() as f64),
-            ("oldest_call_seconds", "How long the oldest call has run", oldest),
-            ("daemons_running", "Daemons under way", core.daemons.child_count() as f64),
+            ("objects_parked", "Objects whose content or state cannot be read", parked as f64),
+            ("calls_running", "Handler calls under way", calls.len() as f64),
+            ("oldest_call_seconds", "How long the oldest call has run", oldest.as_secs_f64()),
+            ("daemons_running", "Daemons under way", daemons as f64),
         ] {
             ConstGauge::new(value).encode(encoder.encode_descriptor(name, help, None, Level)?)?;
         }
@@ -177,19 +196,12 @@ impl Collector for Snapshot {
     }
 }
 
-fn watches(core: &Core) -> Vec<(Labels, Status)> {
-    let labels = |kind: &str, namespace: Option<&str>| {
-        vec![("kind", kind.to_owned()), ("namespace", namespace.unwrap_or_default().to_owned())]
-    };
-    let follower = core.plan.follower.lock().clone();
-    let mut all = Vec::from_iter(follower.map(|monitor| (labels("scope", None), monitor.status())));
-    for kind in core.plan.kinds() {
-        for feed in kind.feeds() {
-            let status = feed.monitor().map(|monitor| monitor.status());
-            all.extend(
-                status.map(|status| (labels(&kind.label, feed.namespace.as_deref()), status)),
-            );
-        }
-    }
-    all
+/// A watch of leftovers would have the labels of its kind's own, so it is left out.
+fn watches(snapshot: &Snapshot) -> Vec<(Labels, Status)> {
+    let measured = snapshot.watches.iter().filter(|watch| watch.used_for != WatchUse::Leftovers);
+    let series = measured.filter_map(|watch| {
+        let namespace = watch.namespace.clone().unwrap_or_default();
+        Some((vec![("kind", watch.kind.clone()), ("namespace", namespace)], watch.status.clone()?))
+    });
+    series.collect()
 }

@@ -116,8 +116,8 @@ proptest! {
                 }
                 Step::Rest => {
                     let version = world.current();
-                    world.tracker.rest(&world.set, &version);
-                    world.tracker.recall(&world.set, &version);
+                    world.tracker.unload(&world.set, &version);
+                    world.tracker.reload(&world.set, &version);
                 }
                 Step::Work { fails, edit } => _ = work(&mut world, &mut ledger, fails, edit),
             }

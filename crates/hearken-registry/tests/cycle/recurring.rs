@@ -53,7 +53,7 @@ fn a_reconciler_runs_for_every_change_but_its_own_writes() {
     world.write(json!({ "status": { "ours": 1 } }));
     assert_eq!(world.run(), "");
     assert_eq!(world.patch(json!({ "status": { "theirs": 1 } })).run(), "r 1");
-    world.tracker.wake();
+    world.tracker.wake(&world.set, 0);
     assert_eq!(world.run(), "r 1");
     assert_eq!((world.delete().run(), world.is_held()), ("r 1".into(), false));
 }
@@ -75,4 +75,66 @@ fn a_requeue_comes_due() {
     world.finish(&call, &Outcome::Done { requeue: seconds(5) });
     assert_eq!(world.decide().wake_at.map(|at| at.as_second()), Some(5));
     assert_eq!([world.wait(4).run(), world.wait(1).run(), world.wait(99).run()], ["", "r 1", ""]);
+}
+
+fn waiting() -> Outcome {
+    Outcome::Waiting { message: "for it".into(), delay: Duration::from_secs(600) }
+}
+
+#[test]
+fn a_wake_up_during_a_call_that_gives_up_causes_one_more() {
+    let mut world = World::new([handler(Reconcile, "r")]);
+    let call = world.next_call().unwrap();
+    world.tracker.wake(&world.set, 0);
+    world.finish(&call, &Outcome::Permanent { message: "no".into() });
+    assert_eq!([world.run(), world.run()], ["r 1", ""]);
+}
+
+#[test]
+fn a_wait_ends_with_a_change_of_status_or_a_wake_up_for_a_cleanup_too() {
+    let mut world = World::new([handler(Reconcile, "r"), handler(Cleanup, "r")]);
+    for _ in ["reconciler", "cleanup"] {
+        for signalled in [false, true] {
+            let call = world.next_call().unwrap();
+            world.finish(&call, &waiting());
+            assert_eq!(world.run(), "");
+            match signalled {
+                true => world.tracker.wake(&world.set, 0),
+                false => _ = world.patch(json!({ "status": { "at": world.writes } })),
+            }
+        }
+        assert!(world.next_call().is_some());
+        world.delete();
+    }
+}
+
+#[test]
+fn only_a_reconcilers_own_writes_pass_it_by() {
+    let mut world = World::new([handler(Reconcile, "r"), handler(Timer, "t")]);
+    assert_eq!(world.run(), "r 1, t 1");
+    for (author, calls) in [(0, ""), (1, "r 2")] {
+        let from = world.current();
+        let to = world.resize(2).current();
+        world.tracker.wrote(from.version(), to.version(), Some(author));
+        assert_eq!(world.run(), calls);
+    }
+}
+
+#[test]
+fn a_reconciler_whose_step_missed_an_edit_goes_round_again() {
+    let mut world = World::new([handler(Reconcile, "r")]);
+    let call = world.next_call().unwrap();
+    world.tracker.finish_step(&world.set, &call, "first", json!(1));
+    world.finish(&call, &waiting());
+    assert_eq!(world.resize(2).run(), "r 2, r 2");
+}
+
+#[test]
+fn for_a_reconciler_the_same_spec_is_the_same_work() {
+    let mut world = World::new([handler(Reconcile, "r")]);
+    let key = |world: &mut World| world.next_call().unwrap().idempotency_key();
+    let first = key(&mut world);
+    world.run();
+    assert_eq!(key(world.wait(9).restart().label(true)), first);
+    assert_ne!(key(world.resize(2)), first);
 }

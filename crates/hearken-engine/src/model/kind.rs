@@ -1,0 +1,110 @@
+//! A resource that the engine serves, with its handlers.
+
+use std::{fmt, sync::Arc};
+
+use hearken_registry::{Cause, DecodeError, Filter, Handler, HandlerSet, Object};
+use kube_core::{ApiResource, discovery::Scope};
+
+use super::{Failure, Key, KindId, Name, managers::Author};
+
+/// What decisions need to know of the code behind a handler.
+pub(crate) trait Code {
+    /// Whether an object decodes as the handler's type.
+    fn fits(&self, object: &Object) -> Result<(), DecodeError>;
+
+    /// Whether there is a hook to call when the handler gives up.
+    fn has_hook(&self) -> bool;
+
+    /// Whether it fills something that calls rely on, so that they must wait until it is whole.
+    fn is_read(&self) -> bool;
+}
+
+/// A watchable resource at one version, as discovery lists it.
+pub(crate) struct Offer {
+    pub(crate) resource: ApiResource,
+    pub(crate) scope: Scope,
+    pub(crate) preferred: bool,
+    /// Plural, singular, kind and short names, in lower case.
+    pub(crate) names: Vec<String>,
+    pub(crate) categories: Vec<String>,
+}
+
+pub(crate) struct Served<A> {
+    pub(crate) id: KindId,
+    pub(crate) operator: String,
+    /// `plural.group`, as in logs and metrics.
+    pub(crate) label: String,
+    pub(crate) resource: ApiResource,
+    pub(crate) namespaced: bool,
+    /// The handlers that are called.
+    pub(crate) set: HandlerSet<A>,
+    /// The stores, indexes and relations that its objects feed.
+    pub(crate) sinks: Vec<Arc<Handler<A>>>,
+    /// What the server filters by.
+    pub(crate) selector: Filter,
+    /// Its events come from a stream of the user's, which may hide anything.
+    pub(crate) given: bool,
+    /// Its objects may leave and return with their namespace.
+    pub(crate) may_leave: bool,
+}
+
+impl<A> Served<A> {
+    /// The handlers that are called, and then the sinks.
+    pub(crate) fn users(&self) -> impl Iterator<Item = &Arc<Handler<A>>> {
+        self.set.iter().chain(&self.sinks)
+    }
+
+    /// The key for a name that others may have given a namespace which it cannot have.
+    pub(crate) fn key(&self, name: Name) -> Key {
+        let name = if self.namespaced { name } else { Name::new(None, name.name()) };
+        Key { kind: self.id, name }
+    }
+
+    pub(crate) fn is_handled(&self) -> bool {
+        !self.set.is_empty()
+    }
+
+    /// Whether the cluster may lack it. A category's members come and go as they please.
+    pub(crate) fn is_optional(&self) -> bool {
+        self.users().all(|h| h.optional || matches!(h.kind, hearken_registry::Kind::Category(_)))
+    }
+
+    /// Whether the watch may hide an object that still exists.
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.given || !self.selector.is_empty()
+    }
+
+    /// Whether an object may carry our finalizer or state while the selector hides it.
+    pub(crate) fn may_have_leftovers(&self) -> bool {
+        let marks = self.set.iter().any(|handler| handler.finalizer || handler.cause.keeps_state());
+        marks && self.set.writes() && !self.selector.is_empty()
+    }
+
+    pub(crate) fn hears_events(&self) -> bool {
+        self.set.has(Cause::RawEvent)
+    }
+
+    pub(crate) fn has_same_handlers(&self, other: &Self) -> bool {
+        self.users().map(Arc::as_ptr).eq(other.users().map(Arc::as_ptr))
+    }
+
+    pub(crate) fn check_editable(&self) -> Result<(), Failure> {
+        let observed = || Failure::invalid("this kind is only observed, so it cannot be edited");
+        self.set.writes().then_some(()).ok_or_else(observed)
+    }
+
+    /// Who the handler at this position writes the status as.
+    pub(crate) fn author(&self, position: usize) -> Author {
+        let id = &self.set[position].id;
+        // With kopf's storage, what the operator itself has in the status may be its state.
+        let own_storage = self.set.storage().annotation(&self.resource.kind).is_some();
+        let only = own_storage && self.set.iter().all(|handler| handler.id == *id);
+        Author::new(&self.operator, id, only)
+    }
+}
+
+impl<A> fmt::Display for Served<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}

@@ -1,0 +1,157 @@
+//! Who wrote which field, as the API server records it in `managedFields`.
+//!
+//! That record outlives this process and costs no write of ours. It tells what a handler has put
+//! in the status, and whether somebody else has put back our state.
+
+use hearken_watch::RawObject;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+use sha2::{Digest as _, Sha256};
+
+/// The API server's limit.
+const MANAGER_BYTES: usize = 128;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    manager: String,
+    #[serde(default)]
+    fields_v1: Value,
+}
+
+fn entries(text: &str) -> Vec<Entry> {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+/// The field managers of one handler.
+#[derive(Clone, Debug)]
+pub(crate) struct Author {
+    /// For all but the status.
+    pub(crate) operator: String,
+    pub(crate) status: String,
+    /// Status fields under the operator's own name are this handler's, since it has no peer.
+    only: bool,
+}
+
+impl Author {
+    pub(crate) fn new(operator: &str, handler: &str, only: bool) -> Self {
+        let mut status = format!("{operator}/{handler}");
+        if status.len() > MANAGER_BYTES {
+            let hash = Sha256::digest(handler).into_iter().take(8);
+            let hash = String::from_iter(hash.map(|byte| format!("{byte:02x}")));
+            status.truncate(status.floor_char_boundary(MANAGER_BYTES - hash.len()));
+            status.push_str(&hash);
+        }
+        Self { operator: operator.to_owned(), status, only }
+    }
+
+    /// The operator itself, and no handler.
+    pub(crate) fn engine(operator: &str) -> Self {
+        Self { operator: operator.to_owned(), status: operator.to_owned(), only: false }
+    }
+
+    /// Takes out of `status` what this author wrote to `object`, except the fields in `keep`.
+    pub(crate) fn withdraw(&self, object: &RawObject, status: &mut Value, keep: &[&str]) {
+        for Entry { manager, mut fields_v1 } in entries(object.managed_fields()) {
+            if (manager == self.status || (self.only && manager == self.operator))
+                && let Some(Value::Object(owned)) = fields_v1.get_mut("f:status")
+            {
+                owned
+                    .retain(|key, _| !keep.iter().any(|kept| key.strip_prefix("f:") == Some(kept)));
+                remove(status, &fields_v1["f:status"]);
+            }
+        }
+    }
+}
+
+/// In `owned`, each field is a key `f:<name>`. A field with nothing below it is owned itself, and
+/// so is one with the key `.`.
+fn remove(value: &mut Value, owned: &Value) {
+    let Value::Object(fields) = value else { return };
+    fields.retain(|name, field| {
+        let Some(below) = owned.get(format!("f:{name}")).and_then(Value::as_object) else {
+            return true;
+        };
+        remove(field, &owned[format!("f:{name}")]);
+        let has_others = field.as_object().is_some_and(|rest| !rest.is_empty());
+        has_others || !(below.is_empty() || below.contains_key("."))
+    });
+}
+
+/// Whether somebody other than the operator has written this annotation.
+pub(crate) fn is_overwritten(object: &RawObject, operator: &str, annotation: &str) -> bool {
+    let (field, ours) = (format!("\"f:{annotation}\""), format!("\"manager\":\"{operator}\""));
+    split(object).iter().any(|entry| entry.contains(&field) && !entry.contains(&ours))
+}
+
+/// The entries that the functions above can need, as a JSON array, or nothing if there are none.
+pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
+    let (state, ours) =
+        (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
+    let mut kept = split(object);
+    kept.retain(|entry| {
+        entry.contains(if entry.contains(&ours) { "\"f:status\"" } else { &state })
+    });
+    if kept.is_empty() { String::new() } else { format!("[{}]", kept.join(",")) }
+}
+
+/// Each entry as text. Most are of no interest, and a search is far cheaper than a parse.
+fn split(object: &RawObject) -> Vec<&str> {
+    let entries: Vec<&RawValue> = serde_json::from_str(object.managed_fields()).unwrap_or_default();
+    entries.into_iter().map(RawValue::get).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn managed(entries: Value) -> RawObject {
+        let metadata = json!({ "name": "a", "managedFields": entries });
+        RawObject::from_resource(&json!({ "apiVersion": "v1", "kind": "X", "metadata": metadata }))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_handler_withdraws_its_own_fields_and_no_others() {
+        let ours = json!({ "f:a": {}, "f:conditions": {}, "f:map": { ".": {}, "f:x": {} },
+            "f:emptied": { ".": {}, "f:x": {} } });
+        let object = managed(json!([
+            { "manager": "op.io/h", "fieldsV1": { "f:status": ours } },
+            { "manager": "op.io/other", "fieldsV1": { "f:status": { "f:b": {} } } },
+            { "manager": "op.io", "fieldsV1": { "f:status": { "f:old": {} } } },
+        ]));
+        let left = |only| {
+            let mut status = json!({ "a": 1, "b": 2, "old": 3, "conditions": [1],
+                "map": { "x": 1, "y": 2 }, "emptied": { "x": 1 } });
+            Author::new("op.io", "h", only).withdraw(&object, &mut status, &["conditions"]);
+            status
+        };
+        assert_eq!(left(false), json!({ "b": 2, "old": 3, "conditions": [1], "map": { "y": 2 } }));
+        assert_eq!(left(true), json!({ "b": 2, "conditions": [1], "map": { "y": 2 } }));
+    }
+
+    #[test]
+    fn what_is_of_interest_still_tells_who_wrote_the_state() {
+        let state = json!({ "f:metadata": { "f:annotations": { "f:op.io/hearken-state": {} } } });
+        for (manager, overwritten) in [("op.io", false), ("kubectl", true)] {
+            let object = managed(json!([
+                { "manager": "helm", "fieldsV1": { "f:spec": {} } },
+                { "manager": manager, "fieldsV1": state },
+            ]));
+            let trimmed = object.with_managed_fields(&of_interest(&object, "op.io"));
+            assert!(!trimmed.managed_fields().contains("helm"));
+            for object in [object, trimmed] {
+                assert_eq!(is_overwritten(&object, "op.io", "op.io/hearken-state"), overwritten);
+            }
+        }
+    }
+
+    #[test]
+    fn long_ids_get_managers_that_fit_and_differ() {
+        let [a, b] =
+            ["a", "b"].map(|end| Author::new("op.io", &("x".repeat(252) + end), false).status);
+        assert!(a.len() == MANAGER_BYTES && a != b, "{a} {b}");
+    }
+}

@@ -1,0 +1,229 @@
+//! Keeps Secrets' values out of text: plain, base64, or as Rust's `{:?}` prints them. This catches
+//! a handler that quotes a value in an error, not one that reworks it.
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use hearken_registry::{Call, Object};
+use parking_lot::RwLock;
+use serde_json::Value;
+
+/// Shorter values match ordinary words by chance, and hiding those would give them away.
+const SHORTEST: usize = 4;
+/// The same for text about objects that never read the Secret, where `admin` is just a word.
+const SHORTEST_ANYWHERE: usize = 12;
+/// At least this many spellings are remembered, the latest, in 16 bytes each.
+const GENERATION: usize = 65_536;
+
+tokio::task_local! {
+    static CURRENT: Redactor;
+}
+
+/// The values that must not show in text about one object. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct Redactor {
+    /// What the whole operator has read. A value may travel through shared state, or another task.
+    anywhere: Arc<RwLock<Spellings>>,
+    /// What this object's own calls have read.
+    here: Arc<RwLock<Spellings>>,
+}
+
+impl Redactor {
+    /// One that shares only what the whole operator has read.
+    pub(crate) fn for_object(&self) -> Self {
+        Self { anywhere: Arc::clone(&self.anywhere), here: Arc::default() }
+    }
+
+    /// Whether dropping it would lose nothing.
+    pub(crate) fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.here) == 1 && self.here.read().recent.is_empty()
+    }
+
+    /// Runs a call, so that what it reads is [learnt](Self::learn_in_call).
+    pub(crate) fn around<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
+        CURRENT.scope(self.clone(), call)
+    }
+
+    /// Learns a Secret for the whole operator.
+    pub(crate) fn learn(&self, secret: &Value) {
+        self.anywhere.write().add(secret, SHORTEST_ANYWHERE);
+    }
+
+    /// Learns a Secret for the object whose call is running in this task, if one is.
+    pub(crate) fn learn_in_call(secret: impl FnOnce() -> Value) {
+        let _outside_calls =
+            CURRENT.try_with(|current| current.here.write().add(&secret(), SHORTEST));
+    }
+
+    /// `text` without the values that were read, or those of `object` if that is a Secret.
+    pub(crate) fn redact(&self, text: &str, object: &Object) -> String {
+        hide(text, &[&self.anywhere.read(), &self.here.read(), &Spellings::of(object)])
+    }
+
+    /// [`redact`](Self::redact), and also what the Secret held before the change that a call is about.
+    pub(crate) fn redact_call(&self, text: &str, call: &Call) -> String {
+        let mut own = Spellings::of(&call.object);
+        if let Some(old) =
+            call.object.is_secret().then(|| call.old::<Value>().ok()?.known()).flatten()
+        {
+            // It is a Secret, its `data`, or one value of that.
+            own.add_data(if old.get("metadata").is_some() { &old["data"] } else { &old }, SHORTEST);
+        }
+        hide(text, &[&self.anywhere.read(), &self.here.read(), &own])
+    }
+}
+
+/// `text` without the values of `object`, if that is a Secret.
+pub(crate) fn redact(text: &str, object: &Object) -> String {
+    hide(text, &[&Spellings::of(object)])
+}
+
+/// A spelling's first bytes, length and hash, which is enough to find it and too little to leak it.
+type Digest = ([u8; SHORTEST], u32, u64);
+
+#[derive(Default)]
+struct Spellings {
+    recent: BTreeSet<Digest>,
+    older: BTreeSet<Digest>,
+}
+
+impl Spellings {
+    fn of(object: &Object) -> Self {
+        let mut spellings = Self::default();
+        if object.is_secret() {
+            spellings.add(object.json(), SHORTEST);
+        }
+        spellings
+    }
+
+    fn add(&mut self, secret: &Value, shortest: usize) {
+        self.add_data(&secret["data"], shortest);
+        for plain in strings(&secret["stringData"]) {
+            self.add_value(plain.as_bytes(), shortest);
+        }
+    }
+
+    fn add_data(&mut self, data: &Value, shortest: usize) {
+        for encoded in strings(data) {
+            self.add_value(&STANDARD.decode(encoded).unwrap_or_default(), shortest);
+        }
+    }
+
+    fn add_value(&mut self, bytes: &[u8], shortest: usize) {
+        if bytes.len() < shortest {
+            return;
+        }
+        if self.recent.len() >= GENERATION {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        let plain = String::from_utf8_lossy(bytes);
+        let (list, encoded) = (format!("{bytes:?}"), STANDARD.encode(bytes));
+        let quoted = [
+            format!("{plain:?}"),
+            format!("{:?}", plain.trim()),
+            Value::from(plain.trim()).to_string(),
+        ];
+        let unquoted = quoted.iter().map(|text| &text[1..text.len() - 1]);
+        let spellings = [plain.trim(), &list, &encoded].into_iter().chain(unquoted);
+        self.recent.extend(spellings.filter_map(|spelling| digest(spelling.as_bytes())));
+    }
+
+    /// The length of the longest spelling that `text` starts with.
+    fn longest_at(&self, text: &[u8]) -> Option<usize> {
+        let start = *text.first_chunk()?;
+        let within = |known: &BTreeSet<Digest>| {
+            let mut limit = u32::try_from(text.len()).unwrap_or(u32::MAX);
+            loop {
+                let (_, length, _) =
+                    *known.range((start, 0, 0)..=(start, limit, u64::MAX)).next_back()?;
+                if known.contains(&digest(&text[..length as usize])?) {
+                    return Some(length as usize);
+                }
+                limit = length - 1;
+            }
+        };
+        within(&self.recent).max(within(&self.older))
+    }
+}
+
+fn digest(spelling: &[u8]) -> Option<Digest> {
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(spelling);
+    Some((*spelling.first_chunk()?, spelling.len().try_into().ok()?, hash))
+}
+
+fn hide(text: &str, known: &[&Spellings]) -> String {
+    let (mut shown, mut hidden_until) = (String::with_capacity(text.len()), 0);
+    for (at, character) in text.char_indices() {
+        let found = known.iter().filter_map(|known| known.longest_at(&text.as_bytes()[at..])).max();
+        match found {
+            _ if at < hidden_until => {}
+            Some(_) => shown.push_str("[redacted]"),
+            None => shown.push(character),
+        }
+        hidden_until = hidden_until.max(at + found.unwrap_or_default());
+    }
+    shown
+}
+
+/// A string, or the strings in a map.
+fn strings(value: &Value) -> impl Iterator<Item = &str> {
+    let values = value.as_object().into_iter().flat_map(|map| map.values());
+    values.chain([value]).filter_map(Value::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use hearken_registry::{Cause, Handler, Kind};
+    use serde_json::json;
+
+    use super::*;
+
+    fn holding(kind: &str, value: &str) -> Object {
+        let data = json!({ "key": STANDARD.encode(value) });
+        Object::new(json!({ "apiVersion": "v1", "kind": kind, "data": data }))
+    }
+
+    #[test]
+    fn a_secrets_values_are_hidden_in_every_usual_spelling() {
+        let text = format!("hunter2 aHVudGVyMgo= {:?} {:?}", "hunter2\n", b"hunter2\n");
+        assert_eq!(
+            redact(&text, &holding("Secret", "hunter2\n")),
+            r#"[redacted] [redacted] "[redacted]" [redacted]"#
+        );
+        assert_eq!(redact(&text, &holding("ConfigMap", "hunter2\n")), text);
+    }
+
+    #[test]
+    fn a_replaced_value_is_hidden_too() {
+        let (old, mut handler) =
+            ("it's \"old\"", Handler::new(Kind::named("secrets"), Cause::Update, "u", ()));
+        for field in [None, Some("data"), Some("data.key")] {
+            handler.field = field.map(|path| path.parse().unwrap());
+            let call =
+                Call::new(0, &handler, &holding("Secret", "newer"), jiff::Timestamp::UNIX_EPOCH)
+                    .changed_from(&holding("Secret", old));
+            let text = Redactor::default().redact_call(&format!("Secret {old:?} newer"), &call);
+            assert_eq!(text, r#"Secret "[redacted]" [redacted]"#);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_short_value_is_hidden_only_for_the_object_that_read_it() {
+        let operator = Redactor::default();
+        let (reader, other) = (operator.for_object(), operator.for_object());
+        let read = async {
+            for secret in ["admin", "correct horse battery"].map(|value| holding("Secret", value)) {
+                operator.learn(secret.json());
+                Redactor::learn_in_call(|| secret.json().clone());
+            }
+        };
+        reader.around(read).await;
+        let (text, widget) = ("admin: correct horse battery", holding("Widget", ""));
+        assert_eq!(reader.redact(text, &widget), "[redacted]: [redacted]");
+        assert_eq!(other.redact(text, &widget), "admin: [redacted]");
+    }
+}

@@ -1,0 +1,234 @@
+//! One object's turn with a worker: step the machine, do what it says, and step it again.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures::FutureExt as _;
+use jiff::Timestamp;
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument as _;
+
+use super::{
+    Runtime,
+    call::RunningCall,
+    daemon,
+    extras::Extras,
+    host::Site,
+    state::{OpenTurn, State, admits},
+};
+use crate::{
+    handler::Callback,
+    model::{Key, Next, Reason, Reply, Request, Wait, after},
+    object::{Conditions, Input, Invocation, Machine, Report, Step},
+    report::object_span,
+    schedule::{Turn, Verdict},
+};
+
+/// Puts the object back when dropped, so that neither a panic nor a cancellation can lose it.
+pub(super) struct Worker {
+    site: Arc<Site>,
+    bell: Arc<Notify>,
+    turn: Option<Turn<Extras>>,
+    verdict: Option<Verdict>,
+    _drain_waits: TaskTrackerToken,
+}
+
+impl Worker {
+    /// Takes the next object that may be worked on, or else says when to look again.
+    pub(super) fn next(runtime: &Arc<Runtime>) -> Result<Self, Option<Timestamp>> {
+        runtime.work.read(|State { scheduler, topology, terms, catalog, turns, .. }| {
+            let admits = |key: &Key, shard| {
+                admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
+            };
+            let hears = |key: &Key| catalog.kinds[&key.kind].served.hears_events();
+            let turn = scheduler.take(admits, hears, runtime.clock.now())?;
+            let (term, kind) =
+                (Arc::clone(&terms[&turn.shard]), Arc::clone(&catalog.kinds[&turn.key.kind]));
+            let bell = Arc::new(Notify::new());
+            turns.insert(
+                turn.key.clone(),
+                OpenTurn { bell: Arc::clone(&bell), kind: Arc::clone(&kind.served), call: None },
+            );
+            let _drain_waits = term.work.token();
+            let site =
+                Arc::new(Site { runtime: Arc::clone(runtime), term, kind, key: turn.key.clone() });
+            Ok(Self { site, bell, turn: Some(turn), verdict: None, _drain_waits })
+        })
+    }
+
+    pub(super) async fn run(mut self) {
+        let Self { site, bell, turn: Some(turn), verdict, .. } = &mut self else { return };
+        let span = object_span(&site.kind.served.label, &site.key.name);
+        let extras = turn.extras.get_or_insert_with(|| Extras::new(&site.runtime.redactor));
+        let work = async {
+            let machine = Machine::new(&site.kind.served, &mut turn.life, turn.class);
+            Driver { site, bell, machine, extras, call: None }.drive().await
+        };
+        *verdict = site.term.lost.run_until_cancelled(work.instrument(span)).await;
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let Some(mut turn) = self.turn.take() else { return };
+        turn.extras.take_if(|extras| extras.is_unused());
+        let (runtime, now) = (&self.site.runtime, self.site.runtime.clock.now());
+        let verdict = self.verdict.take().unwrap_or_else(|| {
+            let trouble = Some(Reason::Failing.because("its last turn was cut short"));
+            Verdict::Wait(Wait { next: Next::At(after(now, Duration::from_secs(1))), trouble })
+        });
+        runtime.work.change(|state| {
+            state.turns.remove(&turn.key);
+            state.scheduler.put(turn, verdict, now);
+        });
+    }
+}
+
+struct Driver<'a> {
+    site: &'a Arc<Site>,
+    bell: &'a Notify,
+    machine: Machine<'a, Callback>,
+    extras: &'a mut Extras,
+    /// The call that is running, and since when.
+    call: Option<(RunningCall, Instant)>,
+}
+
+impl Driver<'_> {
+    async fn drive(mut self) -> Verdict {
+        let mut answer = None;
+        loop {
+            answer = match self.step(answer) {
+                Step::Request(request) => Some(Input::Replied(self.request(request).await)),
+                Step::Call(invocation) => self.start_call(invocation),
+                Step::Continue { until, stop } => {
+                    self.call
+                        .iter()
+                        .zip(stop)
+                        .for_each(|((call, _), reason)| call.cx.0.signal.raise(reason));
+                    self.attend(until).await
+                }
+                Step::Flushed(result) => {
+                    self.call.as_mut().map(|(call, _)| call.answer(result));
+                    None
+                }
+                Step::Cancel(reason) => {
+                    self.call.iter().for_each(|(call, _)| call.cx.0.signal.raise(reason));
+                    self.end_call(true);
+                    None
+                }
+                Step::StartDaemon(invocation) => {
+                    daemon::start(self.site, invocation, self.extras, &self.machine.life().object);
+                    None
+                }
+                Step::StopDaemons(positions, reason) => {
+                    let subject = self.machine.subject();
+                    Box::pin(daemon::stop(self.site, &positions, reason, self.extras, &subject))
+                        .await;
+                    None
+                }
+                Step::Wait(wait) => return Verdict::Wait(wait),
+                Step::Forget => return Verdict::Forget,
+            };
+            if matches!(answer, Some(Input::Returned { .. })) {
+                self.end_call(false);
+            }
+        }
+    }
+
+    /// Gives the machine the answer to its last step and the news, and reports what it says to.
+    fn step(&mut self, answer: Option<Input>) -> Step {
+        let Site { runtime, term, kind, key } = &**self.site;
+        let is_open = term.closing.reason().is_none() && (term.holds)();
+        let (news, conditions) = runtime.work.read(|state| {
+            let conditions = Conditions {
+                out_of_scope: state.topology.covering(key.kind, key.name.namespace()).is_none(),
+                held: !is_open || state.topology.obstacle(key, term.epoch).is_some(),
+                unwatched: state.blind_spot(key),
+                patience: runtime.setup.settings.queue_alarm,
+            };
+            (state.scheduler.news(key, self.machine.life()), conditions)
+        });
+        let inline_status = kind.inline_status.load(Relaxed);
+        self.machine.inline_status = inline_status;
+        let step =
+            self.machine.step(answer.into_iter().chain(news), conditions, runtime.clock.now());
+        if self.machine.inline_status != inline_status {
+            kind.inline_status.store(!inline_status, Relaxed);
+        }
+        self.extras.publish(&self.machine.life().object);
+        self.machine.take_reports().into_iter().for_each(|report| self.report(report));
+        step
+    }
+
+    fn report(&mut self, report: Report) {
+        let (site, object) = (self.site, self.machine.subject());
+        let (reporter, about) = (&site.runtime.reporter, site.about(&object));
+        match report {
+            Report::Concluded { call, outcome, verdict } => {
+                reporter.concluded(site.about(&call.object), &call, &outcome, verdict);
+            }
+            Report::Trouble { reason, message } => {
+                reporter.trouble(about, reason, &self.extras.redactor.redact(&message, &object));
+            }
+            Report::Wrote(version) => site.expect_echo(&version),
+            Report::Pruned(path) => reporter.pruned(about, &path),
+            Report::FinalizerKept => reporter.finalizer_kept(about),
+            Report::Restored => {
+                tracing::info!("restored from a backup, so it goes on from its stored state")
+            }
+        }
+    }
+
+    /// The server may quote what it refuses.
+    async fn request(&mut self, request: Request) -> Reply {
+        let mut reply = self.site.perform(request).await;
+        if let Reply::Failed(failure) = &mut reply {
+            failure.message =
+                self.extras.redactor.redact(&failure.message, &self.machine.subject());
+            tracing::debug!(error = failure.to_string(), "a request failed");
+        }
+        reply
+    }
+
+    /// Gives the call's first input, if it has one at once.
+    fn start_call(&mut self, invocation: Invocation) -> Option<Input> {
+        let Site { runtime, kind, key, .. } = &**self.site;
+        let handler = invocation.call.handler;
+        runtime.work.read(|state| {
+            state.scheduler.call_begins(key, self.machine.life());
+            state.turns.get_mut(key).map(|turn| turn.call = Some((handler, runtime.clock.now())));
+        });
+        let limit =
+            kind.served.set[handler].retry.timeout.unwrap_or(runtime.setup.settings.call_timeout);
+        let call = RunningCall::new(self.site, invocation, self.extras, Some(limit), |_| {});
+        self.call.insert((call, Instant::now())).0.next().now_or_never()
+    }
+
+    /// Lets the call run until it has an input, or the machine should look again.
+    async fn attend(&mut self, until: Option<Timestamp>) -> Option<Input> {
+        let (call, _) = self.call.as_mut()?;
+        let signal = Arc::clone(&call.cx.0.signal);
+        tokio::select! {
+            biased;
+            input = call.next() => return Some(input),
+            reason = self.site.term.closing.wait(), if signal.reason().is_none() => signal.raise(reason),
+            () = self.bell.notified() => {}
+            () = self.site.runtime.clock.sleep_until(until) => {}
+        }
+        None
+    }
+
+    fn end_call(&mut self, cancelled: bool) {
+        let Some((running, started)) = self.call.take() else { return };
+        let Site { runtime, kind, key, .. } = &**self.site;
+        runtime.work.read(|state| state.turns.get_mut(key).map(|turn| turn.call = None));
+        let (metrics, call) = (&runtime.reporter.metrics, &running.cx.0.call);
+        metrics.time_call(&kind.served.label, call, started.elapsed());
+        if cancelled {
+            metrics.count_call(&kind.served.label, call, "cancelled");
+        }
+    }
+}
