@@ -96,14 +96,14 @@ async fn globs_follow_namespaces_as_they_come_and_go() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_namespace_that_loses_its_label_releases_its_objects() -> Result<()> {
+async fn a_namespace_that_loses_its_label_releases_its_objects_if_asked() -> Result<()> {
     let lab = cluster_wide("Tag").await?;
     let (operator, journal) = operator(&lab).await?;
     let (namespace, tags) = (lab.namespace(), || Kind::named("tags.scope.example.com"));
     let operator = operator
         .namespaces(Namespaces::labelled(format!("team={namespace}")))
         .on(created("in", tags()))
-        .on(Delete::<DynamicObject>::new("deleted", log).kind(tags()));
+        .on(Delete::<DynamicObject>::new("deleted", log).kind(tags()).release_on_leave());
     put(&lab, "Tag", namespace, "a").await?;
     let api = Api::<DynamicObject>::namespaced_with(lab.client(), namespace, &resource("Tag"));
     run(operator, async {

@@ -10,6 +10,7 @@ mod kinds;
 mod loops;
 mod namespaces;
 mod refusals;
+mod releases;
 mod restores;
 mod secrets;
 mod states;

@@ -137,3 +137,28 @@ async fn an_object_that_is_marked_as_restored_resumes(style: &str) -> Result<()>
     })
     .await
 }
+
+#[tokio::test]
+async fn a_create_handler_can_tell_a_copy_even_on_a_retry_after_a_restart() -> Result<()> {
+    async fn create(widget: Arc<Widget>, cx: Context) -> hearken::Result<()> {
+        note(&cx, format!("{} is a copy: {}", widget.name_any(), cx.is_copy()));
+        Err(hearken::Error::retry_after(NEVER, "no luck"))
+    }
+    let (lab, journal) = (Lab::start().await?, Journal::default());
+    let (widgets, file) = (lab.widgets(), saved(&lab, &journal).await?);
+    widgets.delete("a").await?;
+    widgets.create_from("a", file.clone()).await?;
+    widgets.create_from("renamed", file).await?;
+    widgets.create("fresh", 1).await?;
+    for process in ["first", "second"] {
+        run(successor(&lab, &journal).await?.on(Create::new("create", create)), async {
+            let calls = ["a is a copy: true", "renamed is a copy: true", "fresh is a copy: false"];
+            journal.next_set(&calls).await
+        })
+        .await?;
+        for name in ["a", "renamed", "fresh"] {
+            widgets.patch(name, annotations(json!({ RETRY: process }))).await?;
+        }
+    }
+    Ok(())
+}
