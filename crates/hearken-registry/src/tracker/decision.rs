@@ -65,7 +65,7 @@ pub struct Decision {
     pub restored: bool,
 }
 
-/// Why a handler that has work to do is not called now.
+/// Why a handler has not finished its work. It lasts until an attempt succeeds, or an edit comes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Setback {

@@ -78,12 +78,13 @@ impl<'a, A> Draft<'a, A> {
                 _ if progress.gave_up => return self.hold_back(position, progress),
                 _ => due = due.max(progress.retry_at),
             }
+            // A retry that is due has not succeeded yet, and with a short backoff it always is due.
+            if progress.retry_at.is_some() {
+                self.hold_back(position, progress);
+            }
         }
         if let Some(due) = due.filter(|due| *due > self.now) {
             self.decision.wake_at = Some(self.decision.wake_at.map_or(due, |other| other.min(due)));
-            if let Some(progress) = progress.filter(|progress| progress.retry_at.is_some()) {
-                self.hold_back(position, progress);
-            }
             return;
         }
         let mut call = Call::new(position, handler, self.object, self.now);
