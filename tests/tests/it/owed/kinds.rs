@@ -1,6 +1,6 @@
 //! Kinds that stop being served, or move to another version, under a running operator.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use hearken::{Action, Cache, Context, Create, Kind, Reconcile, Store};
 use hearken_testkit::Matcher;
@@ -38,14 +38,23 @@ async fn handlers_wait_while_a_stored_kind_is_not_served() -> Result<()> {
         journal.next(&["size 1 sees 1"]).await?;
         serve(false).await?;
         answers(reports.probes, "/readyz", 500, "install its CRD").await?;
-        lab.widgets().resize("a", 2).await?;
+        // Calls go on until the absence is confirmed, which takes more than one 404.
+        let size = Cell::new(1);
+        eventually("an edit is held back", || async {
+            size.set(size.get() + 1);
+            lab.widgets().resize("a", size.get()).await?;
+            Ok((reports.count("blocked").await? == Some(1.0)).then_some(()))
+        })
+        .await?;
+        let calls = journal.take(0).await;
+        assert!(calls.iter().all(|call| call.ends_with("sees 1")), "{calls:?}");
+        lab.widgets().resize("a", 0).await?;
         journal.quiet().await?;
-        reports.counted("blocked", 1).await?;
         reports.explained("a", &["waits:", "ebbs"]).await?;
         assert_eq!(store.len(), 1);
 
         serve(true).await?;
-        journal.next(&["size 2 sees 1"]).await?;
+        journal.next(&["size 0 sees 1"]).await?;
         reports.counted("blocked", 0).await?;
         reports.stays_ready().await
     })

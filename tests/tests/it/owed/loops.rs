@@ -79,7 +79,7 @@ async fn a_requeue_without_delay_is_slowed_until_it_ends() -> Result<()> {
         lab.widgets().create("a", 1).await?;
         journal.saw("call", BURST + 3).await?;
         expect_a_trickle(&journal, 1).await?;
-        reports.reported("a", ("Slowed", "slowed"), &["spin", "requeue"]).await?;
+        reports.reported("a", ("Slowed", "slowed"), &["spin", "again at once"]).await?;
         lab.widgets().resize("a", 2).await?;
         reports.counted("slowed", 0).await
     })

@@ -1,6 +1,6 @@
 //! A gauge counts the objects in each state, for as long as they are in it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hearken::{Context, Create, Error};
 use hearken_tests::{Result, Widget, throughout};
@@ -59,7 +59,8 @@ async fn each_object_is_counted_in_one_state_even_after_a_restart() -> Result<()
 async fn an_object_counts_as_failing_while_its_retry_runs() -> Result<()> {
     async fn flaky(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
         if cx.failures() == 0 {
-            return Err(Error::retry_after(SOON, "no luck"));
+            // So that the retry is due as soon as the failure is stored.
+            return Err(Error::retry_after(Duration::from_millis(1), "no luck"));
         }
         note(&cx, "retrying");
         gate(&cx).opened().await;
