@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use hearken::{Action, Context, Kind, ObjectRef, Reconcile};
 use hearken_testkit::{Fault, Matcher, Permission};
-use hearken_tests::{Gap, Lab, Result, Widget, eventually, open_crd};
+use hearken_tests::{Gap, Lab, Result, Widget, eventually, open_crd, until};
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Secret};
 use kube::{
     Api, ResourceExt as _,
@@ -149,6 +149,22 @@ async fn a_reference_that_may_not_be_watched_is_reported_until_the_right_arrives
         lab.account().grant(&ops, watch_secrets()).await?;
         journal.saw("found", 1).await?;
         reports.counted("unwatched", 0).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_watch_in_another_namespace_ends_with_its_last_reference() -> Result<()> {
+    let lab = Lab::builder().balancer().start().await?;
+    let ops = lab.plane().namespace("ops").await?;
+    lab.account().grant(&ops, watch_secrets()).await?;
+    let watch = Matcher::watch().path_contains(format!("/{ops}/"));
+    let is_open = || lab.balancer().open_requests().iter().any(|open| watch.matches(open));
+    run(operator(&lab).await?.0.on(licensed(&lab, &ops)), async {
+        lab.widgets().create("a", 1).await?;
+        until("the other namespace is watched", is_open).await?;
+        lab.widgets().delete("a").await?;
+        until("it is no longer watched", || !is_open()).await
     })
     .await
 }

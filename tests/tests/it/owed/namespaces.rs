@@ -42,8 +42,8 @@ async fn an_object_in_a_namespace_that_has_left_is_still_cleaned_up() -> Result<
     .await
 }
 
-#[tokio::test]
-async fn losing_the_rights_and_then_the_namespace_is_one_warning() -> Result<()> {
+in_styles!(losing_the_rights_and_then_the_namespace_is_one_warning: at_once, after_the_alarm);
+async fn losing_the_rights_and_then_the_namespace_is_one_warning(style: &str) -> Result<()> {
     let lab = lab().await?;
     let operator = operator(&lab).await?.0.on(Delete::<Widget>::new("clean", log));
     let (operator, reports) = with_reports(&lab, operator.namespaces(labelled(&lab)))?;
@@ -54,6 +54,10 @@ async fn losing_the_rights_and_then_the_namespace_is_one_warning() -> Result<()>
             held(&lab, name).await?;
         }
         lab.grant().remove().await?;
+        if style == "after_the_alarm" {
+            lab.widgets().delete("stranded-1").await?;
+            answers(reports.probes, "/readyz", 500, "forbidden").await?;
+        }
         set_served(&lab, false).await?;
 
         let advice = format!("release -n {}", lab.namespace());

@@ -60,6 +60,18 @@ fn guard(lab: &Lab) -> Operator {
         .webhooks(webhooks)
 }
 
+async fn guard_is_in_force(lab: &Lab) -> Result<()> {
+    let widgets = lab.widgets();
+    widgets.create("probe", 400).await?;
+    eventually("the webhook is in force", || async {
+        let fresh = jiff::Timestamp::now().to_string();
+        let refusal = widgets.patch("probe", json!({ "spec": { "behave": fresh } })).await.err();
+        Ok(refusal.filter(|error| format!("{error:#}").contains("not on my watch")))
+    })
+    .await
+    .map(drop)
+}
+
 #[tokio::test]
 async fn a_webhooks_denial_fails_the_call_whatever_its_code() -> Result<()> {
     async fn misbehave(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
@@ -71,14 +83,7 @@ async fn a_webhooks_denial_fails_the_call_whatever_its_code() -> Result<()> {
     let (operator, reports) = with_reports(&lab, operator.on(handler))?;
     let widgets = lab.widgets();
     run_unsynced(guard(&lab), async {
-        widgets.create("probe", 400).await?;
-        eventually("the webhook is in force", || async {
-            let fresh = jiff::Timestamp::now().to_string();
-            let refusal =
-                widgets.patch("probe", json!({ "spec": { "behave": fresh } })).await.err();
-            Ok(refusal.filter(|error| format!("{error:#}").contains("not on my watch")))
-        })
-        .await?;
+        guard_is_in_force(&lab).await?;
         run(operator, async {
             let codes = [400, 403, 404, 409, 429, 500, 503];
             for code in codes {
@@ -89,6 +94,27 @@ async fn a_webhooks_denial_fails_the_call_whatever_its_code() -> Result<()> {
             }
             reports.counted("failing", codes.len() as u32).await?;
             reports.stays_ready().await
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_denial_of_the_operators_own_write_is_that_objects_trouble() -> Result<()> {
+    let (lab, operator, journal) = set_up().await?;
+    let handler = Create::<Widget>::new("create", log).label("ours", "yes");
+    let (operator, reports) = with_reports(&lab, operator.on(handler))?;
+    let mut widget = ours();
+    widget["spec"] = json!({ "size": 500, "behave": "badly" });
+    lab.widgets().create_from("a", widget).await?;
+    run_unsynced(guard(&lab), async {
+        guard_is_in_force(&lab).await?;
+        run(operator, async {
+            reports.reported("a", ("WriteRefused", "write_failing"), &["not on my watch"]).await?;
+            lab.widgets().patch("a", json!({ "spec": { "behave": null } })).await?;
+            journal.next(&["create a"]).await?;
+            reports.counted("write_failing", 0).await
         })
         .await
     })

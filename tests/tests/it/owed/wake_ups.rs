@@ -84,15 +84,16 @@ async fn a_wake_up_outlasts_a_call_that_gives_up(how: &str) -> Result<()> {
     .await
 }
 
+async fn cleanup(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
+    if Related::exists(&cx).await? {
+        note(&cx, "waits");
+        return Err(Error::waiting(NEVER, "until the ConfigMap is gone"));
+    }
+    Ok(())
+}
+
 in_styles!(a_cleanup_is_woken_like_its_reconciler: owns, refers_to, watches, woken_by);
 async fn a_cleanup_is_woken_like_its_reconciler(how: &str) -> Result<()> {
-    async fn cleanup(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
-        if Related::exists(&cx).await? {
-            note(&cx, "waits");
-            return Err(Error::waiting(NEVER, "until the ConfigMap is gone"));
-        }
-        Ok(())
-    }
     let (lab, operator, journal) = set_up().await?;
     let (handler, related) = relate(&lab, how, Reconcile::new("look", idle).cleanup(cleanup));
     run(operator.on(handler), async {
@@ -104,6 +105,26 @@ async fn a_cleanup_is_woken_like_its_reconciler(how: &str) -> Result<()> {
         journal.saw("waits", 1).await?;
         related.delete().await?;
         lab.widgets().gone("a").await
+    })
+    .await
+}
+
+in_styles!(so_it_is_for_an_object_that_left_in_downtime: owns, refers_to, watches, woken_by);
+async fn so_it_is_for_an_object_that_left_in_downtime(how: &str) -> Result<()> {
+    let (lab, first, journal) = set_up().await?;
+    let handler = || Reconcile::new("look", idle).cleanup(cleanup).label("ours", "yes");
+    let widgets = lab.widgets();
+    widgets.create_from("a", ours()).await?;
+    run(first.on(handler()), async { held(&lab, "a").await.map(drop) }).await?;
+
+    let (handler, related) = relate(&lab, how, handler());
+    related.put().await?;
+    widgets.patch("a", not_ours()).await?;
+    widgets.delete("a").await?;
+    run(successor(&lab, &journal).await?.on(handler), async {
+        stored(&lab, "a", "until the ConfigMap is gone").await?;
+        related.delete().await?;
+        widgets.gone("a").await
     })
     .await
 }
@@ -198,13 +219,6 @@ async fn a_relation_but_no_status_wakes_a_reconciler_that_has(style: &'static st
 
 #[tokio::test]
 async fn a_cleanup_that_waits_looks_again_after_a_restart() -> Result<()> {
-    async fn cleanup(_: Arc<Widget>, cx: Context) -> hearken::Result<()> {
-        if Related::exists(&cx).await? {
-            Err(Error::waiting(NEVER, "for the ConfigMap"))
-        } else {
-            Ok(())
-        }
-    }
     let (lab, first, _) = set_up().await?;
     let handler = || relate(&lab, "refers_to", Reconcile::new("look", idle).cleanup(cleanup));
     let (reconciler, related) = handler();
@@ -213,7 +227,7 @@ async fn a_cleanup_that_waits_looks_again_after_a_restart() -> Result<()> {
         held(&lab, "a").await?;
         related.put().await?;
         lab.widgets().delete("a").await?;
-        stored(&lab, "a", "for the ConfigMap").await.map(drop)
+        stored(&lab, "a", "until the ConfigMap is gone").await.map(drop)
     })
     .await?;
     related.delete().await?;
