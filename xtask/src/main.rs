@@ -7,6 +7,7 @@ mod drill;
 mod features;
 mod package;
 mod semver;
+mod simulate;
 mod suite;
 mod tidy;
 mod workspace;
@@ -27,6 +28,7 @@ Usage: cargo xtask <command>
   test [suite] [-- filter]  Run every test, or one suite
   drill [name] [--release]  Time the recovery from each fault, or from one
   soak [options]            Strike an operator with random faults, then check its work
+  simulate [options]        Run the engine against a model of the API server, on many seeds
   bench [options]           Measure the reference operator beside kube-rs and kopf
   bench micro [filter]      Run the Criterion benchmarks
   cluster                   Keep a control plane up, and print its kubeconfig
@@ -66,6 +68,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["test", name, "--", filter @ ..] => suite::run_one(&Workspace::load()?, name, filter),
         ["bench", "micro", filter @ ..] => bench::micro(filter),
         ["bench", options @ ..] => bench::compare(options),
+        ["simulate", options @ ..] => simulate::run(options),
         ["tidy"] => tidy::run(&Workspace::load()?),
         ["python"] => python(),
         ["ci"] => ci(),

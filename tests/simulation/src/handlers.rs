@@ -1,0 +1,116 @@
+//! Registers the handlers that an [`Operator`] describes.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt as _, future::BoxFuture};
+use hearken_engine::{
+    Action, Context, Create, Daemon, Delete, Field, Handler as Builder, Leave, RawEvent, Reconcile,
+    Registry, Result, Resume, Timer, Update, cause,
+};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube_runtime::reflector::ObjectRef;
+
+use crate::{
+    Conduct, Filter, Operator, Style, Trouble,
+    calls::Function,
+    journal::Callee,
+    network::Link,
+    widget::{LABEL, Widget, secret_key},
+};
+
+/// Short, so that a run needs little virtual time.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(300), Duration::from_secs(2));
+const TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const TIMER_INTERVAL: Duration = Duration::from_secs(3);
+pub(crate) const ATTEMPTS: u32 = 2;
+
+pub(crate) fn registry(operator: &Arc<Operator>, link: &Link) -> Registry {
+    let handlers = 0..operator.handlers.len();
+    handlers.fold(Registry::new(), |registry, handler| {
+        let deletes = operator.handlers[handler].style == Style::Delete;
+        let callee = Callee { handler, deletes };
+        register(registry, &Function { link: link.clone(), operator: Arc::clone(operator), callee })
+    })
+}
+
+fn register(registry: Registry, function: &Function) -> Registry {
+    let (id, call) = (format!("h{}", function.callee.handler), plain(function));
+    match function.handler().style {
+        Style::Create => registry.on(retried(Create::new(id, call), function)),
+        Style::Update => registry.on(retried(Update::new(id, call), function)),
+        Style::UpdateSize => {
+            registry.on(retried(Update::new(id, call).field("spec.size"), function))
+        }
+        Style::Field => registry.on(retried(Field::new(id, "spec.size", call), function)),
+        Style::Delete => registry.on(retried(Delete::new(id, call), function)),
+        Style::Leave => registry.on(retried(Leave::new(id, call), function)),
+        Style::Resume => registry.on(retried(Resume::new(id, call), function)),
+        Style::Timer => {
+            registry.on(retried(Timer::new(id, call).interval(TIMER_INTERVAL), function))
+        }
+        Style::RawEvent => registry.on(filtered(RawEvent::new(id, call), function)),
+        Style::Reconcile => registry.on(retried(reconciler(id, function), function)),
+        Style::Controller => {
+            let shared = function.clone();
+            let reconcile = move |widget, client| shared.clone().control(widget, client);
+            registry
+                .on(retried(Reconcile::from_controller(id, reconcile, |client| client), function))
+        }
+        Style::Daemon => {
+            let shared = function.clone();
+            let daemon = Daemon::new(id, move |widget, cx| shared.clone().follow(widget, cx));
+            registry.on(filtered(daemon.backoff(BACKOFF.0, BACKOFF.1), function))
+        }
+    }
+}
+
+fn plain(
+    function: &Function,
+) -> impl Fn(Arc<Widget>, Context) -> BoxFuture<'static, Result<()>> + use<> {
+    let function = function.clone();
+    move |_, cx| function.clone().call(cx).map(|ended| ended.map(|_: Action| ())).boxed()
+}
+
+fn reconciler(id: String, function: &Function) -> Reconcile<Widget> {
+    let (handler, shared) = (function.handler(), function.clone());
+    let mut reconciler = Reconcile::new(id, move |_, cx| shared.clone().call(cx));
+    if handler.has_children {
+        reconciler = reconciler.owns::<ConfigMap>();
+    }
+    if handler.reads_secret {
+        reconciler = reconciler.refers_to(|widget: &Widget| {
+            let key = secret_key(widget.spec.secret);
+            [ObjectRef::<Secret>::new(&key.name).within(&key.namespace)]
+        });
+    }
+    if handler.cleanup.is_some() {
+        let callee = Callee { deletes: true, ..function.callee };
+        reconciler = reconciler.cleanup(plain(&Function { callee, ..function.clone() }));
+    }
+    reconciler
+}
+
+fn retried<C>(builder: Builder<Widget, C>, function: &Function) -> Builder<Widget, C>
+where
+    C: cause::Calls + cause::Retries,
+{
+    let handler = function.handler();
+    let mut builder = builder.backoff(BACKOFF.0, BACKOFF.1);
+    if handler.conduct == Conduct::HangsAtFirst || handler.cleanup == Some(Conduct::HangsAtFirst) {
+        builder = builder.timeout(TIMEOUT + Duration::from_millis(handler.takes));
+    }
+    if matches!(handler.conduct, Conduct::Needs(_, Trouble::Exhausts)) {
+        builder = builder.attempts(ATTEMPTS);
+    }
+    filtered(builder, function)
+}
+
+fn filtered<C>(builder: Builder<Widget, C>, function: &Function) -> Builder<Widget, C> {
+    let builder = if function.operator.observes { builder.read_only() } else { builder };
+    match function.handler().filter {
+        Filter::None => builder,
+        Filter::Label => builder.label(LABEL.0, LABEL.1),
+        Filter::SizeTwo => builder.having("spec.size", 2),
+        Filter::NotSizeOne => builder.when(|widget| widget.spec.size != 1),
+    }
+}

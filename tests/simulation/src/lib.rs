@@ -1,0 +1,34 @@
+//! Runs the real engine, watches and Leases against a model of the API server, on virtual time.
+//!
+//! A [`Scenario`] gives the handlers, what users do and what goes wrong. [`run`] plays it, and an
+//! oracle holds the operator to each [`Rule`]. The same scenario always gives the same run.
+//! `docs/simulation.md` has the commands.
+//!
+//! ```
+//! use hearken_simulation::{Scenario, run};
+//!
+//! assert_eq!(run(&Scenario::random(1), None), []);
+//! ```
+
+mod calls;
+mod handlers;
+mod journal;
+mod network;
+mod operator;
+mod oracle;
+mod process;
+mod random;
+mod run;
+mod scenario;
+mod server;
+mod user;
+mod widget;
+mod world;
+
+pub use network::model_client;
+pub use operator::{Conduct, Filter, Handler, Need, Operator, Style, Trouble};
+pub use oracle::{Rule, Violation};
+pub use run::run;
+pub use scenario::{Action, Fault, Scenario, Step};
+pub use server::Kind;
+pub use world::Trace;

@@ -1,0 +1,226 @@
+//! Judges a run by the documented promises alone. It reads the journal, and never the record that
+//! the engine stores.
+
+mod debts;
+mod finalizer;
+mod history;
+mod reports;
+mod rest;
+
+use std::fmt;
+
+pub(crate) use debts::{Debt, debts};
+pub(crate) use history::review;
+pub(crate) use reports::{States, check_rest, troubled};
+pub(crate) use rest::{movement, note_rest};
+
+use crate::{
+    Handler, Operator, Style, Trouble,
+    journal::{Author, Call, Callee, Life, Moment, Outcome, Rest, Term},
+    widget::{View, secret_key, version_of},
+    world::World,
+};
+
+/// A promise that was broken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// Which promise.
+    pub rule: Rule,
+    /// How.
+    pub text: String,
+}
+
+/// What the oracle holds the operator to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// An object that is new, or begins to match, gets its create.
+    Create,
+    /// Update and field handlers end on the final value.
+    Update,
+    /// An object that stops matching gets its leave.
+    Leave,
+    /// An object that was handled before is resumed by each new owner.
+    Resume,
+    /// A reconciler's last call saw the final object and the final Secret.
+    Reconcile,
+    /// The children are those that the reconciler wants.
+    Children,
+    /// Timers tick, and daemons run exactly while they should.
+    Recurring,
+    /// Each owner's raw event handlers hear of every object, and of its end.
+    RawEvent,
+    /// No object goes, or loses the finalizer, while a cleanup is owed.
+    Cleanup,
+    /// The finalizer and the state are there while they are needed, and no longer.
+    Finalizer,
+    /// No object has two calls at once.
+    Overlap,
+    /// No call or step repeats without a documented cause.
+    Repeat,
+    /// A call fits its handler, and is told the truth about the past.
+    Arguments,
+    /// New work has a new idempotency key, and a repeat has the same.
+    Key,
+    /// A typed status replaces what its handler wrote, and nothing else.
+    Status,
+    /// No Secret's value is in an Event, an annotation or an explanation.
+    Secret,
+    /// What waits is in the metrics, the Events and the explanation.
+    Report,
+    /// Calls and requests stop when changes stop.
+    Rest,
+    /// Once the faults are over, every shard is held and every replica is ready.
+    Ready,
+    /// None of the engine's tasks fails.
+    Tasks,
+    /// The operator asks only for what the model has.
+    Model,
+}
+
+impl Rule {
+    pub(crate) fn broken(self, text: String) -> Violation {
+        Violation { rule: self, text }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.text)
+    }
+}
+
+/// One Widget's life, with all that it takes to judge it.
+#[derive(Clone, Copy)]
+struct Case<'a> {
+    operator: &'a Operator,
+    world: &'a World,
+    life: &'a Life,
+}
+
+fn cases<'a>(operator: &'a Operator, world: &'a World) -> impl Iterator<Item = Case<'a>> {
+    world.journal.lives.iter().map(move |life| Case { operator, world, life })
+}
+
+impl<'a> Case<'a> {
+    fn broken(self, rule: Rule, text: impl fmt::Display) -> Violation {
+        rule.broken(format!("{} ({}): {text}", self.life.name, self.life.uid))
+    }
+
+    fn broken_by(self, rule: Rule, callee: Callee, text: impl fmt::Display) -> Violation {
+        self.broken(rule, format_args!("{} {text}", self.handler(callee).title(callee)))
+    }
+
+    fn handler(self, callee: Callee) -> &'a Handler {
+        &self.operator.handlers[callee.handler]
+    }
+
+    fn style(self, call: &Call) -> Style {
+        if call.callee.deletes { Style::Delete } else { self.handler(call.callee).style }
+    }
+
+    /// The handlers that are called for a living object.
+    fn callees(self) -> impl Iterator<Item = (Callee, &'a Handler)> {
+        let all = self.operator.handlers.iter().enumerate();
+        let living = all.filter(|(_, handler)| handler.style != Style::Delete);
+        living.map(|(position, handler)| (Callee { handler: position, deletes: false }, handler))
+    }
+
+    /// The delete handlers and cleanups.
+    fn deleters(self) -> impl Iterator<Item = (Callee, &'a Handler)> {
+        let all = self.operator.handlers.iter().enumerate();
+        let deleting = all.filter(|(_, handler)| handler.cleans_up());
+        deleting.map(|(position, handler)| (Callee { handler: position, deletes: true }, handler))
+    }
+
+    /// An observer cannot hold an object, so for it the object lives until it is gone.
+    fn is_dying(self, view: &View) -> bool {
+        view.terminating && !self.operator.observes
+    }
+
+    fn term(self) -> Option<usize> {
+        self.world.journal.term_of(&self.life.name)
+    }
+
+    fn owner(self) -> Option<&'a Term> {
+        self.term().map(|term| &self.world.journal.terms[term])
+    }
+
+    /// Whether the present owner has owned the object ever since.
+    fn has_one_owner_since(self, moment: Moment) -> bool {
+        self.owner().is_some_and(|term| term.began < moment)
+    }
+
+    /// The calls that the present owner can know of.
+    fn known_calls(self, callee: Callee) -> impl DoubleEndedIterator<Item = &'a Call> {
+        let is_stored = callee.deletes || self.handler(callee).style.is_durable();
+        let (term, is_stored) = (self.term(), is_stored && !self.operator.observes);
+        self.life.calls_of(callee).filter(move |call| is_stored || call.term == term)
+    }
+
+    /// The rests that the present owner can know of, latest first.
+    fn rests(self) -> impl Iterator<Item = &'a Rest> {
+        let rests = self.life.rests.iter().rev();
+        rests.filter(move |rest| !self.operator.observes || self.has_one_owner_since(rest.at))
+    }
+
+    /// Whether the process that made a call went on to store state, in the same term.
+    fn is_recorded(self, call: &Call) -> bool {
+        let Some((ended, outcome)) = call.ended else { return false };
+        let term_ended = call.term.and_then(|term| self.world.journal.terms[term].ended);
+        outcome != Outcome::Cancelled
+            && self.life.versions.iter().any(|version| {
+                version.changes_record
+                    && version.by == Author::Process(call.process)
+                    && ended < version.at
+                    && term_ended.is_none_or(|term_ended| version.at < term_ended)
+            })
+    }
+
+    /// The version of the Secret that the object refers to now.
+    fn secret(self) -> Option<u64> {
+        self.world.server.get(&secret_key(self.life.latest().essence.secret)).map(version_of)
+    }
+
+    /// The trouble that keeps a handler from finishing, if it has met that on the object as it is.
+    fn standing_trouble(self, callee: Callee) -> Option<Trouble> {
+        const LONGEST_RETRY_MS: u64 = 5000;
+        let (handler, now) = (self.handler(callee), self.life.latest());
+        let trouble = handler.conduct_of(callee).trouble(now, self.secret().is_some())?;
+        let last = self.known_calls(callee).rfind(|call| call.ended.is_some())?;
+        let (ended, outcome) = last.ended?;
+        let is_retried = self.is_busy() || self.world.ms() < ended.ms + LONGEST_RETRY_MS;
+        let is_current = outcome == Outcome::Troubled(trouble)
+            && (last.view().essence, &last.view().retry) == (now.essence, &now.retry)
+            && (is_retried || !trouble.recurs())
+            && (handler.style != Style::Reconcile || self.unseen_by(last).is_none());
+        is_current.then_some(trouble)
+    }
+
+    /// Whether a call other than a daemon is under way.
+    fn is_busy(self) -> bool {
+        self.life.calls.iter().any(|call| call.ended.is_none() && self.style(call) != Style::Daemon)
+    }
+
+    /// What has changed since a reconciler's call, and should wake it.
+    fn unseen_by(self, call: &Call) -> Option<&'static str> {
+        if self.news_for(call.callee).any(|(_, view)| view.version > call.view().version) {
+            return Some("has not seen the final object");
+        }
+        let reads_secret = self.handler(call.callee).reads_secret;
+        (reads_secret && call.secret != self.secret()).then_some("has not seen the final Secret")
+    }
+
+    /// The versions that are neither a handler's own writes nor the engine's.
+    fn news_for(self, callee: Callee) -> impl Iterator<Item = (Moment, &'a View)> {
+        let is_news = move |before: &View, after: &View| {
+            let others = |(id, _): &(&usize, _)| **id != callee.handler;
+            let edited = before.essence != after.essence;
+            edited || !before.results.iter().filter(others).eq(after.results.iter().filter(others))
+        };
+        let pairs = self.life.versions.iter().zip(&self.life.versions[1..]);
+        let news = pairs.filter(move |(before, after)| {
+            after.by == Author::User || is_news(&before.view, &after.view)
+        });
+        news.map(|(_, version)| (version.at, &version.view))
+    }
+}

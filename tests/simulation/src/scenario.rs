@@ -1,0 +1,103 @@
+//! What happens in a run. Fixed scenarios and random ones have the same words.
+
+use crate::{Kind, Operator};
+
+/// An operator, and what it goes through. A run ends by settling.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// Decides the latencies, the jitter, and which requests a fault strikes.
+    pub seed: u64,
+    /// The operator.
+    pub operator: Operator,
+    /// The script. No process runs at its start.
+    pub steps: Vec<Step>,
+}
+
+/// One line of a script. Times are in milliseconds, and replicas are numbered from 0. A step that
+/// does not apply, such as an edit of a Widget that is not there, does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// A user does something to the Widget with this name: `a`, `b` or `c`.
+    User(&'static str, Action),
+    /// A user creates Secret 0 or 1, or changes its value. Secret 1 is in another namespace.
+    WriteSecret(u8),
+    /// A user deletes that Secret.
+    DeleteSecret(u8),
+    /// Starts a replica, once its last process has ended.
+    Start(usize),
+    /// Asks a replica to shut down, and goes on meanwhile.
+    Stop(usize),
+    /// Kills a replica.
+    Crash(usize),
+    /// A fault strikes all replicas for this long, while the script goes on.
+    Fault(Fault, u64),
+    /// The same for one replica.
+    FaultAt(usize, Fault, u64),
+    /// The server forgets its history, so a watch that is behind gets a 410.
+    Compact,
+    /// Time passes.
+    Sleep(u64),
+    /// Waits until nothing more is owed and nothing moves, and checks what the operator reports.
+    /// If no replica is running, it starts one.
+    Settle,
+    /// Settles, and then checks that nothing moves for this long.
+    Idle(u64),
+}
+
+/// What a user can do to a Widget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Creates it with this size, with the label, and referring to Secret 0.
+    Create(i64),
+    /// Creates it without the label.
+    CreateUnlabelled(i64),
+    /// Sets `spec.size`.
+    Resize(i64),
+    /// Makes it refer to this Secret.
+    Refer(u8),
+    /// Adds or removes the label.
+    Label(bool),
+    /// Sets `status.approved`.
+    Approve(bool),
+    /// Adds or removes the pause annotation.
+    Pause(bool),
+    /// Gives the retry annotation a new value.
+    Retry,
+    /// Adds or removes another party's finalizer.
+    Hold(bool),
+    /// Deletes it.
+    Delete,
+    /// Keeps a copy, as `kubectl get -o yaml` does.
+    Save,
+    /// Creates it from the saved copy.
+    ApplySaved,
+    /// The same, marked as restored from a backup.
+    Restore,
+    /// Puts back the saved spec and state annotation, as `kubectl rollout undo` does.
+    Undo,
+    /// Changes the data of its first child.
+    EditChild,
+    /// Deletes its first child.
+    DeleteChild,
+}
+
+/// What can go wrong between a process and the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Half of the writes land, and their reply is lost.
+    LostReplies,
+    /// Half of the requests get a 429 or a 5xx.
+    Errors,
+    /// Every write gets a 503.
+    WritesFail,
+    /// Admission denies every write to a Widget.
+    Refusals,
+    /// Requests take up to a second each way.
+    Latency,
+    /// Watches of this kind hold their events back. With [`Step::Compact`], the events are merged.
+    Delay(Kind),
+    /// The watches that are open now never send anything again.
+    Silence,
+    /// Open watches break, and no request gets through.
+    Cut,
+}

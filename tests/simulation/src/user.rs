@@ -1,0 +1,104 @@
+//! What users do. They reach the server without faults or latency.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+
+use crate::{
+    Action, Kind,
+    journal::Author,
+    server::{Key, Request, Verb},
+    widget::{LABEL, NAMESPACE, PASSWORD, PAUSE, RESTORED, RETRY, STATE, secret_key},
+    world::World,
+};
+
+const MANAGER: &str = "kubectl";
+const OTHERS_FINALIZER: &str = "example.com/backup";
+
+#[derive(Default)]
+pub(crate) struct User {
+    saved: BTreeMap<&'static str, Value>,
+}
+
+impl User {
+    pub(crate) fn act(&mut self, world: &mut World, name: &'static str, action: Action) {
+        if let Some(request) = self.request(world, name, action) {
+            send(world, &request);
+        }
+    }
+
+    fn request(&mut self, world: &World, name: &'static str, action: Action) -> Option<Request> {
+        let mut key = Key::new(Kind::Widget, NAMESPACE, name);
+        let live = world.server.get(&key);
+        let metadata =
+            |field: &str, value: Value| Verb::Merge(json!({ "metadata": { field: value } }));
+        let new = |size, labels| {
+            let metadata = json!({ "name": name, "labels": labels });
+            Verb::Create(json!({ "metadata": metadata, "spec": { "size": size, "secret": 0 } }))
+        };
+        let verb = match action {
+            Action::Create(size) => new(size, json!({ LABEL.0: LABEL.1 })),
+            Action::CreateUnlabelled(size) => new(size, json!({})),
+            Action::Resize(size) => Verb::Merge(json!({ "spec": { "size": size } })),
+            Action::Refer(secret) => Verb::Merge(json!({ "spec": { "secret": secret } })),
+            Action::Label(on) => metadata("labels", json!({ LABEL.0: on.then_some(LABEL.1) })),
+            Action::Approve(on) => Verb::Merge(json!({ "status": { "approved": on } })),
+            Action::Pause(on) => metadata("annotations", json!({ PAUSE: on.then_some("true") })),
+            Action::Retry => {
+                metadata("annotations", json!({ RETRY: world.server.version().to_string() }))
+            }
+            Action::Hold(on) => {
+                let present = live?["metadata"]["finalizers"].as_array().into_iter().flatten();
+                let others = present.filter(|name| *name != OTHERS_FINALIZER).cloned();
+                metadata("finalizers", others.chain(on.then(|| OTHERS_FINALIZER.into())).collect())
+            }
+            Action::Delete | Action::DeleteChild => Verb::Delete { preconditions: Value::Null },
+            Action::Save => {
+                self.saved.insert(name, live?.clone());
+                return None;
+            }
+            Action::ApplySaved | Action::Restore => {
+                let mut saved = self.saved.get(name)?.clone();
+                let mark = (action == Action::Restore).then_some("true");
+                json_patch::merge(
+                    &mut saved,
+                    &json!({ "metadata": { "annotations": { RESTORED: mark } } }),
+                );
+                Verb::Create(saved)
+            }
+            Action::Undo => {
+                let saved = self.saved.get(name)?;
+                let state = saved["metadata"]["annotations"].get(STATE)?;
+                // The uid makes the server refuse it for a successor.
+                let metadata =
+                    json!({ "uid": saved["metadata"]["uid"], "annotations": { STATE: state } });
+                Verb::Merge(json!({ "metadata": metadata, "spec": saved["spec"] }))
+            }
+            Action::EditChild => Verb::Merge(json!({ "data": { "size": "drifted" } })),
+        };
+        if matches!(action, Action::EditChild | Action::DeleteChild) {
+            key = Key::new(Kind::ConfigMap, NAMESPACE, &format!("{name}-0"));
+        }
+        let to_status = matches!(action, Action::Approve(_));
+        Some(Request { to_status, ..Request::new(key, verb, MANAGER) })
+    }
+}
+
+pub(crate) fn write_secret(world: &mut World, secret: u8) {
+    let key = secret_key(secret);
+    let password = ByteString(format!("{}-{}", PASSWORD[0], world.server.version()).into_bytes());
+    let body = json!({ "metadata": { "name": key.name }, "data": { "password": password } });
+    send(world, &Request::new(key, Verb::Apply { body, force: true }, MANAGER));
+}
+
+pub(crate) fn delete_secret(world: &mut World, secret: u8) {
+    let delete = Verb::Delete { preconditions: Value::Null };
+    send(world, &Request::new(secret_key(secret), delete, MANAGER));
+}
+
+fn send(world: &mut World, request: &Request) {
+    if let Err(refusal) = world.handle(request, Author::User) {
+        world.trace(format_args!("the user gets {}", refusal.code));
+    }
+}
