@@ -14,12 +14,15 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    Conduct, Handler, Operator, Style, Trouble,
+    Conduct, Handler, Operator, Rule, Style, Trouble,
     handlers::ATTEMPTS,
     journal::{Call, Callee, Given, Outcome},
     network::Link,
     widget::{CONTROLLERS_FINALIZER, Essence, NAMESPACE, View, Widget, child_names, secret_key},
 };
+
+/// Far more than any script gives one object cause for.
+const MOST_CALLS: usize = 1000;
 
 /// One handler's function, in one process.
 #[derive(Clone)]
@@ -183,6 +186,9 @@ impl Function {
         let (ended, secret, ran_step, step) = Default::default();
         let begun = Call { callee, process, term, began, ended, given, secret, ran_step, step };
         world.journal.lives[position].calls.push(begun);
+        if call == MOST_CALLS {
+            world.violate(Rule::Rest.broken(format!("{title} is called without end")));
+        }
         Some(Entry { link: self.link.clone(), life: position, call, earlier })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt as _, future::BoxFuture};
+use futures::{FutureExt as _, StreamExt as _, future::BoxFuture};
 use hearken_engine::{
     Action, Context, Create, Daemon, Delete, Field, Handler as Builder, Leave, RawEvent, Reconcile,
     Registry, Result, Resume, Timer, Update, cause,
@@ -11,11 +11,11 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_runtime::reflector::ObjectRef;
 
 use crate::{
-    Conduct, Filter, Operator, Style, Trouble,
+    Conduct, Fault, Filter, Operator, Style, Trouble,
     calls::Function,
     journal::Callee,
     network::Link,
-    widget::{LABEL, Widget, secret_key},
+    widget::{LABEL, NAMESPACE, Widget, secret_key},
 };
 
 /// Short, so that a run needs little virtual time.
@@ -45,9 +45,10 @@ fn register(registry: Registry, function: &Function) -> Registry {
         Style::Delete => registry.on(retried(Delete::new(id, call), function)),
         Style::Leave => registry.on(retried(Leave::new(id, call), function)),
         Style::Resume => registry.on(retried(Resume::new(id, call), function)),
-        Style::Timer => {
-            registry.on(retried(Timer::new(id, call).interval(TIMER_INTERVAL), function))
-        }
+        Style::Timer => registry.on(retried(
+            holding(Timer::new(id, call).interval(TIMER_INTERVAL), function),
+            function,
+        )),
         Style::RawEvent => registry.on(filtered(RawEvent::new(id, call), function)),
         Style::Reconcile => registry.on(retried(reconciler(id, function), function)),
         Style::Controller => {
@@ -59,7 +60,7 @@ fn register(registry: Registry, function: &Function) -> Registry {
         Style::Daemon => {
             let shared = function.clone();
             let daemon = Daemon::new(id, move |widget, cx| shared.clone().follow(widget, cx));
-            registry.on(filtered(daemon.backoff(BACKOFF.0, BACKOFF.1), function))
+            registry.on(filtered(holding(daemon.backoff(BACKOFF.0, BACKOFF.1), function), function))
         }
     }
 }
@@ -83,11 +84,22 @@ fn reconciler(id: String, function: &Function) -> Reconcile<Widget> {
             [ObjectRef::<Secret>::new(&key.name).within(&key.namespace)]
         });
     }
+    if handler.has_channel {
+        let names = function.link.world.lock().channel();
+        reconciler = reconciler.woken_by(names.map(|name| ObjectRef::new(name).within(NAMESPACE)));
+    }
     if handler.cleanup.is_some() {
         let callee = Callee { deletes: true, ..function.callee };
         reconciler = reconciler.cleanup(plain(&Function { callee, ..function.clone() }));
     }
     reconciler
+}
+
+fn holding<C: cause::Recurs>(
+    builder: Builder<Widget, C>,
+    function: &Function,
+) -> Builder<Widget, C> {
+    if function.handler().holds { builder.finalizer() } else { builder }
 }
 
 fn retried<C>(builder: Builder<Widget, C>, function: &Function) -> Builder<Widget, C>
@@ -111,6 +123,14 @@ fn filtered<C>(builder: Builder<Widget, C>, function: &Function) -> Builder<Widg
         Filter::None => builder,
         Filter::Label => builder.label(LABEL.0, LABEL.1),
         Filter::SizeTwo => builder.having("spec.size", 2),
-        Filter::NotSizeOne => builder.when(|widget| widget.spec.size != 1),
+        Filter::NotSizeOne => {
+            let Link { world, process } = function.link.clone();
+            builder.when(move |widget| {
+                if world.lock().suffers_until(process, Fault::FiltersPanic).is_some() {
+                    std::panic::resume_unwind(Box::new("the filter is broken"));
+                }
+                widget.spec.size != 1
+            })
+        }
     }
 }

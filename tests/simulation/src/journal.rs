@@ -46,6 +46,8 @@ pub(crate) struct Life {
     pub(crate) versions: Vec<Version>,
     pub(crate) gone: Option<(Moment, Author)>,
     pub(crate) calls: Vec<Call>,
+    /// When its name was sent to the `woken_by` streams.
+    pub(crate) nudges: Vec<Moment>,
     /// The times that the operator had settled while it was neither paused nor terminating.
     pub(crate) rests: Vec<Rest>,
 }

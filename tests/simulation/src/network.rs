@@ -76,7 +76,7 @@ impl World {
     }
 
     /// When a fault that is in force for this process will end.
-    fn suffers_until(&self, process: usize, fault: Fault) -> Option<u64> {
+    pub(crate) fn suffers_until(&self, process: usize, fault: Fault) -> Option<u64> {
         let ends = self.strikes_on(process).filter(|s| s.fault == fault).map(|s| s.until_ms);
         ends.max().filter(|until| *until > self.ms())
     }

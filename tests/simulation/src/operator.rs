@@ -30,6 +30,12 @@ impl Operator {
         Self { handlers, shards: None, observes: false, all_namespaces: false, is_narrow: false }
     }
 
+    /// Whether this version should have the finalizer.
+    pub(crate) fn holds(&self, view: &View) -> bool {
+        let mut holders = self.handlers.iter().filter(|h| h.cleans_up() || h.holds);
+        !self.observes && holders.any(|handler| handler.matches(view))
+    }
+
     /// Whether the server leaves this version out of the operator's watch.
     pub(crate) fn is_blind_to(&self, view: &View) -> bool {
         !view.essence.labelled && self.handlers.iter().all(|h| h.filter == Filter::Label)
@@ -60,6 +66,10 @@ pub struct Handler {
     pub writes_status: bool,
     /// Whether it copies the size to `spec.replicas`.
     pub writes_spec: bool,
+    /// Whether it is a reconciler with `woken_by`.
+    pub has_channel: bool,
+    /// Whether it is a timer or a daemon with `finalizer`.
+    pub holds: bool,
     /// Whether it has `release_on_leave`.
     pub releases_on_leave: bool,
     /// Whether it has `release_on_give_up`.
@@ -80,6 +90,8 @@ impl Handler {
             has_children: false,
             writes_status: false,
             writes_spec: false,
+            has_channel: false,
+            holds: false,
             releases_on_leave: false,
             releases_on_give_up: false,
         }
@@ -286,6 +298,8 @@ impl fmt::Display for Operator {
                     (handler.has_children, "has children"),
                     (handler.writes_status, "writes the status"),
                     (handler.writes_spec, "writes the spec"),
+                    (handler.has_channel, "has a channel"),
+                    (handler.holds, "has a finalizer"),
                     (handler.releases_on_leave, "releases on leave"),
                     (handler.releases_on_give_up, "releases on giving up"),
                 ],

@@ -62,8 +62,10 @@ impl Dice {
             Leave, Leave, Resume, Reconcile, Reconcile, Reconcile, Reconcile, Controller, Timer,
             Daemon, RawEvent,
         ]);
-        let mut handler =
-            Handler::new(if observes && style == Controller { Reconcile } else { style });
+        let style =
+            if observes && matches!(style, Controller | Resume) { Reconcile } else { style };
+        let mut handler = Handler::new(style);
+        handler.holds = !observes && matches!(style, Timer | Daemon) && self.percent(40);
         handler.takes = self.one_of(&[1, 1, 1, 30, 30, 400]);
         if matches!(handler.style, Controller | Daemon | RawEvent) {
             let conducts = [Conduct::Succeeds, Conduct::FailsAtFirst(2), Conduct::PanicsAtFirst];
@@ -87,6 +89,7 @@ impl Dice {
         }
         let needs_secret =
             |conduct| matches!(conduct, Conduct::Needs(Need::Secret | Need::NoSecret, _));
+        handler.has_channel = reconciles && self.percent(25);
         handler.reads_secret = needs_secret(handler.conduct)
             || handler.cleanup.is_some_and(needs_secret)
             || (style != Timer && self.percent(if reconciles { 30 } else { 10 }));
@@ -126,6 +129,7 @@ impl Dice {
         let troubles: &[_] = match need {
             Need::GoodSize if style == Style::Reconcile && self.percent(3) => &[Spins],
             Need::GoodSize => &[Fails, Exhausts, GivesUp, GivesUp, Polls, Sleeps],
+            Need::Approval if style == Style::Reconcile => &[Fails, Sleeps, Sleeps],
             _ if style == Style::Reconcile => &[Fails, GivesUp, GivesUp, Sleeps, Sleeps],
             _ => &[Fails, Polls],
         };
@@ -205,6 +209,7 @@ impl Dice {
             75..85 if any(|h| h.has_children) => {
                 vec![user(self.one_of(&[Action::EditChild, Action::DeleteChild]))]
             }
+            85..92 if any(|h| h.has_channel) => vec![user(Action::Wake)],
             _ => vec![resize],
         }
     }
@@ -225,6 +230,7 @@ impl Dice {
             Delay(kind),
             Silence,
             Cut,
+            FiltersPanic,
         ]);
         let ms = match fault {
             Silence => 0,

@@ -65,6 +65,8 @@ pub enum Action {
     Retry,
     /// Adds or removes another party's finalizer.
     Hold(bool),
+    /// Sends its name to the reconcilers' `woken_by` streams, in every process.
+    Wake,
     /// Deletes it.
     Delete,
     /// Keeps a copy, as `kubectl get -o yaml` does.
@@ -81,7 +83,7 @@ pub enum Action {
     DeleteChild,
 }
 
-/// What can go wrong between a process and the server.
+/// What can go wrong for a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// Half of the writes land, and their reply is lost.
@@ -100,4 +102,6 @@ pub enum Fault {
     Silence,
     /// Open watches break, and no request gets through.
     Cut,
+    /// Every `when` closure panics.
+    FiltersPanic,
 }

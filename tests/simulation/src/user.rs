@@ -23,7 +23,9 @@ pub(crate) struct User {
 
 impl User {
     pub(crate) fn act(&mut self, world: &mut World, name: &'static str, action: Action) {
-        if let Some(request) = self.request(world, name, action) {
+        if action == Action::Wake {
+            world.wake(name);
+        } else if let Some(request) = self.request(world, name, action) {
             send(world, &request);
         }
     }
@@ -54,6 +56,7 @@ impl User {
                 metadata("finalizers", others.chain(on.then(|| OTHERS_FINALIZER.into())).collect())
             }
             Action::Delete | Action::DeleteChild => Verb::Delete { preconditions: Value::Null },
+            Action::Wake => return None,
             Action::Save => {
                 self.saved.insert(name, live?.clone());
                 return None;

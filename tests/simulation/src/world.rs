@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures::channel::mpsc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
@@ -30,6 +31,7 @@ pub(crate) struct World {
     pub(crate) violations: Vec<Violation>,
     /// Wakes the watches of each kind.
     news: [watch::Sender<()>; Kind::ALL.len()],
+    channels: Vec<mpsc::UnboundedSender<&'static str>>,
     started: Instant,
     ticks: u64,
     trace: Option<Trace>,
@@ -43,6 +45,7 @@ impl World {
             journal: Journal::default(),
             violations: Vec::new(),
             news: Default::default(),
+            channels: Vec::new(),
             started: Instant::now(),
             ticks: 0,
             trace,
@@ -93,6 +96,21 @@ impl World {
 
     pub(crate) fn news_of(&self, kind: Kind) -> watch::Receiver<()> {
         self.news[kind as usize].subscribe()
+    }
+
+    /// The names that users send to reconcilers from outside the cluster.
+    pub(crate) fn channel(&mut self) -> mpsc::UnboundedReceiver<&'static str> {
+        let (sender, receiver) = mpsc::unbounded();
+        self.channels.push(sender);
+        receiver
+    }
+
+    pub(crate) fn wake(&mut self, name: &'static str) {
+        let now = self.moment();
+        self.journal.wake_ups.push(now);
+        self.channels.retain(|channel| channel.unbounded_send(name).is_ok());
+        let life = self.journal.lives.iter_mut().rfind(|life| life.name == name);
+        life.into_iter().for_each(|life| life.nudges.push(now));
     }
 
     pub(crate) fn strike(&mut self, fault: Fault, replica: Option<usize>, ms: u64) {
@@ -186,7 +204,7 @@ impl World {
                 (Some(_), Some(_)) => Origin::Restored,
             };
             let uid = json["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-            let (versions, calls, rests) = Default::default();
+            let (versions, calls, nudges, rests) = Default::default();
             self.journal.lives.push(Life {
                 name: name.clone(),
                 uid,
@@ -194,6 +212,7 @@ impl World {
                 versions,
                 gone: None,
                 calls,
+                nudges,
                 rests,
             });
         }

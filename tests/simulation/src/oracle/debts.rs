@@ -237,7 +237,7 @@ impl Case<'_> {
 
     fn owed_event(self, callee: Callee) -> Owed {
         let (now, last) = (self.life.latest(), self.known_calls(callee).next_back());
-        if now.paused || !self.handler(callee).matches(now) {
+        if now.paused || !self.handler(callee).matches(now) || self.may_have_panicked() {
             return None;
         }
         let is_heard = match self.life.gone {

@@ -79,7 +79,9 @@ impl Case<'_> {
         let now = self.life.latest();
         match self.life.gone {
             _ if now.paused => Vec::new(),
-            Some(_) if self.operator.observes => self.observed_deletions(),
+            Some(_) if self.operator.observes && !self.may_have_panicked() => {
+                self.observed_deletions()
+            }
             None if !self.operator.observes && now.terminating => self.deletion_debts(),
             None if !self.operator.observes => self.holding_debt().into_iter().collect(),
             _ => Vec::new(),
@@ -122,7 +124,7 @@ impl Case<'_> {
 
     fn holding_debt(self) -> Option<Violation> {
         let now = self.life.latest();
-        let is_wanted = self.deleters().any(|(_, handler)| handler.matches(now));
+        let is_wanted = self.operator.holds(now);
         let is_outside = self.operator.handlers.iter().all(|handler| !handler.matches(now));
         let text = if is_wanted && !now.held {
             "it lacks the finalizer"

@@ -38,6 +38,9 @@ pub(crate) fn review(operator: &Operator, world: &World) -> Vec<Violation> {
             }));
         }
     }
+    // One mistake tends to show in many calls.
+    violations.sort_by_key(|violation| violation.rule);
+    violations.dedup_by_key(|violation| violation.rule);
     violations
 }
 
@@ -67,8 +70,7 @@ impl<'a> Case<'a> {
         let ever = |test: &dyn Fn(&View) -> bool| self.life.views(0, view.version).any(test);
         let is_cycle = |call: &Call| !matches!(self.style(call), Style::RawEvent | Style::Daemon);
         let is_gone = self.life.gone.is_some_and(|(at, _)| at < call.began);
-        let needs_finalizer =
-            !self.operator.observes && self.deleters().any(|(_, h)| h.matches(view));
+        let needs_finalizer = self.operator.holds(view);
         let text = match style {
             _ if view.paused => "was called for a paused object",
             Style::Delete | Style::Leave
@@ -116,8 +118,11 @@ impl<'a> Case<'a> {
                 .versions
                 .iter()
                 .all(|v| v.at > call.began || v.view.version <= call.view().version);
-        (is_first && is_unchanged && call.given.event != Some(EventType::Listed))
-            .then_some((Rule::RawEvent, "did not begin with Listed"))
+        (is_first
+            && is_unchanged
+            && !self.may_have_panicked()
+            && call.given.event != Some(EventType::Listed))
+        .then_some((Rule::RawEvent, "did not begin with Listed"))
     }
 
     fn between(self, previous: &Call, call: &Call) -> impl Iterator<Item = &'a View> + use<'a> {
@@ -182,7 +187,7 @@ impl<'a> Case<'a> {
     fn may_be_woken(self, previous: &Call, call: &Call) -> bool {
         let (journal, handler) = (&self.world.journal, self.handler(call.callee));
         let is_between = |at: &Moment| at.ms + ECHO_MS >= previous.began.ms && *at < call.began;
-        let has_relations = handler.has_children || handler.reads_secret;
+        let has_relations = handler.has_children || handler.reads_secret || handler.has_channel;
         let controlled = self
             .between(previous, call)
             .any(|view| view.held_by_controller != call.view().held_by_controller);

@@ -15,7 +15,7 @@ pub(crate) use reports::{States, check_rest, troubled};
 pub(crate) use rest::{movement, note_rest};
 
 use crate::{
-    Handler, Operator, Style, Trouble,
+    Fault, Filter, Handler, Operator, Style, Trouble,
     journal::{Author, Call, Callee, Life, Moment, Outcome, Rest, Term},
     widget::{View, secret_key, version_of},
     world::World,
@@ -176,6 +176,13 @@ impl<'a> Case<'a> {
             })
     }
 
+    /// A filter that panics fails a raw event, or an observer's last call, and those have no retry.
+    fn may_have_panicked(self) -> bool {
+        let mut faults = self.world.journal.faults_between(0, u64::MAX);
+        self.operator.handlers.iter().any(|handler| handler.filter == Filter::NotSizeOne)
+            && faults.any(|fault| fault == Fault::FiltersPanic)
+    }
+
     /// The version of the Secret that the object refers to now.
     fn secret(self) -> Option<u64> {
         self.world.server.get(&secret_key(self.life.latest().essence.secret)).map(version_of)
@@ -192,8 +199,29 @@ impl<'a> Case<'a> {
         let is_current = outcome == Outcome::Troubled(trouble)
             && (last.view().essence, &last.view().retry) == (now.essence, &now.retry)
             && (is_retried || !trouble.recurs())
-            && (handler.style != Style::Reconcile || self.unseen_by(last).is_none());
+            && (handler.style != Style::Reconcile || self.has_seen_enough(last, trouble));
         is_current.then_some(trouble)
+    }
+
+    /// A change of the status wakes a reconciler that waits, but not one that has failed.
+    fn has_seen_enough(self, call: &Call, trouble: Trouble) -> bool {
+        match trouble {
+            Trouble::Polls | Trouble::Sleeps => self.unseen_by(call).is_none(),
+            _ => self.missed_wake_up(call).is_none(),
+        }
+    }
+
+    fn missed_wake_up(self, call: &Call) -> Option<&'static str> {
+        let handler = self.handler(call.callee);
+        let is_unanswered =
+            |nudge: &Moment| call.began < *nudge && self.has_one_owner_since(*nudge);
+        if handler.reads_secret && call.secret != self.secret() {
+            Some("has not seen the final Secret")
+        } else if handler.has_channel && self.life.nudges.iter().any(is_unanswered) {
+            Some("was not woken by its channel")
+        } else {
+            None
+        }
     }
 
     /// Whether a call other than a daemon is under way.
@@ -206,8 +234,7 @@ impl<'a> Case<'a> {
         if self.news_for(call.callee).any(|(_, view)| view.version > call.view().version) {
             return Some("has not seen the final object");
         }
-        let reads_secret = self.handler(call.callee).reads_secret;
-        (reads_secret && call.secret != self.secret()).then_some("has not seen the final Secret")
+        self.missed_wake_up(call)
     }
 
     /// The versions that are neither a handler's own writes nor the engine's.
