@@ -1,12 +1,9 @@
-//! Talking to the API server.
+//! Talking to the API server: the client, the fence that ownership puts on writes, and requests.
 
 mod api;
-mod failure;
-mod gate;
-mod patch;
-mod writer;
+mod connection;
+mod discovery;
 
-pub(crate) use api::{Api, Found, send};
-pub(crate) use failure::Failure;
-pub(crate) use gate::{Fence, Gate, Transport};
-pub(crate) use writer::{Attempt, Version, Writer};
+pub(crate) use api::{Api, send};
+pub(crate) use connection::{Connection, Fence};
+pub(crate) use discovery::offers;

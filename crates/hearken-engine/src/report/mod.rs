@@ -2,83 +2,127 @@
 
 mod events;
 mod health;
+mod limiter;
 mod metrics;
-mod redact;
+mod snapshot;
 
-pub(crate) use events::{Notes, Recorder, publish};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+pub(crate) use events::{Recorder, publish};
 pub use health::{AccessError, Check};
-pub(crate) use health::{checks, watchdog};
-use hearken_registry::{Call, Object, Outcome, Verdict};
-use hearken_watch::RawObject;
-use kube_core::ApiResource;
-pub(crate) use metrics::{Metrics, register};
-pub(crate) use redact::{redact, redact_call};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+pub(crate) use health::{checks, lockout, own_checks};
+use hearken_registry::{Call, FieldPath, Object, Outcome, Verdict};
+use kube_client::Client;
+pub(crate) use metrics::Metrics;
+use parking_lot::Mutex;
+pub(crate) use snapshot::{Snapshot, WatchSnapshot, WatchUse};
 
-use crate::{EventLevel, cluster::Writer};
+use crate::model::{EventLevel, Name};
+
+/// Paths can hold users' keys, so there may be no end of them.
+const MOST_PRUNED_PATHS: usize = 256;
+
+pub(crate) struct Reporter {
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) recorder: Recorder,
+    /// The paths that have been reported as pruned, for each kind.
+    pruned: Mutex<HashMap<String, HashSet<FieldPath>>>,
+}
+
+/// The object that a report is about, and the client of its owner, which posts the Event.
+#[derive(Clone, Copy)]
+pub(crate) struct About<'a> {
+    pub(crate) kind: &'a str,
+    pub(crate) object: &'a Object,
+    pub(crate) client: &'a Client,
+}
 
 pub(crate) fn call_span(call: &Call) -> tracing::Span {
     let attempt = call.failures().saturating_add(1);
     tracing::warn_span!("call", handler = call.id(), cause = call.cause.as_str(), attempt)
 }
 
-/// Reports how a call ended.
-pub(crate) fn conclude(writer: Writer<'_>, call: &Call, outcome: &Outcome, verdict: Verdict) {
-    let is_logged = verdict != Verdict::Done || tracing::enabled!(tracing::Level::DEBUG);
-    let _span = is_logged.then(|| call_span(call).entered());
-    let error = outcome.message().unwrap_or_default();
-    let (label, reason) = match verdict {
-        Verdict::Done => {
-            tracing::debug!("handler succeeded");
-            ("success", None)
+/// The span that everything about one object is logged in. Warnings need it most, so it is on
+/// whenever they are.
+pub(crate) fn object_span(kind: &str, name: &Name) -> tracing::Span {
+    let (namespace, name) = (name.namespace(), name.name());
+    // Not `name`: in JSON logs that key holds the span's own name.
+    tracing::warn_span!(parent: None, "object", kind, namespace, object = name)
+}
+
+impl Reporter {
+    pub(crate) fn new(recorder: Recorder) -> Self {
+        Self { metrics: Arc::default(), recorder, pruned: Mutex::default() }
+    }
+
+    /// Reports how a call ended.
+    pub(crate) fn concluded(
+        &self,
+        about: About<'_>,
+        call: &Call,
+        outcome: &Outcome,
+        verdict: Verdict,
+    ) {
+        let is_logged = verdict != Verdict::Done || tracing::enabled!(tracing::Level::DEBUG);
+        let _span = is_logged.then(|| call_span(call).entered());
+        let error = outcome.message().unwrap_or_default();
+        let (label, reason) = match verdict {
+            Verdict::Done => {
+                tracing::debug!("handler succeeded");
+                ("success", None)
+            }
+            Verdict::RetryIn(delay) if !outcome.is_failure() => {
+                tracing::debug!(reason = error, ?delay, "handler is waiting");
+                ("waiting", None)
+            }
+            Verdict::RetryIn(delay) => {
+                tracing::warn!(error, ?delay, "handler failed and will be retried");
+                ("retry", Some("HandlerFailed"))
+            }
+            Verdict::GiveUp => {
+                tracing::error!(error, "handler gave up");
+                ("gave_up", Some("HandlerGaveUp"))
+            }
+        };
+        self.metrics.count_call(about.kind, call, label);
+        if let Some(reason) = reason {
+            let message = format!("{} handler {:?}: {error}", call.cause, call.id());
+            self.recorder.post(about.client, about.object, EventLevel::Warning, reason, &message);
         }
-        Verdict::RetryIn(delay) if !outcome.is_failure() => {
-            tracing::debug!(reason = error, ?delay, "handler is waiting");
-            ("waiting", None)
+    }
+
+    /// Tells both the operator's owner and the object's that something is wrong with an object.
+    pub(crate) fn trouble(&self, about: About<'_>, reason: &'static str, message: &str) {
+        tracing::warn!(reason, error = message, "trouble with this object");
+        self.metrics.count_trouble(reason);
+        self.recorder.post(about.client, about.object, EventLevel::Warning, reason, message);
+    }
+
+    /// Reports, once for each kind and path, that the server dropped a field.
+    pub(crate) fn pruned(&self, about: About<'_>, path: &FieldPath) {
+        let mut pruned = self.pruned.lock();
+        let paths = pruned.entry(about.kind.to_owned()).or_default();
+        if paths.len() < MOST_PRUNED_PATHS && paths.insert(path.clone()) {
+            drop(pruned);
+            let message =
+                format!("the server dropped {path}: add it to the schema of {}", about.kind);
+            self.trouble(about, "FieldPruned", &message);
         }
-        Verdict::RetryIn(delay) => {
-            tracing::warn!(error, ?delay, "handler failed and will be retried");
-            ("retry", Some("HandlerFailed"))
-        }
-        Verdict::GiveUp => {
-            tracing::error!(error, "handler gave up");
-            ("gave_up", Some("HandlerGaveUp"))
-        }
-    };
-    writer.core.metrics.count_call(writer.kind, call, label);
-    if let Some(reason) = reason {
-        let message = format!("{} handler {:?}: {error}", call.cause, call.id());
-        writer.core.operator.recorder.post(
-            &writer.tenure.access.client,
-            &call.object,
-            EventLevel::Warning,
-            reason,
-            &message,
+    }
+
+    pub(crate) fn finalizer_kept(&self, about: About<'_>) {
+        let message =
+            "it no longer matches, and keeps the finalizer so that it is cleaned up when deleted";
+        tracing::info!("{message}");
+        self.recorder.post(
+            about.client,
+            about.object,
+            EventLevel::Normal,
+            "FinalizerKept",
+            message,
         );
     }
-}
-
-/// Just the identity of an object that cannot be parsed whole.
-pub(crate) fn outline(resource: &ApiResource, raw: &RawObject) -> Object {
-    Object::new(json!({
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": { "namespace": raw.namespace(), "name": raw.name(), "uid": raw.uid() },
-    }))
-}
-
-/// Answers even for an object that cannot be parsed whole.
-pub(crate) fn is_terminating(raw: &RawObject) -> bool {
-    #[derive(Deserialize)]
-    struct Head {
-        metadata: Metadata,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        deletion_timestamp: Option<IgnoredAny>,
-    }
-    raw.json().contains("deletionTimestamp")
-        && raw.decode::<Head>().is_ok_and(|head| head.metadata.deletion_timestamp.is_some())
 }

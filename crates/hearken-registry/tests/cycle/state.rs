@@ -15,7 +15,7 @@ fn handled() -> World {
 fn format_1_is_read_and_written_exactly() {
     let stored = concat!(
         r#"{"format":1,"serial":1,"object":{"kind":"Widget","namespace":"ns","name":"a","uid":"1"},"#,
-        r#""handlers":{"create/c":{"runs":1,"done":true},"update/u":{"baseline":0}},"#,
+        r#""generation":0,"handlers":{"create/c":{"runs":1,"done":true},"update/u":{"baseline":0}},"#,
         r#""baselines":[{"value":{"spec":{"size":1}}}]}"#,
     );
     assert_eq!(handled().state(), stored);
@@ -51,34 +51,44 @@ fn memory_wins_over_missing_or_stale_state() {
 }
 
 #[test]
-fn a_tracker_at_rest_recalls_its_record_from_the_version_that_it_rested_on() {
+fn an_unloaded_tracker_takes_its_record_back_from_the_same_version() {
     let mut world = handled();
     let version = world.current();
-    assert!(world.tracker.rest(&world.set, &version));
+    assert!(world.tracker.unload(&world.set, &version));
     assert!(!world.tracker.is_blank());
     world.annotate(STATE, ()).resize(2);
-    world.tracker.recall(&world.set, &version);
+    world.tracker.reload(&world.set, &version);
     assert_eq!(world.run(), "u 1>2");
 }
 
 #[test]
-fn a_copy_is_new_and_a_backup_resumes_unless_its_original_was_seen_to_go() {
+fn a_copy_is_new_and_knows_it_and_only_a_marked_backup_resumes() {
     let moved = |metadata: Value| {
         let mut world = handled();
         world.patch(json!({ "metadata": metadata })).restart();
         world
     };
-    assert_eq!(moved(json!({ "name": "b", "uid": "2" })).run(), "c 1");
-    assert_eq!(moved(json!({ "uid": "2" })).run(), "r 1");
+    for metadata in [json!({ "name": "b", "uid": "2" }), json!({ "uid": "2" })] {
+        let mut world = moved(metadata);
+        world.failing = vec!["c"];
+        assert_eq!(world.run(), "c 1!");
+        assert!(world.restart().wait(1).next_call().unwrap().is_copy());
+    }
+    for (field, key) in
+        [("labels", "velero.io/restore-name"), ("annotations", "op.io/hearken-restored")]
+    {
+        let mut world = moved(json!({ "uid": "2", field: { key: "yes" } }));
+        assert!(world.run().starts_with("r 1"));
+    }
+}
 
-    let mut world = moved(json!({ "uid": "2" }));
-    let mut situation = Situation::at(world.now);
-    situation.was_deleted = &|uid| uid == "1";
-    let object = world.current();
-    assert_eq!(
-        world.tracker.decide(&world.set, &object, situation).unwrap().calls[0].cause,
-        Create
-    );
+#[test]
+fn an_old_record_that_somebody_put_back_is_not_trusted() {
+    let mut world = handled();
+    let old = world.state().to_owned();
+    world.resize(2).run();
+    world.resize(1).annotate(STATE, old).restart().overwritten = true;
+    assert_eq!([world.run(), world.restart().run()], ["r 1, u ?>1", "r 1"]);
 }
 
 #[test]
@@ -86,7 +96,8 @@ fn a_backup_taken_during_a_deletion_is_deleted_anew() {
     let mut world = World::new([handler(Delete, "d")]);
     world.run();
     assert_eq!(world.delete().run(), "d 1");
-    world.patch(json!({ "metadata": { "uid": "2", "deletionTimestamp": null } })).restart().run();
+    world.patch(json!({ "metadata": { "uid": "2", "deletionTimestamp": null } }));
+    world.annotate("op.io/hearken-restored", "yes").restart().run();
     assert_eq!(world.delete().run(), "d 1");
 }
 
@@ -109,7 +120,7 @@ fn secrets_and_large_objects_are_stored_as_digests() {
         world.patch(patch).run();
         assert!(world.state().contains("digest") && !world.state().contains("marker"));
         let version = world.current();
-        assert!(!world.tracker.rest(&world.set, &version), "memory holds more than the digest");
+        assert!(!world.tracker.unload(&world.set, &version), "memory holds more than the digest");
         assert_eq!(world.resize(2).run(), "u 1>2");
         assert_eq!(world.restart().run(), "");
         assert_eq!(world.restart().resize(3).run(), "u ?>3");

@@ -36,6 +36,8 @@ pub(crate) struct World {
     /// The ids of the handlers that fail.
     pub(crate) failing: Vec<&'static str>,
     pub(crate) writes: usize,
+    /// Whether somebody else was the last to write the state.
+    pub(crate) overwritten: bool,
     version: u64,
 }
 
@@ -51,6 +53,7 @@ impl World {
             presence: Presence::Served,
             failing: Vec::new(),
             writes: 0,
+            overwritten: false,
             version: 0,
         }
     }
@@ -107,15 +110,16 @@ impl World {
 
     pub(crate) fn decide(&mut self) -> Decision {
         let mut situation = Situation::at(self.now);
-        situation.presence = self.presence;
+        (situation.presence, situation.overwritten) = (self.presence, self.overwritten);
         self.tracker.decide(&self.set, &Object::new(self.object.clone()), situation).unwrap()
     }
 
     pub(crate) fn write(&mut self, patch: Value) {
         let from = self.version.to_string();
         self.patch(patch).writes += 1;
+        self.overwritten = false;
         self.tracker.saved();
-        self.tracker.wrote(&from, &self.version.to_string());
+        self.tracker.wrote(&from, &self.version.to_string(), None);
     }
 
     /// Performs writes until a call is due, if one is.

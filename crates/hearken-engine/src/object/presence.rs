@@ -1,0 +1,166 @@
+//! Whether the object is still there, and which version of it is the newest.
+
+use hearken_registry::Situation;
+use hearken_watch::RawObject;
+
+use super::{Exchange, Machine, Step, lifecycle::Presence, step::Halt};
+use crate::model::{
+    Code, Edits, Failure, Notice, Reply, Request, Verify, guard, is_newer, is_terminating, managers,
+};
+
+impl<A: Code> Machine<'_, A> {
+    pub(super) fn notice(&mut self, notice: Notice) {
+        self.running.iter_mut().for_each(|running| running.unverified = false);
+        let (gone, verify) = (self.life.memory.is_gone(), self.life.memory.verify);
+        match notice {
+            Notice::Version { raw, listed } => {
+                self.life.memory.watched = true;
+                if gone {
+                    return;
+                }
+                if verify.is_none() && is_newer(&raw, &self.life.object) {
+                    self.life.object = raw;
+                }
+                self.life.memory.presence = Presence::Exists;
+                // We may have followed it out of the watch's sight, and finished with it there.
+                if !listed && self.is_returning() {
+                    self.life.memory.verify = verify.max(Some(Verify::Outdated));
+                }
+            }
+            Notice::Missing { last, deleted } => {
+                self.life.memory.watched = false;
+                self.life.memory.presence =
+                    if deleted || gone { Presence::Gone } else { Presence::Unknown };
+                if let Some(last) = last.filter(|last| deleted && is_newer(last, &self.life.object))
+                {
+                    self.life.object = last;
+                }
+            }
+            Notice::Outside(raw) if !gone && is_newer(&raw, &self.life.object) => {
+                self.life.memory.presence = Presence::Unknown;
+            }
+            Notice::Outside(_) => {}
+        }
+    }
+
+    pub(super) fn replaced(&mut self) {
+        (self.life.memory.presence, self.life.memory.watched) = (Presence::Gone, false);
+    }
+
+    /// Whether an object that is new to us carries our marks, on a watch that can hide it.
+    fn is_returning(&mut self) -> bool {
+        (self.kind.is_filtered() && !self.life.memory.tracker.has_begun())
+            && self.version().is_ok_and(|version| self.kind.set.storage().marks(&version.object))
+    }
+
+    pub(super) fn needs_read(&self) -> bool {
+        self.life.memory.presence == Presence::Unknown || self.life.memory.verify.is_some()
+    }
+
+    pub(super) fn read(&mut self) -> Step {
+        self.exchange = Some(Exchange::Read);
+        Step::Request(Request::Read)
+    }
+
+    pub(super) fn locate(&mut self, reply: Reply) {
+        let verify = self.life.memory.verify;
+        let presence = match reply {
+            Reply::Object(raw) if raw.uid() == self.life.object.uid() => {
+                let replaced =
+                    verify == Some(Verify::Restored) && raw.json() != self.life.object.json();
+                let before = std::mem::replace(&mut self.life.object, raw);
+                if replaced || is_older(&self.life.object, &before) {
+                    self.roll_back();
+                }
+                Presence::Exists
+            }
+            Reply::Object(_) | Reply::Absent => Presence::Gone,
+            Reply::Unserved if !self.kind.set.writes() => Presence::Gone,
+            Reply::Unserved if self.running.is_some() || self.life.memory.has_unrecorded_work() => {
+                let message = format!("the cluster does not serve {}", self.kind);
+                return self.fail_read(Failure { code: Some(404), ..Failure::other(message) });
+            }
+            Reply::Unserved => {
+                // It may well still exist, so nothing that is hard to undo may follow from this.
+                self.life.memory.tracker = Default::default();
+                Presence::Gone
+            }
+            Reply::Failed(failure) => return self.fail_read(failure),
+        };
+        (self.life.memory.presence, self.life.memory.verify) = (presence, None);
+    }
+
+    fn fail_read(&mut self, failure: Failure) {
+        match &mut self.running {
+            Some(running) => running.unverified = true,
+            None => self.halt = Some(Halt::Request(failure)),
+        }
+    }
+
+    /// The server holds an older version than we did, as it does only after a restore.
+    pub(super) fn roll_back(&mut self) {
+        // Its edits are for a version that was lost. The call itself still counts, so that the
+        // handler is asked to undo it.
+        if let Some(outbox) = self.life.memory.pending.as_mut().and_then(|p| p.outbox.as_mut()) {
+            outbox.edits = Edits::default();
+        }
+        if let Ok(version) = self.version() {
+            let tracker = &mut self.life.memory.tracker;
+            let _reported_at_the_decision =
+                guard(|| tracker.roll_back(&self.kind.set, &version.object));
+        }
+    }
+
+    /// Takes back what the tracker gave up at the end of the last turn.
+    pub(super) fn reload(&mut self) {
+        if self.life.memory.tracker.is_unloaded()
+            && let Ok(version) = self.version()
+        {
+            let tracker = &mut self.life.memory.tracker;
+            let _reported_at_the_decision =
+                guard(|| tracker.reload(&self.kind.set, &version.object));
+        }
+    }
+
+    /// Whether the object is gone, or being deleted where that means that its life is over.
+    pub(super) fn is_departing(&self) -> bool {
+        self.life.memory.is_gone() || (self.kind.set.writes() && is_terminating(&self.life.object))
+    }
+
+    /// Whether no handler applies, whatever its filter says.
+    pub(super) fn is_out_of_scope(&self) -> bool {
+        self.conditions.out_of_scope || (self.kind.given && !self.life.memory.watched)
+    }
+
+    /// Whether it exists where its watch does not see it, and is not about to come back.
+    pub(super) fn has_left(&mut self) -> bool {
+        let hidden = |machine: &mut Self| {
+            machine.version().is_ok_and(|v| machine.kind.selector.accepts(&v.object) != Ok(true))
+        };
+        !self.life.memory.watched
+            && self.life.memory.presence == Presence::Exists
+            && (self.is_out_of_scope() || hidden(self))
+    }
+
+    /// What the tracker cannot tell from the object itself.
+    pub(crate) fn situation(&self) -> Situation {
+        use hearken_registry::Presence::{Gone, OutOfScope, Served};
+        let mut situation = Situation::at(self.now);
+        situation.presence = match self.life.memory.is_gone() {
+            true => Gone,
+            false if self.is_out_of_scope() => OutOfScope,
+            false => Served,
+        };
+        situation.may_leave = self.kind.may_leave;
+        let annotation = self.kind.set.storage().annotation(&self.kind.resource.kind);
+        situation.overwritten = !self.life.memory.tracker.has_begun()
+            && annotation.is_some_and(|annotation| {
+                managers::is_overwritten(&self.life.object, &self.kind.operator, annotation)
+            });
+        situation
+    }
+}
+
+pub(super) fn is_older(version: &RawObject, than: &RawObject) -> bool {
+    is_newer(than, version) && !is_newer(version, than)
+}

@@ -1,0 +1,265 @@
+//! Hands what a feed delivers to the stores, the relations and the scheduler.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use hearken_registry::Object;
+use hearken_watch::{Event, RawObject};
+
+use super::{Runtime, state::Catalog, watches::FeedTask};
+use crate::{
+    deps::{Dependent, RelationId},
+    handler::{Callback, Link, Relation},
+    model::{Class, Error, Key, Name, Notice, Result, Served, Verify, Version, guard, outline},
+    report::{About, object_span},
+    topology::Role,
+};
+
+pub(super) struct Ingest<'a> {
+    runtime: &'a Runtime,
+    feed: &'a FeedTask,
+    kind: &'a Served<Callback>,
+    catalog: Arc<Catalog>,
+    /// Whether this stream has delivered a whole list.
+    listed: bool,
+    /// What an earlier stream had told us, and this one has yet to.
+    unconfirmed: BTreeSet<Name>,
+    /// What has vanished since the last whole list. It stays in the stores until the next, since
+    /// all vanishes when a kind stops being served, and calls must not take that for its deletion.
+    vanished: BTreeSet<Name>,
+    /// Whether anything was listed that wakes all objects.
+    changed: bool,
+}
+
+impl<'a> Ingest<'a> {
+    pub(super) fn new(runtime: &'a Runtime, feed: &'a FeedTask) -> Self {
+        let (kind, namespace, role) = (&*feed.kind, feed.key.namespace.as_deref(), feed.key.role);
+        let (catalog, keys) = runtime.work.read(|state| {
+            let mut objects = state.scheduler.keys(kind.id, namespace, true);
+            objects.retain(|_| role == Role::Main);
+            let related = state.deps.present(kind.id, namespace);
+            (Arc::clone(&state.catalog), objects.into_iter().chain(related))
+        });
+        let sinks =
+            kind.sinks.iter().filter_map(|sink| sink.action.sink()).filter(|_| role == Role::Main);
+        let cached = sinks.flat_map(|sink| sink.names()).filter(|name| name.is_within(namespace));
+        let unconfirmed = keys.map(|key| key.name).chain(cached).collect();
+        Self {
+            runtime,
+            feed,
+            kind,
+            catalog,
+            listed: false,
+            unconfirmed,
+            vanished: BTreeSet::new(),
+            changed: false,
+        }
+    }
+
+    /// Lets go of all that the feed had, because it has ended for good.
+    pub(super) fn retire(mut self) {
+        let (kind, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
+        let taken_over =
+            self.runtime.work.read(|state| state.topology.covering(kind, namespace).is_some());
+        if !taken_over {
+            self.listed = true;
+            self.drop_unconfirmed();
+        }
+    }
+
+    pub(super) fn take(&mut self, event: Event) {
+        match event {
+            Event::Applied { object, listed, .. } => self.applied(object, listed),
+            Event::Deleted { object, .. } => {
+                self.uncache(&Name::of(&object));
+                let deleted = !self.kind.is_filtered();
+                self.deliver(
+                    Name::of(&object),
+                    Notice::Missing { last: Some(object), deleted },
+                    Class::Fresh,
+                );
+            }
+            Event::Vanished { namespace, name, .. } => {
+                let name = Name::new(namespace.as_deref(), &name);
+                match self.kind.is_optional() {
+                    true => self.uncache(&name),
+                    false => _ = self.vanished.insert(name.clone()),
+                }
+                self.deliver(name, Notice::Missing { last: None, deleted: false }, Class::Fresh);
+            }
+            Event::RolledBack if self.feed.key.role == Role::Main => {
+                self.runtime.work.change(|state| {
+                    let (namespace, now) =
+                        (self.feed.key.namespace.as_deref(), self.runtime.clock.now());
+                    state.scheduler.verify_all(self.kind.id, namespace, Verify::Restored, now);
+                })
+            }
+            Event::Synced => self.synced(),
+            _ => {}
+        }
+    }
+
+    /// Stores come first, so that a handler finds its own object in them.
+    fn applied(&mut self, raw: RawObject, listed: bool) {
+        let name = Name::of(&raw);
+        self.unconfirmed.remove(&name);
+        self.vanished.remove(&name);
+        // What a relist finds is news.
+        let class = if listed && !self.listed { Class::Backlog } else { Class::Fresh };
+        if !self.kind.sinks.is_empty() {
+            let _span = object_span(&self.kind.label, &name).entered();
+            match Version::parse(raw.clone()) {
+                Ok(version) => self.cache(&name, &version, class),
+                Err(error) => {
+                    self.complain(&name, &outline(&self.kind.resource, &raw), &error.to_string())
+                }
+            }
+        }
+        self.deliver(name, Notice::Version { raw, listed }, class);
+    }
+
+    fn cache(&mut self, name: &Name, Version { raw, object }: &Version, class: Class) {
+        let sinks = self.kind.sinks.iter().filter(|_| self.feed.key.role == Role::Main);
+        for (handler, sink) in sinks.filter_map(|handler| Some((handler, handler.action.sink()?))) {
+            if object.is_secret() {
+                self.runtime.redactor.learn(object.json());
+            }
+            let applied = guard(|| match handler.filter.accepts(object)? {
+                true => sink.apply(name, raw, object),
+                false => Ok(sink.remove(name)),
+            });
+            if let Err(error) = applied.flatten() {
+                self.complain(name, object, &format!("{handler}: {error}"));
+            }
+        }
+        if self.links().next().is_none() {
+            return;
+        }
+        let mut named = Vec::new();
+        for link in self.links() {
+            match names(link, object) {
+                Ok(found) => named.extend(found),
+                Err(error) => self.complain(
+                    name,
+                    object,
+                    &format!("{}: {error}", link.dependent.set[link.handler]),
+                ),
+            }
+        }
+        let key = self.key(name);
+        self.runtime.work.change(|state| {
+            let woken = state.deps.changed(&key, named);
+            state.wake(&key, &woken, class, self.runtime.clock.now());
+        });
+        self.wake_all(name);
+    }
+
+    fn uncache(&mut self, name: &Name) {
+        let sinks = self.kind.sinks.iter().filter(|_| self.feed.key.role == Role::Main);
+        sinks.filter_map(|handler| handler.action.sink()).for_each(|sink| sink.remove(name));
+        if self.links().next().is_some() {
+            self.unlink(&self.key(name));
+            self.wake_all(name);
+        }
+    }
+
+    fn unlink(&self, key: &Key) {
+        self.runtime.work.change(|state| {
+            let woken = state.deps.missing(key);
+            state.wake(key, &woken, Class::Fresh, self.runtime.clock.now());
+        });
+    }
+
+    /// Asks for every object to be woken that depends on all of this kind. A first list does so once.
+    fn wake_all(&mut self, name: &Name) {
+        self.changed = !self.listed;
+        let links =
+            self.links().filter(|link| self.listed && matches!(*link.relation, Relation::All));
+        for link in links {
+            let by = format!("{} {name}", self.kind).into();
+            self.runtime
+                .work
+                .read(|state| state.broadcasts.insert((link.dependent.id, link.handler), by));
+            self.runtime.work.broadcast.notify_one();
+        }
+    }
+
+    fn synced(&mut self) {
+        self.listed = true;
+        std::mem::take(&mut self.vanished).iter().for_each(|name| self.uncache(name));
+        self.drop_unconfirmed();
+        if self.changed {
+            self.wake_all(&Name::new(None, "(all)"));
+        }
+        let (id, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
+        self.runtime
+            .work
+            .read(|state| state.deps.absent(id, namespace))
+            .iter()
+            .for_each(|key| self.unlink(key));
+        // The CRD may have changed while we were not looking.
+        self.catalog.kinds.get(&id).inspect(|kind| kind.inline_status.store(false, Relaxed));
+        self.runtime.work.replan(|state| state.topology.listed(&self.feed.key, self.feed.serial));
+    }
+
+    fn drop_unconfirmed(&mut self) {
+        for name in std::mem::take(&mut self.unconfirmed) {
+            self.uncache(&name);
+            self.deliver(name, Notice::Missing { last: None, deleted: false }, Class::Fresh);
+        }
+    }
+
+    fn deliver(&self, name: Name, notice: Notice, class: Class) {
+        if self.kind.is_handled() && self.feed.key.role == Role::Main {
+            self.runtime.deliver(self.kind, name, notice, class);
+        }
+    }
+
+    fn key(&self, name: &Name) -> Key {
+        Key { kind: self.kind.id, name: name.clone() }
+    }
+
+    /// The relations that it is the source of. In a namespace that is not served, only those count
+    /// which have asked for it.
+    fn links(&self) -> impl Iterator<Item = &Link> {
+        let asks = |link: &Link| matches!(*link.relation, Relation::Owns | Relation::Refers(_));
+        let links = self.catalog.links.iter().filter(|link| link.source.id == self.kind.id);
+        links.filter(move |link| self.feed.key.role == Role::Main || asks(link))
+    }
+
+    /// Every replica fills its stores, but only the object's owner posts an Event.
+    fn complain(&self, name: &Name, object: &Object, message: &str) {
+        let error = self.runtime.redactor.redact(message, object);
+        match self.runtime.term(self.runtime.shard_of(name)) {
+            Some(term) => {
+                let about = About { kind: &self.kind.label, object, client: &term.client };
+                self.runtime.reporter.trouble(about, "NotIndexed", &error);
+            }
+            None => tracing::warn!(error, "not indexed"),
+        }
+    }
+}
+
+/// Whom an object names through a relation, each with the uid if it is as an owner.
+fn names(link: &Link, object: &Object) -> Result<Vec<(Dependent, Option<Box<str>>)>, Error> {
+    let dependent = |name| (link.dependent.key(name), RelationId(link.id));
+    Ok(match &*link.relation {
+        Relation::Maps(map) => {
+            guard(|| map(object))??.into_iter().map(|name| (dependent(name), None)).collect()
+        }
+        Relation::Owns => {
+            let references =
+                object.head()["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+            let owners =
+                references.filter(|owner| owner["kind"] == link.dependent.resource.kind.as_str());
+            let named = owners.filter_map(|owner| {
+                let name = Name::new(object.namespace(), owner["name"].as_str()?);
+                Some((dependent(name), Some(owner["uid"].as_str()?.into())))
+            });
+            named.collect()
+        }
+        Relation::Refers(_) | Relation::All => Vec::new(),
+    })
+}

@@ -1,0 +1,165 @@
+//! The drivers: tasks that do what the pure folders decide, and tell them what happened.
+
+mod call;
+mod children;
+mod clock;
+mod daemon;
+mod discovery;
+mod dispatch;
+mod extras;
+mod feed;
+mod host;
+mod ingest;
+mod leftovers;
+mod namespaces;
+mod observe;
+mod ownership;
+mod state;
+mod term;
+mod wakes;
+mod watchdog;
+mod watches;
+mod worker;
+
+use std::sync::Arc;
+
+pub(crate) use children::Children;
+use hearken_supervisor::{Child, Restart, Stop, Supervisor};
+use jiff::Timestamp;
+use kube_client::Client;
+pub(crate) use observe::Glimpse;
+pub use term::Ownership;
+pub(crate) use watches::Sources;
+
+use self::{clock::Clock, state::Work, watches::Watches};
+use crate::{
+    cache::Shared,
+    cluster::Connection,
+    handler::{Callback, Setup},
+    model::{BoxError, Class, EventLevel, Key, Name, Notice, Redactor, Served},
+    report::{self, Recorder, Reporter},
+    topology::Resolver,
+};
+
+/// What the drivers of one engine share.
+pub(crate) struct Runtime {
+    pub(crate) setup: Setup,
+    /// For the user's code outside calls. It is not tied to any shard.
+    pub(crate) client: Client,
+    shared: Shared,
+    clock: Clock,
+    /// Not fenced: for reads, and for making the connections that are.
+    connection: Connection,
+    redactor: Redactor,
+    ownership: Option<Arc<dyn Ownership>>,
+    resolver: tokio::sync::Mutex<Resolver>,
+    watches: Watches,
+    work: Work,
+    reporter: Reporter,
+    daemons: hearken_supervisor::Handle,
+}
+
+impl Runtime {
+    /// Makes the runtime, and the tree of its tasks.
+    pub(crate) fn start(
+        setup: Setup,
+        shared: Shared,
+        sources: Sources,
+        ownership: Option<Arc<dyn Ownership>>,
+        client: Client,
+        now: Timestamp,
+    ) -> (Supervisor, Arc<Self>) {
+        for handler in setup.registry.handlers() {
+            handler.action.sink().inspect(|sink| sink.publish(&handler.id, &shared.0));
+        }
+        let level = if setup.storage.is_some() { setup.settings.events } else { EventLevel::Off };
+        let (recorder, notes) = Recorder::new(level);
+        let (reporter, redactor) = (Reporter::new(recorder), Redactor::default());
+        let metrics = Arc::clone(&reporter.metrics);
+        let connection =
+            Connection::new(client, move |verb, code| metrics.count_request(verb, code));
+        let feeds = Supervisor::new("feeds").stop_concurrently();
+        let daemons = Supervisor::new("daemons").stop_concurrently();
+        let runtime = Arc::new(Self {
+            client: connection.client(Some(redactor.clone())),
+            watches: Watches::new(
+                sources,
+                connection.client(None),
+                &setup.settings,
+                feeds.handle(),
+            ),
+            resolver: Resolver::default().into(),
+            work: Work::new(&setup.name),
+            clock: Clock::start(now),
+            daemons: daemons.handle(),
+            setup,
+            shared,
+            connection,
+            redactor,
+            ownership,
+            reporter,
+        });
+        if runtime.ownership.is_none() {
+            runtime.acquire(0);
+        }
+
+        // They stop in reverse: calls first, and last the Events that those may still post.
+        let notes = Arc::new(tokio::sync::Mutex::new(notes));
+        let workers = Arc::clone(&runtime);
+        let tasks = Supervisor::new("engine")
+            .child(runtime.task_with_stop("events", move |runtime, stop| {
+                let notes = Arc::clone(&notes);
+                async move {
+                    let now = || runtime.clock.now();
+                    report::publish(&runtime.setup.name, &mut *notes.lock().await, now, &stop)
+                        .await;
+                    Ok(())
+                }
+            }))
+            .child(feeds)
+            .child(runtime.task("topology", feed::keep_feeds))
+            .child(runtime.task("namespaces", namespaces::follow))
+            .child(runtime.task("discovery", discovery::discover))
+            .child(runtime.task("channels", wakes::read_channels))
+            .child(runtime.task("broadcasts", wakes::broadcast))
+            .child(runtime.task("watchdog", watchdog::watch_over))
+            .child(daemons)
+            // Stopping it ends every term. As it runs only once, the tree cannot be restarted
+            // around it, and a task that fails for good ends the engine.
+            .child(Child::once("workers", move |stop| dispatch::dispatch(workers, stop)));
+        (tasks, runtime)
+    }
+
+    /// Gives the scheduler what a watch has said.
+    fn deliver(&self, kind: &Served<Callback>, name: Name, notice: Notice, class: Class) {
+        let (shard, heard, now) = (self.shard_of(&name), kind.hears_events(), self.clock.now());
+        let key = Key { kind: kind.id, name };
+        self.work.change(|state| state.scheduler.deliver((key, shard), notice, class, heard, now));
+    }
+
+    /// A task that runs until it is dropped at the stop: for it to end sooner is a fault.
+    fn task<Fut>(self: &Arc<Self>, name: &str, run: fn(Arc<Self>) -> Fut) -> Child
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.task_with_stop(name, move |runtime, stop| async move {
+            tokio::select! {
+                biased;
+                () = stop.wait() => Ok(()),
+                ended = run(runtime) => ended,
+            }
+        })
+    }
+
+    fn task_with_stop<Fut>(
+        self: &Arc<Self>,
+        name: &str,
+        run: impl Fn(Arc<Self>, Stop) -> Fut + Send + 'static,
+    ) -> Child
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let runtime = Arc::clone(self);
+        Child::new(name, move |stop| run(Arc::clone(&runtime), stop)).restart(Restart::Always)
+    }
+}

@@ -1,0 +1,121 @@
+//! Where events come from: the engine's own watches, or streams that the user has given.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use hearken_supervisor::ChildId;
+use hearken_watch::{Budget, Events, Monitor, Status, Watch};
+use kube_client::Client;
+use kube_core::ApiResource;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    handler::Callback,
+    model::{BoxError, Served, Settings},
+    topology::{FeedKey, Role},
+};
+
+pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
+
+/// What the user has said about watching.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// Each can be taken once.
+    pub(crate) streams: Mutex<Vec<(ApiResource, (Events, Monitor))>>,
+    pub(crate) budget: Option<Budget>,
+    pub(crate) on_stall: Option<Hook>,
+    pub(crate) on_forbidden: Option<Hook>,
+}
+
+pub(super) struct Watches {
+    pub(super) sources: Sources,
+    pub(super) supervisor: hearken_supervisor::Handle,
+    client: Client,
+    budget: Budget,
+    settings: Settings,
+}
+
+/// The task of one feed, as others see it.
+pub(super) struct FeedTask {
+    pub(super) key: FeedKey,
+    pub(super) serial: u64,
+    pub(super) kind: Arc<Served<Callback>>,
+    pub(super) id: OnceLock<ChildId>,
+    pub(super) monitor: Mutex<Option<Monitor>>,
+    /// Held while an event is applied, so that none is applied once this is false.
+    pub(super) active: Mutex<bool>,
+    pub(super) busy_since: Mutex<Option<Instant>>,
+}
+
+impl Settings {
+    /// A budget of watch renewals with these settings, for streams that should share one.
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.watch_rate).windows(self.min_watch_window, self.max_watch_window)
+    }
+}
+
+impl Watches {
+    pub(super) fn new(
+        sources: Sources,
+        client: Client,
+        settings: &Settings,
+        supervisor: hearken_supervisor::Handle,
+    ) -> Self {
+        let budget = sources.budget.clone().unwrap_or_else(|| settings.budget());
+        Self { sources, supervisor, client, budget, settings: settings.clone() }
+    }
+
+    /// A watch with the operator's settings.
+    pub(super) fn watch(&self, resource: ApiResource) -> Watch {
+        let on_stall = self.sources.on_stall.clone();
+        Watch::new(self.client.clone(), resource)
+            .budget(&self.budget)
+            .on_stall(move || on_stall.iter().for_each(|hook| hook()))
+            .page_size(self.settings.page_size)
+            .audit_interval(self.settings.audit_interval)
+            .list_strategy(self.settings.list_strategy)
+    }
+
+    pub(super) fn open(
+        &self,
+        FeedTask { key, kind, .. }: &FeedTask,
+    ) -> Result<(Events, Monitor), BoxError> {
+        if kind.given && key.role == Role::Main {
+            let mut streams = self.sources.streams.lock();
+            let given = streams.extract_if(.., |(resource, _)| *resource == kind.resource).next();
+            return Ok(given.ok_or("a given stream cannot be restarted")?.1);
+        }
+        let mut watch =
+            self.watch(kind.resource.clone()).namespace(key.namespace.clone().unwrap_or_default());
+        let whole = kind.is_handled() || kind.sinks.iter().any(|sink| !sink.action.metadata_only);
+        if key.role != Role::Main || !whole {
+            watch = watch.metadata_only();
+        }
+        if key.role == Role::Main {
+            watch = watch.labels(kind.selector.label_selector().unwrap_or_default());
+        }
+        if key.role == Role::Main && kind.set.writes() {
+            watch = watch.with_managed_fields();
+        }
+        Ok(if kind.is_optional() { watch.optional() } else { watch }.start())
+    }
+}
+
+impl FeedTask {
+    pub(super) fn new(key: FeedKey, serial: u64, kind: Arc<Served<Callback>>) -> Self {
+        let (id, monitor, busy_since) = Default::default();
+        Self { key, serial, kind, id, monitor, active: true.into(), busy_since }
+    }
+
+    pub(super) fn status(&self) -> Option<Status> {
+        self.monitor.lock().as_ref().map(Monitor::status)
+    }
+
+    /// How long it has been applying its present event.
+    pub(super) fn busy_for(&self) -> Duration {
+        self.busy_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}

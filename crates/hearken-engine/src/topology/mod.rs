@@ -1,0 +1,288 @@
+//! From the kinds and namespaces to the feeds that follow them, and whether each feed is whole.
+
+mod kinds;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) use kinds::{Resolved, Resolver, resolve};
+
+use crate::model::{Code, Key, KindId, Served};
+
+/// Writes that may be made before a first list is complete. No edit is seen until then, and each
+/// write slows that list.
+const EARLY_WRITES: u64 = 256;
+
+/// One watch.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FeedKey {
+    pub(crate) role: Role,
+    pub(crate) kind: KindId,
+    /// `None` for all of them.
+    pub(crate) namespace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// A kind in a namespace that is served.
+    Main,
+    /// The metadata of what the main feed does not see, for the objects that have left it with our
+    /// marks. It runs once in each term, and then for as long as any of those is owed something.
+    Leftovers,
+    /// The metadata of a related kind in a namespace that is not served, while somebody needs it.
+    Demanded,
+}
+
+#[derive(Default)]
+pub(crate) struct Feed {
+    /// A feed with another serial is another task, which starts with a list.
+    pub(crate) serial: u64,
+    /// It has delivered a whole list, and the kind has been served since.
+    pub(crate) listed: bool,
+    /// It has all that was written before the term of this epoch began.
+    pub(crate) epoch: u64,
+    pub(crate) writes: u64,
+    pub(crate) trouble: Option<FeedTrouble>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct FeedTrouble {
+    pub(crate) text: String,
+    pub(crate) forbidden: bool,
+    /// Its kind is optional and absent.
+    pub(crate) excused: bool,
+}
+
+impl Feed {
+    pub(crate) fn is_excused(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.excused)
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.forbidden)
+    }
+}
+
+/// As much of a kind as decides its feeds.
+struct Shape {
+    label: String,
+    /// It has a feed for each namespace.
+    split: bool,
+    /// Calls wait until it is whole.
+    is_read: bool,
+    may_have_leftovers: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Topology {
+    /// Nothing is watched until both are known. `None` within stands for all namespaces.
+    namespaces: Option<BTreeSet<Option<String>>>,
+    kinds: Option<BTreeMap<KindId, Shape>>,
+    missing_cache: Option<String>,
+    /// Counts the terms that have begun.
+    epoch: u64,
+    /// The feeds that objects have asked for.
+    extra: BTreeSet<FeedKey>,
+    /// For each main feed, the epoch in which its leftovers were last listed.
+    swept: BTreeMap<FeedKey, u64>,
+    feeds: BTreeMap<FeedKey, Feed>,
+    serials: u64,
+}
+
+impl FeedKey {
+    pub(crate) fn new(role: Role, kind: KindId, namespace: Option<&str>) -> Self {
+        Self { role, kind, namespace: namespace.map(str::to_owned) }
+    }
+
+    fn as_role(&self, role: Role) -> Self {
+        Self { role, ..self.clone() }
+    }
+}
+
+impl Topology {
+    pub(crate) fn set_namespaces(&mut self, namespaces: BTreeSet<Option<String>>) {
+        self.namespaces = Some(namespaces);
+        self.replan();
+    }
+
+    /// The feeds of the kinds in `changed` start anew. `missing_cache` is a kind that calls rely
+    /// on, and that discovery has yet to find.
+    pub(crate) fn set_kinds<'a, A: Code + 'a>(
+        &mut self,
+        kinds: impl Iterator<Item = &'a Served<A>>,
+        changed: &[KindId],
+        missing_cache: Option<String>,
+    ) {
+        self.missing_cache = missing_cache;
+        let shape = |kind: &Served<A>| Shape {
+            label: kind.label.clone(),
+            split: kind.namespaced && !kind.given,
+            is_read: kind.sinks.iter().any(|sink| sink.action.is_read()),
+            may_have_leftovers: kind.may_have_leftovers(),
+        };
+        self.kinds = Some(kinds.map(|kind| (kind.id, shape(kind))).collect());
+        self.feeds.retain(|key, _| !changed.contains(&key.kind));
+        self.replan();
+    }
+
+    /// Takes the objects that are owed something out of their watch's sight, and the kinds and
+    /// namespaces that dependencies are in.
+    pub(crate) fn set_needs<'a>(
+        &mut self,
+        outside: impl Iterator<Item = &'a Key>,
+        demand: impl Iterator<Item = (KindId, &'a str)>,
+    ) {
+        let leftovers = outside.map(|key| match self.covering(key.kind, key.name.namespace()) {
+            Some((main, _)) => main.as_role(Role::Leftovers),
+            None => FeedKey::new(Role::Leftovers, key.kind, key.name.namespace()),
+        });
+        let unserved =
+            demand.filter(|(kind, namespace)| self.covering(*kind, Some(namespace)).is_none());
+        let demanded =
+            unserved.map(|(kind, namespace)| FeedKey::new(Role::Demanded, kind, Some(namespace)));
+        let extra = leftovers.chain(demanded).collect();
+        if extra != self.extra {
+            self.extra = extra;
+            self.replan();
+        }
+    }
+
+    /// Begins a term, and gives its epoch.
+    pub(crate) fn next_epoch(&mut self) -> u64 {
+        self.epoch += 1;
+        // What has left in the new shard was passed over by the lists so far.
+        self.feeds.retain(|key, _| key.role != Role::Leftovers);
+        self.replan();
+        self.epoch
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Notes the end of a list.
+    pub(crate) fn listed(&mut self, key: &FeedKey, serial: u64) {
+        let Some(feed) = self.feed_mut(key, serial) else { return };
+        let first = !std::mem::replace(&mut feed.listed, true);
+        if key.role == Role::Leftovers {
+            self.swept.insert(key.as_role(Role::Main), self.epoch);
+        }
+        if first
+            && self
+                .kinds
+                .iter()
+                .flatten()
+                .any(|(id, kind)| *id == key.kind && kind.may_have_leftovers)
+        {
+            self.replan();
+        }
+    }
+
+    fn replan(&mut self) {
+        let (Some(namespaces), Some(kinds)) = (&self.namespaces, &self.kinds) else { return };
+        let everywhere = BTreeSet::from([None]);
+        let mut wanted = self.extra.clone();
+        wanted.retain(|key| kinds.contains_key(&key.kind));
+        for (id, kind) in kinds {
+            for namespace in if kind.split { namespaces } else { &everywhere } {
+                let main = FeedKey::new(Role::Main, *id, namespace.as_deref());
+                wanted.remove(&main.as_role(Role::Demanded));
+                let listed = self.feeds.get(&main).is_some_and(|feed| feed.listed);
+                if kind.may_have_leftovers
+                    && listed
+                    && self.swept.get(&main).unwrap_or(&0) < &self.epoch
+                {
+                    wanted.insert(main.as_role(Role::Leftovers));
+                }
+                wanted.insert(main);
+            }
+        }
+        self.feeds.retain(|key, _| wanted.contains(key));
+        self.swept.retain(|key, _| self.feeds.contains_key(key));
+        for key in wanted {
+            self.feeds.entry(key).or_insert_with(|| {
+                self.serials += 1;
+                Feed { serial: self.serials, ..Feed::default() }
+            });
+        }
+    }
+
+    pub(crate) fn is_known(&self) -> bool {
+        self.namespaces.is_some() && self.kinds.is_some()
+    }
+
+    /// Whether every main feed has delivered a whole list, or is excused.
+    pub(crate) fn is_synced(&self) -> bool {
+        self.is_known() && self.main_feeds(None).all(|(_, feed)| feed.listed || feed.is_excused())
+    }
+
+    pub(crate) fn feeds(&self) -> &BTreeMap<FeedKey, Feed> {
+        &self.feeds
+    }
+
+    /// A feed, unless it has been replaced since it had this serial.
+    pub(crate) fn feed_mut(&mut self, key: &FeedKey, serial: u64) -> Option<&mut Feed> {
+        self.feeds.get_mut(key).filter(|feed| feed.serial == serial)
+    }
+
+    /// The main feeds of one kind, or of all.
+    pub(crate) fn main_feeds(
+        &self,
+        kind: Option<KindId>,
+    ) -> impl Iterator<Item = (&FeedKey, &Feed)> {
+        let from = self.feeds.range(FeedKey::new(Role::Main, kind.unwrap_or(KindId(0)), None)..);
+        from.take_while(move |(key, _)| {
+            key.role == Role::Main && kind.is_none_or(|kind| key.kind == kind)
+        })
+    }
+
+    /// The main feed that covers a kind in a namespace.
+    pub(crate) fn covering(
+        &self,
+        kind: KindId,
+        namespace: Option<&str>,
+    ) -> Option<(&FeedKey, &Feed)> {
+        let feed = |namespace| self.feeds.get_key_value(&FeedKey::new(Role::Main, kind, namespace));
+        feed(None).or_else(|| feed(Some(namespace?)))
+    }
+
+    /// What keeps an object from its handlers in a term that began in `epoch`. Its own feed must
+    /// have caught up since then, and so must every store and index.
+    pub(crate) fn obstacle(&self, key: &Key, epoch: u64) -> Option<&str> {
+        let (kinds, namespace) = (self.kinds.as_ref()?, key.name.namespace());
+        if self.covering(key.kind, namespace).is_some_and(|(_, own)| own.epoch < epoch) {
+            return kinds.get(&key.kind).map(|kind| kind.label.as_str());
+        }
+        // Being locked out of one namespace holds back only the objects in that one.
+        let is_whole = |(its, feed): (&FeedKey, &Feed)| {
+            let elsewhere = its.namespace.is_some() && its.namespace.as_deref() != namespace;
+            (feed.listed && feed.epoch >= epoch)
+                || feed.is_excused()
+                || (elsewhere && feed.is_forbidden())
+        };
+        let mut caches = kinds.iter().filter(|(_, kind)| kind.is_read);
+        let partial = caches.find(|(id, _)| !self.main_feeds(Some(**id)).all(is_whole));
+        self.missing_cache.as_deref().or(partial.map(|(_, kind)| kind.label.as_str()))
+    }
+
+    /// Whether the work on an object must wait for the rest of its kind's first list.
+    pub(crate) fn is_outpaced(&self, key: &Key) -> bool {
+        let own = self.covering(key.kind, key.name.namespace());
+        own.is_some_and(|(_, feed)| !feed.listed && feed.writes >= EARLY_WRITES)
+    }
+
+    /// Why a change to this dependency would go unnoticed, if that is its dependent's trouble and
+    /// not the operator's.
+    pub(crate) fn blind_spot(&self, dependency: &Key) -> Option<String> {
+        let (kind, name) = (self.kinds.as_ref()?.get(&dependency.kind)?, &dependency.name);
+        let label = &kind.label;
+        if kind.split && name.namespace().is_none() {
+            return Some(format!(
+                "cannot watch {label} {name}: the reference to it has no namespace"
+            ));
+        }
+        let feed =
+            self.feeds.get(&FeedKey::new(Role::Demanded, dependency.kind, name.namespace()))?;
+        let trouble = feed.trouble.as_ref().filter(|trouble| trouble.forbidden)?;
+        Some(format!("a change to {label} {name} would go unnoticed: {}", trouble.text))
+    }
+}
