@@ -55,7 +55,7 @@ impl Function {
             _ => None,
         };
         let (key, event) = (cx.idempotency_key(), cx.event_type());
-        let given = Given { view: view.clone(), key, old, event, is_copy: false };
+        let given = Given { view: view.clone(), key, old, event, is_copy: cx.is_copy() };
         let entry = self.begin(cx.raw(), given).await;
         let (outcome, result) = match self.work(&cx, &view, &entry).await {
             Ok(None) => (Outcome::Succeeded, Ok(Action::await_change())),

@@ -42,8 +42,8 @@ fn register(registry: Registry, function: &Function) -> Registry {
             registry.on(retried(Update::new(id, call).field("spec.size"), function))
         }
         Style::Field => registry.on(retried(Field::new(id, "spec.size", call), function)),
-        Style::Delete => registry.on(retried(Delete::new(id, call), function)),
-        Style::Leave => registry.on(retried(Leave::new(id, call), function)),
+        Style::Delete => registry.on(retried(releasing(Delete::new(id, call), function), function)),
+        Style::Leave => registry.on(retried(letting_go(Leave::new(id, call), function), function)),
         Style::Resume => registry.on(retried(Resume::new(id, call), function)),
         Style::Timer => registry.on(retried(
             holding(Timer::new(id, call).interval(TIMER_INTERVAL), function),
@@ -90,9 +90,25 @@ fn reconciler(id: String, function: &Function) -> Reconcile<Widget> {
     }
     if handler.cleanup.is_some() {
         let callee = Callee { deletes: true, ..function.callee };
-        reconciler = reconciler.cleanup(plain(&Function { callee, ..function.clone() }));
+        let cleanup = plain(&Function { callee, ..function.clone() });
+        reconciler = releasing(reconciler.cleanup(cleanup), function);
     }
     reconciler
+}
+
+fn releasing<C>(builder: Builder<Widget, C>, function: &Function) -> Builder<Widget, C>
+where
+    C: cause::Holds + cause::CleansUp,
+{
+    let builder = letting_go(builder, function);
+    if function.handler().releases_on_leave { builder.release_on_leave() } else { builder }
+}
+
+fn letting_go<C: cause::CleansUp>(
+    builder: Builder<Widget, C>,
+    function: &Function,
+) -> Builder<Widget, C> {
+    if function.handler().releases_on_give_up { builder.release_on_give_up() } else { builder }
 }
 
 fn holding<C: cause::Recurs>(

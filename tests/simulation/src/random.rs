@@ -82,6 +82,8 @@ impl Dice {
             }
             other => other,
         });
+        handler.releases_on_leave = handler.cleans_up() && self.percent(15);
+        handler.releases_on_give_up = (handler.cleans_up() || style == Leave) && self.percent(15);
         // With only two attempts, a failure of anything else would count against it.
         if matches!(handler.conduct, Conduct::Needs(_, Trouble::Exhausts)) {
             handler.cleanup = handler.cleanup.map(|_| Conduct::FailsAtFirst(3));

@@ -27,7 +27,8 @@ impl Case<'_> {
     /// Whether a handler gave up after `since`, and has the option to let go then.
     pub(super) fn was_let_go(self, callee: Callee, since: Moment) -> bool {
         let gave_up = [Trouble::GivesUp, Trouble::Exhausts].map(|t| Some(Outcome::Troubled(t)));
-        self.handler(callee).releases_on_give_up
+        (callee.deletes || self.handler(callee).style == Style::Leave)
+            && self.handler(callee).releases_on_give_up
             && self
                 .life
                 .calls_of(callee)
