@@ -47,7 +47,8 @@ fn main() -> ExitCode {
 }
 
 fn replay(seed: u64) -> bool {
-    let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
+    let log = tracing_subscriber::fmt().with_env_filter(filter);
     log.without_time().with_ansi(false).init();
     let scenario = Scenario::random(seed);
     println!("{}", scenario.operator);

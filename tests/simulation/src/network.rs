@@ -8,7 +8,7 @@ use http_body::Frame;
 use http_body_util::{Either, Full, StreamBody};
 use kube_client::Client;
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{sleep, timeout_at},
 };
 
@@ -211,7 +211,7 @@ impl Link {
 struct Stream {
     link: Link,
     watcher: Watcher,
-    news: watch::Receiver<()>,
+    news: Arc<Notify>,
     opened: Moment,
     ends_ms: u64,
     bookmarks: bool,
@@ -242,7 +242,7 @@ impl Stream {
                     }
                     Next::Wait { until_ms } => {
                         let until = stream.link.world.lock().instant(until_ms);
-                        if timeout_at(until, stream.news.changed()).await.is_ok() {
+                        if timeout_at(until, stream.news.notified()).await.is_ok() {
                             stream.link.travel().await;
                         }
                     }
@@ -256,7 +256,7 @@ impl Stream {
         const HOUR: u64 = 3_600_000;
         let (world, process) = (self.link.world.lock(), self.link.process);
         let (now, key) = (world.ms(), &self.watcher.request.key);
-        self.news.mark_unchanged();
+
         if self.phase == Phase::Ended {
             return Next::End;
         }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::channel::mpsc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Fault, Kind, Rule, Violation,
@@ -29,8 +29,8 @@ pub(crate) struct World {
     pub(crate) network: Network,
     pub(crate) journal: Journal,
     pub(crate) violations: Vec<Violation>,
-    /// Wakes the watches of each kind.
-    news: [watch::Sender<()>; Kind::ALL.len()],
+    /// Wakes the watches of each kind, in order. tokio's `watch` channel wakes in a random one.
+    news: [Arc<Notify>; Kind::ALL.len()],
     channels: Vec<mpsc::UnboundedSender<&'static str>>,
     started: Instant,
     ticks: u64,
@@ -94,8 +94,8 @@ impl World {
         self.journal.last_stir = self.moment();
     }
 
-    pub(crate) fn news_of(&self, kind: Kind) -> watch::Receiver<()> {
-        self.news[kind as usize].subscribe()
+    pub(crate) fn news_of(&self, kind: Kind) -> Arc<Notify> {
+        Arc::clone(&self.news[kind as usize])
     }
 
     /// The names that users send to reconcilers from outside the cluster.
@@ -116,7 +116,7 @@ impl World {
     pub(crate) fn strike(&mut self, fault: Fault, replica: Option<usize>, ms: u64) {
         let began = self.moment();
         self.journal.faults.push(Strike { fault, replica, began, until_ms: began.ms + ms });
-        self.news.iter().for_each(|news| news.send_replace(()));
+        self.news.iter().for_each(|news| news.notify_waiters());
     }
 
     pub(crate) fn handle(
@@ -167,7 +167,7 @@ impl World {
 
     fn note_changes(&mut self, after: u64, by: Author) {
         for change in self.server.changes_after(after).to_vec() {
-            self.news[change.key.kind as usize].send_replace(());
+            self.news[change.key.kind as usize].notify_waiters();
             let (at, key) = (self.moment(), &change.key);
             let json = change.after.as_ref().map(|after| &after.json);
             match (key.kind, json) {

@@ -21,7 +21,7 @@ pub(crate) struct Debt {
 
 pub(crate) fn debts(operator: &Operator, world: &World) -> Vec<Debt> {
     let mut debts = Vec::new();
-    for case in cases(operator, world) {
+    for case in cases(operator, world).filter(|case| !case.is_behind_predecessor()) {
         let owed = case.callees().filter_map(|(callee, _)| case.debt(callee));
         debts.extend(owed.chain(case.finalizer_debts()).map(|violation| {
             // A successor waits for its predecessor, and one worker serves all objects.

@@ -22,7 +22,10 @@ impl States {
             let series = page.lines().filter_map(|line| {
                 let (_, rest) =
                     line.strip_prefix("hearken_object_states{")?.split_once("state=\"")?;
-                Some((rest.split_once('"')?.0, rest.rsplit_once(' ')?.1.parse::<usize>().ok()?))
+                Some((
+                    rest.split_once('"')?.0,
+                    rest.rsplit_once(' ')?.1.parse::<f64>().ok()? as usize,
+                ))
             });
             for (state, count) in series.filter(|(state, count)| *state != "ok" && *count > 0) {
                 *counts.entry(state.to_owned()).or_default() += count;
@@ -118,9 +121,22 @@ impl Case<'_> {
         troubles.filter(move |(callee, _)| !self.was_let_go(*callee, Default::default()))
     }
 
+    /// Whether an earlier object of this name, which an observer saw go, still has a call to come.
+    pub(super) fn is_behind_predecessor(self) -> bool {
+        let earlier =
+            cases(self.operator, self.world).take_while(|other| other.life.uid != self.life.uid);
+        let mut namesakes = earlier.filter(|other| other.life.name == self.life.name);
+        self.operator.observes
+            && namesakes
+                .any(|other| other.troubles().any(|(_, trouble)| trouble.state() != "gave_up"))
+    }
+
     /// The states that the object may fairly be counted in. `ok` stands for not at all, too.
     fn states(self) -> Vec<&'static str> {
         let now = self.life.latest();
+        if self.is_behind_predecessor() {
+            return vec!["blocked", "ok"];
+        }
         let handlers = &self.operator.handlers;
         let is_inside = handlers.iter().any(|handler| handler.matches(now));
         let mut states = Vec::from_iter(self.troubles().map(|(_, trouble)| trouble.state()));

@@ -54,7 +54,10 @@ pub(crate) fn note_rest(operator: &Operator, world: &mut World) {
     let at = world.moment();
     let rests = Vec::from_iter(cases(operator, world).map(|case| {
         let view = case.life.latest();
-        let is_handled = case.life.gone.is_none() && !view.paused && !case.is_dying(view);
+        let is_handled = case.life.gone.is_none()
+            && !view.paused
+            && !case.is_dying(view)
+            && !case.is_behind_predecessor();
         is_handled.then(|| Rest { at, view: view.clone(), creating: case.is_creating() })
     }));
     world.journal.lives.iter_mut().zip(rests).for_each(|(life, rest)| life.rests.extend(rest));

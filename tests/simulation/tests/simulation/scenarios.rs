@@ -234,13 +234,13 @@ fn a_status_that_is_too_large_fails_only_its_call() {
 fn a_typed_status_leaves_what_others_wrote() {
     let handlers = [CREATE, TIMER].map(|handler| Handler { writes_status: true, ..handler });
     play(&handlers, &[a(Create(2)), a(Approve(true))])
-        .shows(1, "status.h0=[2] status.h1=[2] labelled approved");
+        .shows(1, "status.r0=[2] status.r1=[2] labelled approved");
 }
 
 #[test]
 fn a_typed_status_replaces_what_its_handler_wrote_before_a_restart() {
     let steps = [a(Create(2)), Settle, Crash(0), a(Resize(4))];
-    play(&[Handler { writes_status: true, ..RECONCILE }], &steps).shows(1, "status.h0=[4]");
+    play(&[Handler { writes_status: true, ..RECONCILE }], &steps).shows(1, "status.r0=[4]");
 }
 
 #[test]
