@@ -18,6 +18,7 @@ const SHORTEST: usize = 4;
 const SHORTEST_ANYWHERE: usize = 12;
 /// At least this many spellings are remembered, the latest, in 16 bytes each.
 const GENERATION: usize = 65_536;
+const HASHED_BYTES: usize = 64;
 
 tokio::task_local! {
     static CURRENT: Redactor;
@@ -150,23 +151,26 @@ impl Spellings {
     }
 }
 
+/// Only the ends of a long value are hashed, so that a search takes linear time in any text.
 fn digest(spelling: &[u8]) -> Option<Digest> {
-    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(spelling);
+    let end = spelling.len().min(HASHED_BYTES);
+    let ends = (&spelling[..end], &spelling[spelling.len() - end..]);
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(ends);
     Some((*spelling.first_chunk()?, spelling.len().try_into().ok()?, hash))
 }
 
-fn hide(text: &str, known: &[&Spellings]) -> String {
-    let (mut shown, mut hidden_until) = (String::with_capacity(text.len()), 0);
-    for (at, character) in text.char_indices() {
-        let found = known.iter().filter_map(|known| known.longest_at(&text.as_bytes()[at..])).max();
+fn hide(mut text: &str, known: &[&Spellings]) -> String {
+    let known = Vec::from_iter(known.iter().filter(|it| !it.recent.is_empty()));
+    let mut shown = String::new();
+    while let Some(next) = text.chars().next().filter(|_| !known.is_empty()) {
+        let found = known.iter().filter_map(|known| known.longest_at(text.as_bytes())).max();
         match found {
-            _ if at < hidden_until => {}
             Some(_) => shown.push_str("[redacted]"),
-            None => shown.push(character),
+            None => shown.push(next),
         }
-        hidden_until = hidden_until.max(at + found.unwrap_or_default());
+        text = &text[text.ceil_char_boundary(found.unwrap_or(next.len_utf8()))..];
     }
-    shown
+    shown + text
 }
 
 /// A string, or the strings in a map.
@@ -195,6 +199,16 @@ mod tests {
             r#"[redacted] [redacted] "[redacted]" [redacted]"#
         );
         assert_eq!(redact(&text, &holding("ConfigMap", "hunter2\n")), text);
+    }
+
+    #[test]
+    fn a_long_value_that_repeats_itself_is_hidden_whole() {
+        let value = "marker".repeat(50_000);
+        let text = format!("{value} or {}, and {}", STANDARD.encode(&value), &value[..12]);
+        assert_eq!(
+            redact(&text, &holding("Secret", &value)),
+            "[redacted] or [redacted], and markermarker"
+        );
     }
 
     #[test]

@@ -42,10 +42,15 @@ async fn it_runs_again_after_a_requeue_an_error_and_its_period() -> Result<()> {
             _ => Ok(Action::await_change()),
         }
     }
+    // It writes nothing, which would wake the other.
+    async fn periodic(widget: Arc<Widget>, cx: Context) -> hearken::Result<Action> {
+        note(&cx, widget.name_any());
+        Ok(Action::await_change())
+    }
     let (lab, operator, journal) = set_up().await?;
     let operator = operator
         .on(Reconcile::new("thrice", thrice).backoff(SOON, SOON))
-        .on(Reconcile::new("periodic", reconcile).interval(SOON * 2));
+        .on(Reconcile::new("periodic", periodic).interval(SOON * 2));
     run(operator, async {
         let widget = lab.widgets().create("a", 1).await?;
         journal.saw("thrice", 3).await?;
