@@ -29,6 +29,9 @@ type Edges = BTreeSet<(Key, RelationId, Why, Key)>;
 /// An object to wake, and the relation through which.
 pub(crate) type Dependent = (Key, RelationId);
 
+/// Whom a dependency names, with the uid if it is as its owner.
+pub(crate) type Named = (Dependent, Option<Box<str>>);
+
 #[derive(Default)]
 pub(crate) struct Deps {
     by_dependency: Edges,
@@ -70,13 +73,9 @@ impl Deps {
         self.unlink_dependent(dependent, |_, why| !matches!(why, Why::Named(_)));
     }
 
-    /// Takes a version of a dependency, and whom it names, each with the uid if it is as an owner.
+    /// Takes a version of a dependency, and whom it names.
     /// Gives those to wake, which includes whom it named before.
-    pub(crate) fn changed(
-        &mut self,
-        dependency: &Key,
-        names: Vec<(Dependent, Option<Box<str>>)>,
-    ) -> BTreeSet<Dependent> {
+    pub(crate) fn changed(&mut self, dependency: &Key, names: Vec<Named>) -> BTreeSet<Dependent> {
         self.present.insert(dependency.clone());
         let mut woken = self.unlink_dependency(dependency, |why| matches!(why, Why::Named(_)));
         for ((dependent, relation), uid) in names {

@@ -27,7 +27,7 @@ impl<A: Code> Machine<'_, A> {
     pub(super) fn attend_call(&mut self) -> Option<Step> {
         let running = self.running.as_mut()?;
         match running.flush.take() {
-            Some(Flush::Answered(step)) => return Some(step),
+            Some(Flush::Answered(answer)) => return Some(Step::Flushed(answer)),
             Some(Flush::Edits(edits, step)) => {
                 let call = running.invocation.call.clone();
                 running.flush = Some(Flush::Edits(edits.clone(), step));
@@ -211,7 +211,7 @@ impl<A: Code> Machine<'_, A> {
     fn answer_flush(&mut self, answer: Result<(), (Error, Edits)>) {
         (self.tally.rewrites, self.tally.conflicts) = (0, 0);
         if let Some(running) = &mut self.running {
-            running.flush = Some(Flush::Answered(Step::Flushed(answer)));
+            running.flush = Some(Flush::Answered(answer));
         }
     }
 }

@@ -33,7 +33,9 @@ pub(crate) use urgency::{is_edit, looks_changed, may_look_changed};
 pub(crate) use write::{End, Write};
 
 use self::step::Halt;
-use crate::model::{Class, Code, Edits, FinishedStep, Request, Served, Trouble, Version, outline};
+use crate::model::{
+    Class, Code, Edits, Error, FinishedStep, Request, Served, Trouble, Version, outline,
+};
 
 /// One turn in an object's life. What must outlast the turn is in the [`Lifecycle`].
 pub(crate) struct Machine<'a, A> {
@@ -75,7 +77,7 @@ struct Running {
 enum Flush {
     Edits(Edits, Option<FinishedStep>),
     State,
-    Answered(Step),
+    Answered(Result<(), (Error, Edits)>),
 }
 
 /// What this turn has done so far, which bounds what it may still do.

@@ -10,9 +10,9 @@ use hearken_watch::{Event, RawObject};
 
 use super::{Runtime, state::Catalog, watches::FeedTask};
 use crate::{
-    deps::{Dependent, RelationId},
+    deps::{Named, RelationId},
     handler::{Callback, Link, Relation},
-    model::{Class, Error, Key, Name, Notice, Result, Served, Verify, Version, guard, outline},
+    model::{Class, Key, Name, Notice, Result, Served, Verify, Version, guard, outline},
     report::{About, object_span},
     topology::Role,
 };
@@ -128,7 +128,10 @@ impl<'a> Ingest<'a> {
             }
             let applied = guard(|| match handler.filter.accepts(object)? {
                 true => sink.apply(name, raw, object),
-                false => Ok(sink.remove(name)),
+                false => {
+                    sink.remove(name);
+                    Ok(())
+                }
             });
             if let Err(error) = applied.flatten() {
                 self.complain(name, object, &format!("{handler}: {error}"));
@@ -242,8 +245,8 @@ impl<'a> Ingest<'a> {
     }
 }
 
-/// Whom an object names through a relation, each with the uid if it is as an owner.
-fn names(link: &Link, object: &Object) -> Result<Vec<(Dependent, Option<Box<str>>)>, Error> {
+/// Whom an object names through a relation.
+fn names(link: &Link, object: &Object) -> Result<Vec<Named>> {
     let dependent = |name| (link.dependent.key(name), RelationId(link.id));
     Ok(match &*link.relation {
         Relation::Maps(map) => {

@@ -184,6 +184,12 @@ impl State {
         self.deps.used_by(key).find_map(|dependency| self.topology.blind_spot(dependency))
     }
 
+    pub(super) fn note_call(&mut self, key: &Key, call: Option<(usize, Timestamp)>) {
+        if let Some(turn) = self.turns.get_mut(key) {
+            turn.call = call;
+        }
+    }
+
     /// The call that is being made for an object, and since when.
     pub(super) fn describe_call(&self, key: &Key) -> Option<(String, Timestamp)> {
         let OpenTurn { kind, call, .. } = self.turns.get(key)?;

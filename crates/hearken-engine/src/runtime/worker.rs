@@ -111,7 +111,9 @@ impl Driver<'_> {
                     self.attend(until).await
                 }
                 Step::Flushed(result) => {
-                    self.call.as_mut().map(|(call, _)| call.answer(result));
+                    if let Some((call, _)) = &mut self.call {
+                        call.answer(result);
+                    }
                     None
                 }
                 Step::Cancel(reason) => {
@@ -199,7 +201,7 @@ impl Driver<'_> {
         let handler = invocation.call.handler;
         runtime.work.read(|state| {
             state.scheduler.call_begins(key, self.machine.life());
-            state.turns.get_mut(key).map(|turn| turn.call = Some((handler, runtime.clock.now())));
+            state.note_call(key, Some((handler, runtime.clock.now())));
         });
         let limit =
             kind.served.set[handler].retry.timeout.unwrap_or(runtime.setup.settings.call_timeout);
@@ -224,7 +226,7 @@ impl Driver<'_> {
     fn end_call(&mut self, cancelled: bool) {
         let Some((running, started)) = self.call.take() else { return };
         let Site { runtime, kind, key, .. } = &**self.site;
-        runtime.work.read(|state| state.turns.get_mut(key).map(|turn| turn.call = None));
+        runtime.work.read(|state| state.note_call(key, None));
         let (metrics, call) = (&runtime.reporter.metrics, &running.cx.0.call);
         metrics.time_call(&kind.served.label, call, started.elapsed());
         if cancelled {
