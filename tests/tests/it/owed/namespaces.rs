@@ -42,6 +42,28 @@ async fn an_object_in_a_namespace_that_has_left_is_still_cleaned_up() -> Result<
     .await
 }
 
+#[tokio::test]
+async fn so_it_is_after_a_restart() -> Result<()> {
+    let (lab, journal) = (lab().await?, Journal::default());
+    lab.account().grant_cluster([Permission::new("lab.example.com", "widgets", ["list"])]).await?;
+    let operator = async || {
+        let operator = successor(&lab, &journal).await?.namespaces(labelled(&lab));
+        anyhow::Ok(operator.on(Delete::<Widget>::new("clean", log)))
+    };
+    set_served(&lab, true).await?;
+    run(operator().await?, async {
+        lab.widgets().create("a", 1).await?;
+        held(&lab, "a").await?;
+        set_served(&lab, false).await?;
+        event(&lab, "a", &["FinalizerKept"]).await.map(drop)
+    })
+    .await?;
+    lab.widgets().delete("a").await?;
+    run(operator().await?, lab.widgets().gone("a")).await?;
+    assert_eq!(journal.lines(), ["clean a"]);
+    Ok(())
+}
+
 in_styles!(losing_the_rights_and_then_the_namespace_is_one_warning: at_once, after_the_alarm);
 async fn losing_the_rights_and_then_the_namespace_is_one_warning(style: &str) -> Result<()> {
     let lab = lab().await?;
