@@ -33,11 +33,11 @@ impl Process {
         if operator.is_narrow {
             (settings.workers, settings.page_size) = (1, 1);
         }
-        let budget = settings.budget();
+        let (budget, now) = (settings.budget(), link.world.lock().wall_clock());
         let mut engine = Engine::new(OPERATOR, handlers::registry(operator, &link))
             .settings(settings)
             .budget(budget.clone())
-            .start_time(link.world.lock().wall_clock());
+            .start_time(now);
         if operator.all_namespaces {
             engine = engine.namespaces(Namespaces::all());
         }
@@ -45,7 +45,7 @@ impl Process {
         let elector = operator.shards.map(|shards| {
             let builder = Elector::builder(client.clone(), NAMESPACE, OPERATOR).shards(shards);
             let builder = builder.identity_prefix(format!("p{}", link.process)).budget(&budget);
-            builder.timings(duration, deadline, retry).build()
+            builder.start_time(now).timings(duration, deadline, retry).build()
         });
         let elector = elector.transpose()?;
         let ownership = elector.as_ref().map(Elector::ownership);

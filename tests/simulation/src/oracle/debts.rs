@@ -146,6 +146,14 @@ impl Case<'_> {
             later.filter(|call| (call.callee == callee && call.succeeded()) || is_covering(call));
         baselines.extend(finished.map(|call| handler.followed(call.view())));
 
+        // It starts from wherever a create handler stops matching that never succeeded.
+        let creates = self.callees().filter(|(_, other)| other.style == Style::Create && !is_field);
+        for (_, create) in creates.filter(|(create, _)| !self.has_succeeded_since(*create, since)) {
+            let views = self.life.views(version, u64::MAX).skip_while(|view| !create.matches(view));
+            let outside = views.filter(|view| !create.matches(view) && anchor.is_none());
+            baselines.extend(outside.map(|view| handler.followed(view)));
+        }
+
         let is_stored = handler.filter == Filter::SizeTwo && handler.style == Style::UpdateSize;
         let is_remembered =
             self.has_one_owner_since(since) || (is_stored && !self.operator.observes);

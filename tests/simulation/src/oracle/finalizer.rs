@@ -2,8 +2,9 @@
 
 use super::{Case, Rule, Violation};
 use crate::{
-    Handler, Style, Trouble,
-    journal::{Author, Callee, Moment, Outcome},
+    Style, Trouble,
+    journal::{Call, Callee, Moment, Outcome},
+    widget::View,
 };
 
 impl Case<'_> {
@@ -139,18 +140,15 @@ impl Case<'_> {
 
     /// Whether no delete handler can have a claim on an object that is outside all filters.
     fn has_left_for_good(self) -> bool {
-        let last_match = |handler: &Handler| {
-            self.life
-                .versions
-                .iter()
-                .rfind(|v| handler.matches(&v.view) && v.by == Author::User)
-                .map(|v| v.at)
-        };
-        let mut leaves = self.callees().filter(|(_, leave)| leave.style == Style::Leave).peekable();
-        let has_leaves = leaves.peek().is_some();
-        let inside = self.operator.handlers.iter().filter_map(last_match).max().unwrap_or_default();
-        let have_run = leaves.all(|(callee, _)| self.has_finished(callee, inside));
-        (has_leaves && have_run)
-            || (!has_leaves && self.deleters().all(|(_, handler)| handler.releases_on_leave))
+        let matches_any = |view: &View| self.operator.handlers.iter().any(|h| h.matches(view));
+        let inside = self.life.views(0, u64::MAX).filter(|view| matches_any(view)).last();
+        let is_outside = |call: &Call| inside.is_none_or(|view| view.version < call.view().version);
+        let has_run = |callee| self.life.calls_of(callee).any(|c| c.succeeded() && is_outside(c));
+        let leaves = self.callees().filter(|(_, handler)| handler.style == Style::Leave);
+        let mut leaves = leaves.map(|(callee, _)| callee).peekable();
+        match leaves.peek() {
+            Some(_) => leaves.all(has_run),
+            None => self.deleters().all(|(_, handler)| handler.releases_on_leave),
+        }
     }
 }

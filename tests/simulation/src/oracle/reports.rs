@@ -121,6 +121,13 @@ impl Case<'_> {
         troubles.filter(move |(callee, _)| !self.was_let_go(*callee, Default::default()))
     }
 
+    /// Whether the object has stayed on one side of a handler's filter since its last call.
+    fn is_steady(self, callee: Callee) -> bool {
+        let (handler, last) = (self.handler(callee), self.life.calls_of(callee).next_back());
+        let mut since = self.life.views(last.map_or(0, |call| call.view().version), u64::MAX);
+        since.all(|view| handler.matches(view) == handler.matches(self.life.latest()))
+    }
+
     /// Whether an earlier object of this name, which an observer saw go, still has a call to come.
     pub(super) fn is_behind_predecessor(self) -> bool {
         let earlier =
@@ -148,6 +155,7 @@ impl Case<'_> {
             && !self.deleters().any(|(_, handler)| handler.matches(now));
         let is_certain = self.life.gone.is_none()
             && !self.life.had_foreign_record()
+            && self.troubles().all(|(callee, _)| self.is_steady(callee))
             && if has_left && !is_inside {
                 !now.paused || self.life.origin == Origin::New
             } else {

@@ -67,8 +67,10 @@ impl Case<'_> {
     /// Whether a call is a tick or a retry that does what the one before it did.
     fn is_routine(self, call: &Call, earlier: &[Call]) -> bool {
         let previous = earlier.iter().rfind(|other| other.callee == call.callee);
-        let previous = previous
-            .filter(|other| other.term == call.term && other.view().essence == call.view().essence);
+        let previous = previous.filter(|other| {
+            other.term == call.term
+                && (other.view().essence == call.view().essence || self.style(call) == Style::Timer)
+        });
         let Some(before) = previous.and_then(Call::outcome) else { return false };
         let recurs = match before {
             Outcome::Troubled(trouble) => trouble.recurs(),
