@@ -10,34 +10,15 @@ use k8s_openapi::{
 };
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch},
+    api::{DynamicObject, Patch},
     discovery::Scope,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::support::*;
-
-const GROUP: &str = "scope.example.com";
+use crate::support::*;
 
 fn created(id: &str, kind: Kind) -> Create<DynamicObject> {
     Create::new(id, log).kind(kind)
-}
-
-fn resource(kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", kind))
-}
-
-/// Creates an object that has nothing but a name.
-async fn put(lab: &Lab, kind: &str, namespace: &str, name: &str) -> Result<()> {
-    lab.plane().apply(namespace, &DynamicObject::new(name, &resource(kind))).await?;
-    Ok(())
-}
-
-async fn put_namespace(lab: &Lab, name: &str, labels: Value) -> Result<()> {
-    let metadata = json!({ "name": name, "labels": labels });
-    let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata });
-    lab.plane().apply("", &namespace).await?;
-    Ok(())
 }
 
 /// A lab whose account may follow namespaces, and handle `kind` in all of them.
@@ -115,14 +96,14 @@ async fn globs_follow_namespaces_as_they_come_and_go() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_namespace_that_loses_its_label_releases_its_objects() -> Result<()> {
+async fn a_namespace_that_loses_its_label_releases_its_objects_if_asked() -> Result<()> {
     let lab = cluster_wide("Tag").await?;
     let (operator, journal) = operator(&lab).await?;
     let (namespace, tags) = (lab.namespace(), || Kind::named("tags.scope.example.com"));
     let operator = operator
         .namespaces(Namespaces::labelled(format!("team={namespace}")))
         .on(created("in", tags()))
-        .on(Delete::<DynamicObject>::new("deleted", log).kind(tags()));
+        .on(Delete::<DynamicObject>::new("deleted", log).kind(tags()).release_on_leave());
     put(&lab, "Tag", namespace, "a").await?;
     let api = Api::<DynamicObject>::namespaced_with(lab.client(), namespace, &resource("Tag"));
     run(operator, async {
