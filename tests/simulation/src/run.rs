@@ -159,12 +159,12 @@ impl Run {
                 continue;
             };
             let waited = waited.entry(debt.violation.text.clone()).or_default();
-            *waited += if owner.problem().is_none() { POLL_MS } else { 0 };
-            if *waited > PATIENCE_MS {
-                *waited = 0;
-                let is_reported = States::of([owner.metrics()]).explain_a_delay(&self.world.lock());
-                overdue.extend((!is_reported).then(|| debt.violation.clone()));
+            // Most debts are paid at once, and metrics are costly to read.
+            let is_reported = || States::of([owner.metrics()]).explain_a_delay(&self.world.lock());
+            if owner.problem().is_none() && (*waited < QUIET_MS || !is_reported()) {
+                *waited += POLL_MS;
             }
+            overdue.extend((*waited > PATIENCE_MS).then(|| debt.violation.clone()));
         }
         overdue
     }

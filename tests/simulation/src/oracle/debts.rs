@@ -122,7 +122,8 @@ impl Case<'_> {
             (Some(rest), _) => {
                 let is_matched = handler.matches(&rest.view);
                 let was_settled = anchor.is_none_or(|call| {
-                    call.succeeded() || call.view().essence != rest.view.essence
+                    let mut since = self.life.views(call.view().version, rest.view.version);
+call.succeeded() || since.any(|view| view.essence != rest.view.essence)
                 });
                 if if is_matched { was_settled } else { !is_field } {
                     baselines.push(handler.followed(&rest.view));

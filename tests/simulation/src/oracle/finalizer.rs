@@ -80,7 +80,7 @@ impl Case<'_> {
     pub(super) fn finalizer_debts(self) -> Vec<Violation> {
         let now = self.life.latest();
         match self.life.gone {
-            _ if now.paused => Vec::new(),
+            _ if now.paused || self.is_undiscovered() => Vec::new(),
             Some(_) if self.operator.observes && !self.may_have_panicked() => {
                 self.observed_deletions()
             }

@@ -21,6 +21,11 @@ use crate::{
     world::World,
 };
 
+/// More than it takes to write a call's result, when there is no fault.
+const WRITE_MS: u64 = 100;
+/// More than lies between two retries or two ticks of any handler.
+const LONGEST_RETRY_MS: u64 = 5000;
+
 /// A promise that was broken.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
@@ -176,6 +181,17 @@ impl<'a> Case<'a> {
             })
     }
 
+    /// Whether it was created outside the watch's selector, and nothing has led its owner to it.
+    /// Only a new owner looks there for objects that have the finalizer.
+    fn is_undiscovered(self) -> bool {
+        let born = &self.life.versions[0];
+        self.operator.is_blind_to(&born.view)
+            && self.operator.is_blind_to(self.life.latest())
+            && self.has_one_owner_since(born.at)
+            && self.life.calls.is_empty()
+            && self.life.versions.iter().all(|version| version.by == Author::User)
+    }
+
     /// A filter that panics fails a raw event, or an observer's last call, and those have no retry.
     fn may_have_panicked(self) -> bool {
         let mut faults = self.world.journal.faults_between(0, u64::MAX);
@@ -190,7 +206,7 @@ impl<'a> Case<'a> {
 
     /// The trouble that keeps a handler from finishing, if it has met that on the object as it is.
     fn standing_trouble(self, callee: Callee) -> Option<Trouble> {
-        const LONGEST_RETRY_MS: u64 = 5000;
+        
         let (handler, now) = (self.handler(callee), self.life.latest());
         let trouble = handler.conduct_of(callee).trouble(now, self.secret().is_some())?;
         let last = self.known_calls(callee).rfind(|call| call.ended.is_some())?;

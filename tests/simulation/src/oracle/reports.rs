@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Rule, Violation, cases};
+use super::{Case, Rule, Violation, WRITE_MS, cases};
 use crate::{
     Fault, Kind, Operator, Style, Trouble,
     journal::{Callee, Origin},
@@ -55,12 +55,7 @@ impl States {
             |state| cases(operator, world).filter(|case| case.states().contains(state)).count();
         let state =
             PASSING.iter().chain(&["failing"]).find(|state| self.count(state) > allowed(*state));
-        let missing = Some(&"slowed").filter(|state| {
-            cases(operator, world).filter(|case| case.states() == [**state]).count()
-                > self.count(state)
-        });
         state
-            .or(missing)
             .map(|state| Rule::Report.broken(format!("{} objects stay {state}", self.count(state))))
     }
 }
@@ -154,8 +149,7 @@ impl Case<'_> {
             && !now.terminating
             && !self.deleters().any(|(_, handler)| handler.matches(now));
         let is_certain = self.life.gone.is_none()
-            && !self.life.had_foreign_record()
-            && self.troubles().all(|(callee, _)| self.is_steady(callee))
+            && !self.is_undiscovered() && !self.life.had_foreign_record() && self.troubles().all(|(callee, _)| self.is_steady(callee))
             && if has_left && !is_inside {
                 !now.paused || self.life.origin == Origin::New
             } else {
@@ -212,7 +206,7 @@ impl Case<'_> {
                 .any(|f| f == Fault::Refusals);
             let is_written = last.term == self.term()
                 && !was_refused
-                && !(self.is_busy() && self.style(last) == Style::Timer);
+                && last.ended.is_some_and(|(ended, _)| ended.ms + WRITE_MS < self.world.ms());
             let is_wrong = found.len() > 1 || (is_written && found != [last.view().essence.size]);
             is_wrong.then(|| {
                 self.broken_by(Rule::Status, callee, format_args!("has the status {found:?}"))

@@ -1,11 +1,13 @@
 //! Whether anything still moves.
 
-use super::{Case, cases};
+use super::{Case, LONGEST_RETRY_MS, WRITE_MS, cases};
 use crate::{
-    Operator, Style,
+    Operator, Style, Trouble,
     journal::{Author, Call, Outcome, Rest},
     world::World,
 };
+
+const SLOWED_CALLS: usize = 5;
 
 /// Something that has happened since `from_ms`, apart from what goes on for ever by design: timers,
 /// daemons, the retries of a standing trouble, watches and Leases.
@@ -22,8 +24,8 @@ pub(crate) fn movement(operator: &Operator, world: &World, from_ms: u64) -> Opti
             Some((ended, _)) => ended.ms > from_ms,
             None => call.began.ms > from_ms || case.style(call) != Style::Daemon,
         };
-        // A retry's write may come a moment after the call.
-        let lately = |call: &Call| call.ended.is_none_or(|(ended, _)| ended.ms + 100 > from_ms);
+        
+        let lately = |call: &Call| call.ended.is_none_or(|(ended, _)| ended.ms + WRITE_MS > from_ms);
         let is_routine = |position: usize| case.is_routine(&calls[position], &calls[..position]);
         let repeats =
             (0..calls.len()).any(|position| lately(&calls[position]) && is_routine(position));
@@ -71,11 +73,20 @@ impl Case<'_> {
             other.term == call.term
                 && (other.view().essence == call.view().essence || self.style(call) == Style::Timer)
         });
-        let Some(before) = previous.and_then(Call::outcome) else { return false };
+        let Some((ended, before)) = previous.and_then(|other| other.ended) else { return false };
         let recurs = match before {
+            // It takes a few slowed calls before a loop is reported.
+            Outcome::Troubled(Trouble::Spins) => {
+                let mut calls = earlier.iter().rev().filter(|other| other.callee == call.callee);
+                calls.nth(SLOWED_CALLS).is_some_and(|other| {
+                    other.term == call.term && other.outcome() == Some(before)
+                        && other.began.ms + SLOWED_CALLS as u64 * 1000 < call.began.ms
+                })
+            }
             Outcome::Troubled(trouble) => trouble.recurs(),
             _ => before == Outcome::Succeeded && self.style(call) == Style::Timer,
         };
-        recurs && call.outcome().is_none_or(|outcome| outcome == before)
+        let is_on_time = call.began.ms < ended.ms + LONGEST_RETRY_MS;
+recurs && is_on_time && call.outcome().is_none_or(|outcome| outcome == before)
     }
 }
