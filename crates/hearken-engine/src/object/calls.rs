@@ -55,6 +55,7 @@ impl<A: Code> Machine<'_, A> {
             self.running = None;
             return Some(Step::Cancel(StopReason::Deleted));
         }
+        self.withdraw_daemon_starts();
         if let Some(start) = self.start_daemon() {
             return Some(start);
         }

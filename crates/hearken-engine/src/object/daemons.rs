@@ -7,7 +7,7 @@ use super::{
     Invocation, Machine, Purpose, Report, Step,
     lifecycle::{Daemon, DaemonPhase},
 };
-use crate::model::{Code, Reason, StopReason, Trouble, after, elapsed};
+use crate::model::{Code, Reason, StopReason, Trouble, Version, after, elapsed, guard};
 
 impl<A: Code> Machine<'_, A> {
     /// Takes the daemons that the decision does not want off the list, and says to stop them.
@@ -45,6 +45,22 @@ impl<A: Code> Machine<'_, A> {
                 Some(_) => {}
             }
         }
+    }
+
+    /// No decision is made while a call runs, so a daemon that is waiting to start may no longer be
+    /// wanted by then. The next decision puts it back if it is.
+    pub(super) fn withdraw_daemon_starts(&mut self) {
+        let is_due = self.next_daemon_start().is_some_and(|at| at <= self.now);
+        let Some(Version { object, .. }) = is_due.then(|| self.version().ok()).flatten() else {
+            return;
+        };
+        let set = &self.kind.set;
+        let is_served = !set.is_paused(&object) && !self.is_out_of_scope();
+        self.life.memory.pending().daemons.retain(|Daemon { call, phase }| {
+            let matches = || guard(|| set[call.handler].filter.accepts(&object));
+            !matches!(phase, DaemonPhase::Due(..))
+                || (is_served && matches!(matches(), Ok(Ok(true))))
+        });
     }
 
     /// Starts one daemon or hook whose time has come.

@@ -123,7 +123,7 @@ impl Case<'_> {
                 let is_matched = handler.matches(&rest.view);
                 let was_settled = anchor.is_none_or(|call| {
                     let mut since = self.life.views(call.view().version, rest.view.version);
-call.succeeded() || since.any(|view| view.essence != rest.view.essence)
+                    call.succeeded() || since.any(|view| view.essence != rest.view.essence)
                 });
                 if if is_matched { was_settled } else { !is_field } {
                     baselines.push(handler.followed(&rest.view));

@@ -230,9 +230,12 @@ impl<'a> Case<'a> {
             }
             style if !style.is_durable() || self.operator.observes || was_undone => return None,
             // It was seen outside the filters, and has come back.
-            Style::Create if previous.succeeded() && self.life.rests.iter().any(|rest| {
-                    (previous.began..call.began).contains(&rest.at) && !handler.matches(&rest.view)
-                }) =>
+            Style::Create
+                if previous.succeeded()
+                    && self.life.rests.iter().any(|rest| {
+                        (previous.began..call.began).contains(&rest.at)
+                            && !handler.matches(&rest.view)
+                    }) =>
             {
                 false
             }

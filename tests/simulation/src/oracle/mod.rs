@@ -206,7 +206,6 @@ impl<'a> Case<'a> {
 
     /// The trouble that keeps a handler from finishing, if it has met that on the object as it is.
     fn standing_trouble(self, callee: Callee) -> Option<Trouble> {
-        
         let (handler, now) = (self.handler(callee), self.life.latest());
         let trouble = handler.conduct_of(callee).trouble(now, self.secret().is_some())?;
         let last = self.known_calls(callee).rfind(|call| call.ended.is_some())?;

@@ -149,7 +149,9 @@ impl Case<'_> {
             && !now.terminating
             && !self.deleters().any(|(_, handler)| handler.matches(now));
         let is_certain = self.life.gone.is_none()
-            && !self.is_undiscovered() && !self.life.had_foreign_record() && self.troubles().all(|(callee, _)| self.is_steady(callee))
+            && !self.is_undiscovered()
+            && !self.life.had_foreign_record()
+            && self.troubles().all(|(callee, _)| self.is_steady(callee))
             && if has_left && !is_inside {
                 !now.paused || self.life.origin == Origin::New
             } else {

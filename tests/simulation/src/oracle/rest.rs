@@ -24,8 +24,9 @@ pub(crate) fn movement(operator: &Operator, world: &World, from_ms: u64) -> Opti
             Some((ended, _)) => ended.ms > from_ms,
             None => call.began.ms > from_ms || case.style(call) != Style::Daemon,
         };
-        
-        let lately = |call: &Call| call.ended.is_none_or(|(ended, _)| ended.ms + WRITE_MS > from_ms);
+
+        let lately =
+            |call: &Call| call.ended.is_none_or(|(ended, _)| ended.ms + WRITE_MS > from_ms);
         let is_routine = |position: usize| case.is_routine(&calls[position], &calls[..position]);
         let repeats =
             (0..calls.len()).any(|position| lately(&calls[position]) && is_routine(position));
@@ -79,7 +80,8 @@ impl Case<'_> {
             Outcome::Troubled(Trouble::Spins) => {
                 let mut calls = earlier.iter().rev().filter(|other| other.callee == call.callee);
                 calls.nth(SLOWED_CALLS).is_some_and(|other| {
-                    other.term == call.term && other.outcome() == Some(before)
+                    other.term == call.term
+                        && other.outcome() == Some(before)
                         && other.began.ms + SLOWED_CALLS as u64 * 1000 < call.began.ms
                 })
             }
@@ -87,6 +89,6 @@ impl Case<'_> {
             _ => before == Outcome::Succeeded && self.style(call) == Style::Timer,
         };
         let is_on_time = call.began.ms < ended.ms + LONGEST_RETRY_MS;
-recurs && is_on_time && call.outcome().is_none_or(|outcome| outcome == before)
+        recurs && is_on_time && call.outcome().is_none_or(|outcome| outcome == before)
     }
 }

@@ -260,3 +260,12 @@ fn a_secret_that_a_call_read_is_in_no_event_and_no_record() {
         Handler { conduct: FailsAtFirst(1), reads_secret: true, has_step: true, ..CREATE };
     play(&[handler], &[WriteSecret(0), a(Create(2))]).shows(1, "HandlerFailed");
 }
+
+#[test]
+fn a_daemon_is_not_restarted_during_a_call_once_it_no_longer_applies() {
+    let daemon = Handler { conduct: FailsAtFirst(1), ..labelled(Handler::new(Style::Daemon)) };
+    for change in [Pause(true), Label(false)] {
+        play(&[Handler { takes: 1000, ..CREATE }, daemon], &[a(Create(2)), Sleep(100), a(change)])
+            .shows(1, "calls Daemon");
+    }
+}
