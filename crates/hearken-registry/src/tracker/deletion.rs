@@ -57,6 +57,11 @@ impl Tracker {
         self.hold.state == State::On && outlasts(set, handler) && !idle
     }
 
+    pub(super) fn has_deletion_entries(&self) -> bool {
+        let mut entries = self.record.iter().flat_map(|record| &record.entries);
+        entries.any(|entry| entry.has(Cause::Delete) || entry.has(Cause::Cleanup))
+    }
+
     fn entry<A>(&self, handler: &Handler<A>) -> Option<&Entry> {
         self.record.as_ref()?.get(handler.cause, &handler.id)
     }

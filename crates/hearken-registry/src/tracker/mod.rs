@@ -138,7 +138,8 @@ impl Tracker {
         let wanted = self.owed_deletions(draft).iter().any(|owed| set[*owed].finalizer) || matched;
         draft.decision.left = wanted && !matched;
         self.hold.want(wanted);
-        if !draft.decision.left {
+        // While the finalizer is on, an idle entry is what says that it is not for that handler.
+        if !(draft.decision.left || (wanted && self.has_deletion_entries())) {
             self.drop_spent_record(draft);
         }
         let follows = self.record.is_none() && draft.in_scope && set.has(Cause::Update);

@@ -269,3 +269,10 @@ fn a_daemon_is_not_restarted_during_a_call_once_it_no_longer_applies() {
             .shows(1, "calls Daemon");
     }
 }
+
+#[test]
+fn a_timers_finalizer_makes_no_cleanup_owed() {
+    let cleaner = Handler { filter: Filter::SizeTwo, cleanup: Some(Succeeds), ..RECONCILE };
+    let steps = [a(Create(4)), Settle, a(Label(false)), Settle, a(Delete)];
+    play(&[cleaner, Handler { holds: true, ..labelled(TIMER) }], &steps).shows(0, "calls Cleanup");
+}
