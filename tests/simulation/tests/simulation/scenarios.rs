@@ -276,3 +276,14 @@ fn a_timers_finalizer_makes_no_cleanup_owed() {
     let steps = [a(Create(4)), Settle, a(Label(false)), Settle, a(Delete)];
     play(&[cleaner, Handler { holds: true, ..labelled(TIMER) }], &steps).shows(0, "calls Cleanup");
 }
+
+#[test]
+fn an_object_is_still_reported_while_its_retry_waits_for_a_turn() {
+    let resume = Handler {
+        takes: 400,
+        ..needs(Need::Approval, Trouble::Polls, Handler::new(Style::Resume))
+    };
+    // Each rest reads the gauge at another point between two retries.
+    let steps = [&[a(Create(2)), Settle, Crash(0)][..], &[Settle; 6]].concat();
+    play(&[resume], &steps).shows(8, "at rest");
+}
