@@ -122,7 +122,8 @@ impl Case<'_> {
             (Some(rest), _) => {
                 let is_matched = handler.matches(&rest.view);
                 let was_settled = anchor.is_none_or(|call| {
-                    call.succeeded() || call.view().essence != rest.view.essence
+                    let mut since = self.life.views(call.view().version, rest.view.version);
+                    call.succeeded() || since.any(|view| view.essence != rest.view.essence)
                 });
                 if if is_matched { was_settled } else { !is_field } {
                     baselines.push(handler.followed(&rest.view));
@@ -145,6 +146,14 @@ impl Case<'_> {
         let finished =
             later.filter(|call| (call.callee == callee && call.succeeded()) || is_covering(call));
         baselines.extend(finished.map(|call| handler.followed(call.view())));
+
+        // It starts from wherever a create handler stops matching that never succeeded.
+        let creates = self.callees().filter(|(_, other)| other.style == Style::Create && !is_field);
+        for (_, create) in creates.filter(|(create, _)| !self.has_succeeded_since(*create, since)) {
+            let views = self.life.views(version, u64::MAX).skip_while(|view| !create.matches(view));
+            let outside = views.filter(|view| !create.matches(view) && anchor.is_none());
+            baselines.extend(outside.map(|view| handler.followed(view)));
+        }
 
         let is_stored = handler.filter == Filter::SizeTwo && handler.style == Style::UpdateSize;
         let is_remembered =

@@ -260,3 +260,30 @@ fn a_secret_that_a_call_read_is_in_no_event_and_no_record() {
         Handler { conduct: FailsAtFirst(1), reads_secret: true, has_step: true, ..CREATE };
     play(&[handler], &[WriteSecret(0), a(Create(2))]).shows(1, "HandlerFailed");
 }
+
+#[test]
+fn a_daemon_is_not_restarted_during_a_call_once_it_no_longer_applies() {
+    let daemon = Handler { conduct: FailsAtFirst(1), ..labelled(Handler::new(Style::Daemon)) };
+    for change in [Pause(true), Label(false)] {
+        play(&[Handler { takes: 1000, ..CREATE }, daemon], &[a(Create(2)), Sleep(100), a(change)])
+            .shows(1, "calls Daemon");
+    }
+}
+
+#[test]
+fn a_timers_finalizer_makes_no_cleanup_owed() {
+    let cleaner = Handler { filter: Filter::SizeTwo, cleanup: Some(Succeeds), ..RECONCILE };
+    let steps = [a(Create(4)), Settle, a(Label(false)), Settle, a(Delete)];
+    play(&[cleaner, Handler { holds: true, ..labelled(TIMER) }], &steps).shows(0, "calls Cleanup");
+}
+
+#[test]
+fn an_object_is_still_reported_while_its_retry_waits_for_a_turn() {
+    let resume = Handler {
+        takes: 400,
+        ..needs(Need::Approval, Trouble::Polls, Handler::new(Style::Resume))
+    };
+    // Each rest reads the gauge at another point between two retries.
+    let steps = [&[a(Create(2)), Settle, Crash(0)][..], &[Settle; 6]].concat();
+    play(&[resume], &steps).shows(8, "at rest");
+}
