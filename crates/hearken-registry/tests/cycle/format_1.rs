@@ -2,7 +2,7 @@
 //!
 //! The files in `format_1/` stand for objects in users' clusters. Add to them, and never edit one.
 
-use hearken_registry::{Cause::*, Handler};
+use hearken_registry::{Cause::*, Handler, Presence};
 use serde_json::{Value, json};
 
 use crate::world::{World, following, handler, labelled};
@@ -104,4 +104,32 @@ fn a_replica_set_has_its_state_under_a_key_of_its_own() {
     let handlers = [handler(Create, "c"), handler(Resume, "r")];
     let mut world = meet(include_str!("format_1/replica_set.json"), handlers);
     assert_eq!(world.resize(1).run(), "r 1");
+}
+
+#[test]
+fn the_epoch_is_part_of_the_key_and_a_copy_stays_one() {
+    let mut world = meet(include_str!("format_1/returned_copy.json"), [labelled(Create, "c")]);
+    let call = world.next_call().unwrap();
+    assert_eq!((call.idempotency_key().as_str(), call.is_copy()), ("sdGw4q6EI61-dvQwDi2aMA", true));
+}
+
+#[test]
+fn an_object_that_has_left_is_owed_the_delete_handlers_that_are_not_idle() {
+    let handlers = [labelled(Delete, "owed"), labelled(Delete, "never")];
+    let mut world = meet(include_str!("format_1/left.json"), handlers);
+    (world.scope, world.presence) = (Some("team-*"), Presence::OutOfScope);
+    assert_eq!((world.run(), world.writes), (String::new(), 0));
+    assert_eq!((world.delete().run(), world.is_held()), ("owed 1".into(), false));
+}
+
+#[test]
+fn only_a_record_that_names_its_generation_can_be_found_to_be_put_back() {
+    for (object, calls) in [
+        (include_str!("format_1/put_back.json"), "u ?>1"),
+        (include_str!("format_1/restored.json"), ""),
+    ] {
+        let mut world = meet(object, [handler(Update, "u")]);
+        world.overwritten = true;
+        assert_eq!(world.run(), calls);
+    }
 }
