@@ -72,7 +72,10 @@ async fn clear(api: Api<'_>, kind: &Arc<Served<Callback>>, raw: RawObject) -> Re
         match write.next(reply) {
             ControlFlow::Continue(request) => reply = Some(api.perform(&name, request).await),
             ControlFlow::Break(End::Failed(failure)) => {
-                return Err(Failure::other(redact(&failure.to_string(), &write.version.object)));
+                return Err(Failure {
+                    message: redact(&failure.message, &write.version.object),
+                    ..failure
+                });
             }
             ControlFlow::Break(_) => return Ok(()),
         }

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 
-/// Proxies answer with whole web pages.
+/// Only this much is shown. The message stays whole until then, so that it can be redacted.
 const MESSAGE_CHARS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Failure {
             headers.get(http::header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
         Self {
             code: Some(status.as_u16()),
-            message: message.chars().take(MESSAGE_CHARS).collect(),
+            message,
             retry_after: seconds.map(|seconds: u64| Duration::from_secs(seconds.min(300))),
             refused,
         }
@@ -74,11 +74,10 @@ fn is_refusal(code: u16, explanation: Option<&str>) -> bool {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.MESSAGE_CHARS$}", self.message)?;
         match self.code {
-            Some(code) if !self.message.starts_with(&code.to_string()) => {
-                write!(f, "{} ({code})", self.message)
-            }
-            _ => f.write_str(&self.message),
+            Some(code) if !self.message.starts_with(&code.to_string()) => write!(f, " ({code})"),
+            _ => Ok(()),
         }
     }
 }

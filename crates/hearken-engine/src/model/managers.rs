@@ -52,29 +52,35 @@ impl Author {
 
     /// Takes out of `status` what this author wrote to `object`, except the fields in `keep`.
     pub(crate) fn withdraw(&self, object: &RawObject, status: &mut Value, keep: &[&str]) {
-        for Entry { manager, mut fields_v1 } in entries(object.managed_fields()) {
-            if (manager == self.status || (self.only && manager == self.operator))
-                && let Some(Value::Object(owned)) = fields_v1.get_mut("f:status")
-            {
+        let is_ours = |entry: &Entry| {
+            entry.manager == self.status || (self.only && entry.manager == self.operator)
+        };
+        let (ours, others): (Vec<_>, Vec<_>) =
+            entries(object.managed_fields()).into_iter().partition(is_ours);
+        let others = Vec::from_iter(others.iter().map(|entry| &entry.fields_v1["f:status"]));
+        for Entry { mut fields_v1, .. } in ours {
+            if let Some(Value::Object(owned)) = fields_v1.get_mut("f:status") {
                 owned
                     .retain(|key, _| !keep.iter().any(|kept| key.strip_prefix("f:") == Some(kept)));
-                remove(status, &fields_v1["f:status"]);
+                remove(status, &fields_v1["f:status"], &others);
             }
         }
     }
 }
 
-/// In `owned`, each field is a key `f:<name>`. A field with nothing below it is owned itself, and
-/// so is one with the key `.`.
-fn remove(value: &mut Value, owned: &Value) {
+/// In `owned` and in each of `others`, a field is a key `f:<name>`. One that has nothing below it
+/// is owned whole, as an atomic map is. One that has the key `.` goes once it is empty.
+fn remove(value: &mut Value, owned: &Value, others: &[&Value]) {
     let Value::Object(fields) = value else { return };
     fields.retain(|name, field| {
-        let Some(below) = owned.get(format!("f:{name}")).and_then(Value::as_object) else {
-            return true;
-        };
-        remove(field, &owned[format!("f:{name}")]);
-        let has_others = field.as_object().is_some_and(|rest| !rest.is_empty());
-        has_others || !(below.is_empty() || below.contains_key("."))
+        let key = format!("f:{name}");
+        let Some(below) = owned[&key].as_object() else { return true };
+        let others = Vec::from_iter(others.iter().filter_map(|other| other.get(&key)));
+        if below.is_empty() {
+            return others.iter().any(|other| other.as_object().is_some_and(|it| !it.is_empty()));
+        }
+        remove(field, &owned[&key], &others);
+        field.as_object().is_some_and(|rest| !rest.is_empty()) || !below.contains_key(".")
     });
 }
 
@@ -89,8 +95,10 @@ pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
     let (state, ours) =
         (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
     let mut kept = split(object);
+    let is_status = |entry: &str| entry.contains("\"f:status\"");
+    let shares_status = kept.iter().any(|entry| entry.contains(&ours) && is_status(entry));
     kept.retain(|entry| {
-        entry.contains(if entry.contains(&ours) { "\"f:status\"" } else { &state })
+        (shares_status && is_status(entry)) || (!entry.contains(&ours) && entry.contains(&state))
     });
     if kept.is_empty() { String::new() } else { format!("[{}]", kept.join(",")) }
 }
@@ -116,16 +124,17 @@ mod tests {
     #[test]
     fn a_handler_withdraws_its_own_fields_and_no_others() {
         let ours = json!({ "f:a": {}, "f:conditions": {}, "f:map": { ".": {}, "f:x": {} },
-            "f:emptied": { ".": {}, "f:x": {} } });
+            "f:emptied": { ".": {}, "f:x": {} }, "f:atomic": {}, "f:filled": {} });
         let object = managed(json!([
             { "manager": "op.io/h", "fieldsV1": { "f:status": ours } },
-            { "manager": "op.io/other", "fieldsV1": { "f:status": { "f:b": {} } } },
+            { "manager": "op.io/other", "fieldsV1": { "f:status": { "f:b": {}, "f:filled": { "f:z": {} } } } },
             { "manager": "op.io", "fieldsV1": { "f:status": { "f:old": {} } } },
         ]));
         let left = |only| {
             let mut status = json!({ "a": 1, "b": 2, "old": 3, "conditions": [1],
-                "map": { "x": 1, "y": 2 }, "emptied": { "x": 1 } });
+                "map": { "x": 1, "y": 2 }, "emptied": { "x": 1 }, "atomic": { "x": 1 }, "filled": { "z": 1 } });
             Author::new("op.io", "h", only).withdraw(&object, &mut status, &["conditions"]);
+            assert_eq!(status.as_object_mut().unwrap().remove("filled"), Some(json!({ "z": 1 })));
             status
         };
         assert_eq!(left(false), json!({ "b": 2, "old": 3, "conditions": [1], "map": { "y": 2 } }));

@@ -53,7 +53,7 @@ impl<A: Code> Machine<'_, A> {
         };
         if !survives_deletion && self.is_departing() {
             self.running = None;
-            return Some(Step::Cancel(StopReason::Deleted));
+            return Some(Step::Cancel(self.departure()));
         }
         self.withdraw_daemon_starts();
         if let Some(start) = self.start_daemon() {

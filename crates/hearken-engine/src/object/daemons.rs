@@ -17,7 +17,7 @@ impl<A: Code> Machine<'_, A> {
             daemons.extract_if(.., |daemon| !decision.daemons.contains(&daemon.call.handler));
         let stopping = Vec::from_iter(unwanted.map(|daemon| daemon.call.handler));
         let reason = match self.is_departing() {
-            true => StopReason::Deleted,
+            true => self.departure(),
             false if decision.paused => StopReason::Paused,
             false => StopReason::Left,
         };

@@ -35,11 +35,15 @@ pub(crate) struct Memory {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Presence {
-    /// A read must tell whether it was deleted or has left.
+    /// A read must tell whether it exists.
     #[default]
     Unknown,
+    /// A filtered watch has said `DELETED`, so a read must tell whether it has only left.
+    Dropped,
     Exists,
     Gone,
+    /// Its kind is not served. It may well still exist, so nothing is called for its deletion.
+    Unserved,
 }
 
 #[derive(Clone, Default)]
@@ -104,8 +108,9 @@ impl Memory {
         &self.tracker
     }
 
+    /// Whether nothing can be read or written of it any more.
     pub(crate) fn is_gone(&self) -> bool {
-        self.presence == Presence::Gone
+        matches!(self.presence, Presence::Gone | Presence::Unserved)
     }
 
     /// Whether it may exist where the watch of its kind does not see it.

@@ -5,13 +5,14 @@ use hearken_watch::RawObject;
 
 use super::{Exchange, Machine, Step, lifecycle::Presence, step::Halt};
 use crate::model::{
-    Code, Edits, Failure, Notice, Reply, Request, Verify, guard, is_newer, is_terminating, managers,
+    Code, Edits, Failure, Notice, Reply, Request, StopReason, Verify, guard, is_newer,
+    is_terminating, managers,
 };
 
 impl<'a, A: Code> Machine<'a, A> {
     pub(super) fn notice(&mut self, notice: Notice) {
         self.running.iter_mut().for_each(|running| running.unverified = false);
-        let (gone, verify) = (self.life.memory.is_gone(), self.life.memory.verify);
+        let (gone, verify) = (self.life.memory.presence == Presence::Gone, self.life.memory.verify);
         match notice {
             Notice::Version { raw, listed } => {
                 self.life.memory.watched = true;
@@ -29,8 +30,11 @@ impl<'a, A: Code> Machine<'a, A> {
             }
             Notice::Missing { last, deleted } => {
                 self.life.memory.watched = false;
-                self.life.memory.presence =
-                    if deleted || gone { Presence::Gone } else { Presence::Unknown };
+                self.life.memory.presence = match last {
+                    _ if deleted || gone => Presence::Gone,
+                    Some(_) => Presence::Dropped,
+                    None => Presence::Unknown,
+                };
                 if let Some(last) = last.filter(|last| deleted && is_newer(last, &self.life.object))
                 {
                     self.life.object = last;
@@ -54,7 +58,8 @@ impl<'a, A: Code> Machine<'a, A> {
     }
 
     pub(super) fn needs_read(&self) -> bool {
-        self.life.memory.presence == Presence::Unknown || self.life.memory.verify.is_some()
+        matches!(self.life.memory.presence, Presence::Unknown | Presence::Dropped)
+            || self.life.memory.verify.is_some()
     }
 
     pub(super) fn read(&mut self) -> Step {
@@ -75,19 +80,31 @@ impl<'a, A: Code> Machine<'a, A> {
                 Presence::Exists
             }
             Reply::Object(_) | Reply::Absent => Presence::Gone,
-            Reply::Unserved if !self.kind.set.writes() => Presence::Gone,
-            Reply::Unserved if self.running.is_some() || self.life.memory.has_unrecorded_work() => {
+            // No finalizer holds an observed object, so its CRD may go right after it.
+            Reply::Unserved
+                if self.life.memory.presence == Presence::Dropped && !self.kind.set.writes() =>
+            {
+                Presence::Gone
+            }
+            Reply::Unserved if self.must_await_kind() => {
                 let message = format!("the cluster does not serve {}", self.kind);
                 return self.fail_read(Failure { code: Some(404), ..Failure::other(message) });
             }
             Reply::Unserved => {
-                // It may well still exist, so nothing that is hard to undo may follow from this.
                 self.life.memory.tracker = Default::default();
-                Presence::Gone
+                self.life.memory.pending.iter_mut().for_each(|pending| pending.outbox = None);
+                Presence::Unserved
             }
             Reply::Failed(failure) => return self.fail_read(failure),
         };
         (self.life.memory.presence, self.life.memory.verify) = (presence, None);
+    }
+
+    /// Whether a 404 for the whole kind is only a reason to ask again: the watch has not confirmed
+    /// it, or there is work to record once the kind returns, perhaps in another version.
+    fn must_await_kind(&self) -> bool {
+        let unrecorded = self.running.is_some() || self.life.memory.has_unrecorded_work();
+        self.life.memory.watched || (unrecorded && !self.conditions.excused)
     }
 
     fn fail_read(&mut self, failure: Failure) {
@@ -125,6 +142,14 @@ impl<'a, A: Code> Machine<'a, A> {
     /// Whether the object is gone, or being deleted where that means that its life is over.
     pub(super) fn is_departing(&self) -> bool {
         self.life.memory.is_gone() || (self.kind.set.writes() && is_terminating(&self.life.object))
+    }
+
+    /// Why work must stop on an object that [is departing](Self::is_departing).
+    pub(super) fn departure(&self) -> StopReason {
+        match self.life.memory.presence {
+            Presence::Unserved => StopReason::Left,
+            _ => StopReason::Deleted,
+        }
     }
 
     /// Whether no handler applies, whatever its filter says.

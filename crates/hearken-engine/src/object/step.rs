@@ -49,6 +49,8 @@ pub(crate) enum Input {
 pub(crate) struct Conditions {
     /// Its namespace is no longer served.
     pub(crate) out_of_scope: bool,
+    /// Its kind is optional, and the cluster lacks it.
+    pub(crate) excused: bool,
     /// No call may start: a cache is not whole, or this replica may not work.
     pub(crate) held: bool,
     /// Why something that it depends on cannot be watched.

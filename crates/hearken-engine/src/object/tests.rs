@@ -34,6 +34,7 @@ struct Scene {
     json: Value,
     failure: Option<Failure>,
     outcome: Outcome,
+    served: bool,
 }
 
 impl Scene {
@@ -67,6 +68,7 @@ impl Scene {
             json,
             failure: None,
             outcome: Outcome::done(),
+            served: true,
         }
     }
 
@@ -87,7 +89,11 @@ impl Scene {
             input = Some(match machine.step(input, Conditions::default(), NOW) {
                 Step::Request(Request::Read) => {
                     steps.push("read".to_owned());
-                    Input::Replied(Reply::Object(raw(&self.json)))
+                    Input::Replied(if self.served {
+                        Reply::Object(raw(&self.json))
+                    } else {
+                        Reply::Unserved
+                    })
                 }
                 Step::Request(Request::Write { patch: Patch::Merge(patch), status, .. }) => {
                     steps.push(if status { "status" } else { "state" }.to_owned());
@@ -195,4 +201,25 @@ fn a_reconciler_that_spins_is_slowed_until_somebody_edits_the_object() {
     assert_eq!(turns.position(|next| matches!(next, Next::At(_))), Some(29));
     assert_eq!(scene.after(json!({ "status": { "x": 1 } })).0, "");
     assert_eq!(scene.after(json!({ "data": { "a": "2" } })).0, "reconcile status");
+}
+
+#[test]
+fn a_kind_that_is_not_served_deletes_nothing() {
+    for observed in [false, true] {
+        let mut scene = Scene::new(&[Cause::Delete]);
+        if observed {
+            scene.kind.set = HandlerSet::observing("op.io", scene.kind.set.to_vec());
+        }
+        scene.after(json!({}));
+        scene.served = false;
+        let (steps, wait) = scene.turn(Input::Verify(Verify::Restored));
+        assert!(
+            steps == "read" && matches!(wait.unwrap().next, Next::At(_)),
+            "one 404 proves nothing"
+        );
+        assert_eq!(
+            scene.turn(Input::Noticed(Notice::Missing { last: None, deleted: false })),
+            ("read".into(), None)
+        );
+    }
 }

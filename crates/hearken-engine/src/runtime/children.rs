@@ -22,6 +22,13 @@ pub(crate) struct Children {
     owner: Mutex<Owner>,
 }
 
+/// The children of one kind that watches have shown.
+pub(super) struct Known {
+    pub(super) names: Vec<Name>,
+    /// They cover every namespace that a child may be in.
+    pub(super) complete: bool,
+}
+
 impl Children {
     pub(crate) fn new(client: Client, operator: &str, call: &Call, redactor: Redactor) -> Self {
         let owner = Owner::new(operator, call.id(), &call.object).into();
@@ -99,22 +106,21 @@ impl Children {
     /// Deletes the children that a successful call no longer wants. `known` gives those that a
     /// watch has shown, which only nominates: each deletion rests on a fresh read, and on the
     /// object still being that version.
-    pub(super) async fn prune(
-        &self,
-        known: impl Fn(&ApiResource) -> Option<Vec<Name>>,
-    ) -> Result<()> {
+    pub(super) async fn prune(&self, known: impl Fn(&ApiResource) -> Option<Known>) -> Result<()> {
         let (kinds, (namespace, selector)) = {
             let owner = self.owner.lock();
             (owner.kinds(), owner.search())
         };
         for resource in kinds {
             let api = Api::new(&self.client, &resource);
+            let list = || api.list_metadata(namespace.as_deref(), Some(&selector), |_| true);
             let seen = match known(&resource) {
-                Some(seen) => seen,
-                None => {
-                    let listed = api.list_metadata(namespace.as_deref(), Some(&selector), |_| true);
-                    listed.await?.iter().map(Name::of).collect()
-                }
+                Some(Known { names, complete: true }) => names,
+                known => match (list().await, known) {
+                    // With rights in some namespaces only, the watches of those must do.
+                    (Err(failure), Some(known)) if failure.is(403) => known.names,
+                    (listed, _) => listed?.iter().map(Name::of).collect(),
+                },
             };
             let unwanted = self.owner.lock().unwanted(&resource, seen);
             for name in unwanted {

@@ -147,7 +147,7 @@ async fn write(site: &Site, cx: &Context, edits: Edits) -> Result<(), Failure> {
     }
     kind.check_editable()?;
     // Our last write may not have come back yet, and edits that change nothing are not sent.
-    let base = match site.perform(Request::Read).await {
+    let base = match site.perform(Request::Read, |text| cx.redact(text)).await {
         Reply::Object(raw) if raw.uid() == call.object.uid() => {
             Version::parse(raw).map_err(Failure::invalid)?
         }
@@ -159,7 +159,9 @@ async fn write(site: &Site, cx: &Context, edits: Edits) -> Result<(), Failure> {
     let mut reply = None;
     let end = loop {
         match write.next(reply) {
-            ControlFlow::Continue(request) => reply = Some(site.perform(request).await),
+            ControlFlow::Continue(request) => {
+                reply = Some(site.perform(request, |text| cx.redact(text)).await)
+            }
             ControlFlow::Break(end) => break end,
         }
     };

@@ -29,12 +29,12 @@ pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     loop {
         let offers = if exact { Ok(Vec::new()) } else { offers(&runtime.connection).await };
         let mut resolution = resolver.resolve(handlers, offers.as_deref());
-        let catalog = work.read(|state| Arc::clone(&state.catalog));
+        let catalog = work.lock(|state| Arc::clone(&state.catalog));
         if let Some(offers) = offers.as_ref().ok().filter(|_| resolver.is_open(handlers)) {
             resolution.await_discovery(offers, |id| catalog.kinds.contains_key(&id));
         }
         let missing = resolution.problems.values().any(Option::is_some);
-        work.read(|state| state.discovery = resolution.problems);
+        work.lock(|state| state.discovery = resolution.problems);
         // Without a first answer, a kind could start with only some of its handlers.
         if offers.is_ok() {
             runtime.adopt_kinds(&catalog, resolution.kinds, resolution.missing_cache);
@@ -44,7 +44,7 @@ pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
             return std::future::pending().await;
         }
         let troubled = || {
-            work.read(|state| {
+            work.lock(|state| {
                 state.topology.main_feeds(None).any(|(_, feed)| feed.trouble.is_some())
             })
         };

@@ -23,7 +23,7 @@ pub(super) async fn dispatch(runtime: Arc<Runtime>, stop: Stop) -> Result<(), Bo
         result = hand_out(&runtime, &mut turns) => match result? {},
     }
 
-    runtime.work.read(|state| {
+    runtime.work.lock(|state| {
         state.terms.values().for_each(|term| term.closing.raise(StopReason::Shutdown))
     });
     let deadline = stop.deadline().and_then(|at| at.checked_sub(LAST_WORDS));

@@ -56,7 +56,7 @@ fn differences(state: &mut State) -> Option<(Feeds, Feeds)> {
 
 async fn run(runtime: Arc<Runtime>, feed: Arc<FeedTask>, stop: Stop) -> Result<(), BoxError> {
     // A list that begins now has all that earlier owners wrote.
-    let epoch = runtime.work.read(|state| state.topology.epoch());
+    let epoch = runtime.work.lock(|state| state.topology.epoch());
     let (events, monitor) = runtime.watches.open(&feed)?;
     (*feed.monitor.lock(), *feed.busy_since.lock()) = (Some(monitor.clone()), None);
     tokio::select! {

@@ -10,7 +10,12 @@ use kube_client::Client;
 use kube_core::ApiResource;
 use serde_json::Value;
 
-use super::{Runtime, children::Children, state::Kind, term::Term};
+use super::{
+    Runtime,
+    children::{Children, Known},
+    state::Kind,
+    term::Term,
+};
 use crate::{
     cache::{Shared, Values},
     cluster::Api,
@@ -32,12 +37,23 @@ impl Site {
         About { kind: &self.kind.served.label, object, client: &self.term.client }
     }
 
-    /// Makes a request about the object, in the API version that its kind now has.
-    pub(super) async fn perform(&self, request: Request) -> Reply {
+    /// Makes a request about the object, in the API version that its kind now has. The server
+    /// may quote what it refuses, so that goes through `redact`.
+    pub(super) async fn perform(
+        &self,
+        request: Request,
+        redact: impl FnOnce(&str) -> String,
+    ) -> Reply {
         let current =
-            self.runtime.work.read(|state| state.catalog.kinds.get(&self.key.kind).cloned());
+            self.runtime.work.lock(|state| state.catalog.kinds.get(&self.key.kind).cloned());
         let resource = &current.as_ref().unwrap_or(&self.kind).served.resource;
-        Api::new(&self.term.connection, resource).perform(&self.key.name, request).await
+        let mut reply =
+            Api::new(&self.term.connection, resource).perform(&self.key.name, request).await;
+        if let Reply::Failed(failure) = &mut reply {
+            failure.message = redact(&failure.message);
+            tracing::debug!(error = failure.to_string(), "a request failed");
+        }
+        reply
     }
 
     /// Has the watch look out for a version that we wrote.
@@ -45,10 +61,10 @@ impl Site {
         if self.kind.served.selector.accepts(object) != Ok(true) {
             return;
         }
-        let task = self.runtime.work.read(|state| {
+        let task = self.runtime.work.lock(|state| {
             let (key, _) = state.topology.covering(self.key.kind, raw.namespace())?;
             let task = Arc::clone(state.feeds.get(key)?);
-            state.topology.feed_mut(&task.key, task.serial)?.writes += 1;
+            state.topology.feed_mut(&task.key, task.serial)?.count_write();
             Some(task)
         });
         let monitor = task.and_then(|task| task.monitor.lock().clone());
@@ -85,7 +101,7 @@ impl CallHost {
     /// Shows `each` the relations of the call.
     fn for_links<T>(&self, each: impl FnMut(&Link) -> Option<T>) -> Vec<T> {
         let Some(reconciler) = self.reconciler else { return Vec::new() };
-        let catalog = self.site.runtime.work.read(|state| Arc::clone(&state.catalog));
+        let catalog = self.site.runtime.work.lock(|state| Arc::clone(&state.catalog));
         let links = catalog
             .links
             .iter()
@@ -102,7 +118,7 @@ impl CallHost {
                 self.site
                     .runtime
                     .work
-                    .read(|state| state.deps.refers(&self.site.key, RelationId(link.id), keys));
+                    .lock(|state| state.deps.refers(&self.site.key, RelationId(link.id), keys));
             }))
         });
         noted.into_iter().collect()
@@ -116,14 +132,15 @@ impl CallHost {
         self.for_links(|link| owns(link).then(|| then(link))).pop()
     }
 
-    /// What the watch has shown of the object's children, if the handler owns their kind. Any that
-    /// it has yet to show will wake the reconciler again. A cleanup may have no next call.
-    fn known_children(&self, resource: &ApiResource) -> Option<Vec<Name>> {
+    /// What the watches have shown of the object's children, if the handler owns their kind. Any
+    /// that they have yet to show will wake the reconciler again. A cleanup may have no next call.
+    fn known_children(&self, resource: &ApiResource) -> Option<Known> {
         let Site { runtime, key, .. } = &*self.site;
         let known = |link: &Link| {
-            runtime
-                .work
-                .read(|state| state.deps.children(key, self.object.uid(), RelationId(link.id)))
+            runtime.work.lock(|state| Known {
+                names: state.deps.children(key, self.object.uid(), RelationId(link.id)),
+                complete: state.topology.covering(link.source.id, key.name.namespace()).is_some(),
+            })
         };
         self.owning(resource, known).filter(|_| !self.is_cleanup)
     }
@@ -172,7 +189,7 @@ impl Host for CallHost {
         let Site { runtime, key, .. } = &*self.site;
         self.owning(resource, |link| {
             let child = link.source.key(name.clone());
-            runtime.work.read(|state| state.deps.writes(key, RelationId(link.id), child));
+            runtime.work.lock(|state| state.deps.writes(key, RelationId(link.id), child));
         });
     }
 
@@ -182,7 +199,7 @@ impl Host for CallHost {
         namespaced: bool,
         children: Vec<(Name, Value)>,
     ) -> BoxFuture<'_, Result<Vec<RawObject>>> {
-        let known = self.known_children(&resource).unwrap_or_default();
+        let known = self.known_children(&resource).map(|known| known.names).unwrap_or_default();
         // Noted afterwards too: a list that ends during the write takes the first note away.
         let written =
             move |resource: &ApiResource, name: &Name| self.adopted(resource, name.clone());

@@ -36,7 +36,7 @@ pub(super) struct Ingest<'a> {
 impl<'a> Ingest<'a> {
     pub(super) fn new(runtime: &'a Runtime, feed: &'a FeedTask) -> Self {
         let (kind, namespace, role) = (&*feed.kind, feed.key.namespace.as_deref(), feed.key.role);
-        let (catalog, keys) = runtime.work.read(|state| {
+        let (catalog, keys) = runtime.work.lock(|state| {
             let mut objects = state.scheduler.keys(kind.id, namespace, true);
             objects.retain(|_| role == Role::Main);
             let related = state.deps.present(kind.id, namespace);
@@ -62,7 +62,7 @@ impl<'a> Ingest<'a> {
     pub(super) fn retire(mut self) {
         let (kind, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
         let taken_over =
-            self.runtime.work.read(|state| state.topology.covering(kind, namespace).is_some());
+            self.runtime.work.lock(|state| state.topology.covering(kind, namespace).is_some());
         if !taken_over {
             self.listed = true;
             self.drop_unconfirmed();
@@ -70,6 +70,10 @@ impl<'a> Ingest<'a> {
     }
 
     pub(super) fn take(&mut self, event: Event) {
+        if self.kind.given {
+            // Any other feed starts anew when its relations change.
+            self.catalog = self.runtime.work.lock(|state| Arc::clone(&state.catalog));
+        }
         match event {
             Event::Applied { object, listed, .. } => self.applied(object, listed),
             Event::Deleted { object, .. } => {
@@ -184,7 +188,7 @@ impl<'a> Ingest<'a> {
             let by = format!("{} {name}", self.kind).into();
             self.runtime
                 .work
-                .read(|state| state.broadcasts.insert((link.dependent.id, link.handler), by));
+                .lock(|state| state.broadcasts.insert((link.dependent.id, link.handler), by));
             self.runtime.work.broadcast.notify_one();
         }
     }
@@ -199,7 +203,7 @@ impl<'a> Ingest<'a> {
         let (id, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
         self.runtime
             .work
-            .read(|state| state.deps.absent(id, namespace))
+            .lock(|state| state.deps.absent(id, namespace))
             .iter()
             .for_each(|key| self.unlink(key));
         // The CRD may have changed while we were not looking.

@@ -72,12 +72,17 @@ impl<'a> Leftovers<'a> {
             Event::Vanished { namespace, name, .. } => {
                 self.recheck(&kind.key(Name::new(namespace.as_deref(), &name)))
             }
+            Event::RolledBack => self.runtime.work.change(|state| {
+                for key in state.scheduler.keys(kind.id, feed.namespace.as_deref(), false) {
+                    state.scheduler.verify(&key, Verify::Restored, self.runtime.clock.now());
+                }
+            }),
             Event::Synced => {
                 let Some(seen) = self.listing.take() else { return };
                 let known = self
                     .runtime
                     .work
-                    .read(|state| state.scheduler.keys(kind.id, feed.namespace.as_deref(), false));
+                    .lock(|state| state.scheduler.keys(kind.id, feed.namespace.as_deref(), false));
                 known.iter().filter(|key| !seen.contains(key)).for_each(|key| self.recheck(key));
                 self.runtime.work.replan(|state| state.topology.listed(feed, *serial));
             }
@@ -86,7 +91,7 @@ impl<'a> Leftovers<'a> {
     }
 
     fn is_watched(&self, key: &Key) -> Option<bool> {
-        self.runtime.work.read(|state| state.scheduler.is_watched(key))
+        self.runtime.work.lock(|state| state.scheduler.is_watched(key))
     }
 
     fn recheck(&self, key: &Key) {
@@ -107,6 +112,6 @@ impl<'a> Leftovers<'a> {
             && self
                 .runtime
                 .work
-                .read(|state| state.topology.covering(kind.id, raw.namespace()).is_some())
+                .lock(|state| state.topology.covering(kind.id, raw.namespace()).is_some())
     }
 }

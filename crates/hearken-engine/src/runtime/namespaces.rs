@@ -30,7 +30,7 @@ pub(super) async fn follow(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     }
     let watch = runtime.watches.watch(ApiResource::erase::<Namespace>(&())).metadata_only();
     let (mut events, monitor) = watch.labels(scope.selector().unwrap_or_default()).start();
-    work.read(|state| state.scope = Some(monitor));
+    work.lock(|state| state.scope = Some(monitor));
 
     let (mut served, mut synced, mut unmatched) = (BTreeSet::new(), false, Vec::new());
     while let Some(event) = events.next().await {
@@ -71,7 +71,7 @@ impl Runtime {
 
     /// The API server lists a namespace that does not exist as an empty one.
     async fn check_exists(&self, namespace: &str) {
-        let mut feeds = self.work.read(|state| Vec::from_iter(state.feeds.values().cloned()));
+        let mut feeds = self.work.lock(|state| Vec::from_iter(state.feeds.values().cloned()));
         feeds.retain(|feed| feed.key.namespace.as_deref() == Some(namespace));
         let is_empty =
             feeds.iter().all(|feed| feed.status().is_none_or(|it| it.counters.events == 0));

@@ -26,7 +26,7 @@ pub(crate) struct Glimpse {
 impl Runtime {
     /// The kinds whose objects are handled.
     pub(crate) fn kinds(&self) -> Vec<Arc<Served<Callback>>> {
-        let catalog = self.work.read(|state| Arc::clone(&state.catalog));
+        let catalog = self.work.lock(|state| Arc::clone(&state.catalog));
         catalog
             .kinds
             .values()
@@ -37,7 +37,7 @@ impl Runtime {
 
     /// The namespaces that a kind is served in. `None` stands for all.
     pub(crate) fn namespaces(&self, kind: KindId) -> Vec<Option<String>> {
-        self.work.read(|state| {
+        self.work.lock(|state| {
             state.topology.main_feeds(Some(kind)).map(|(key, _)| key.namespace.clone()).collect()
         })
     }
@@ -50,7 +50,7 @@ impl Runtime {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (now, daemons) = (self.clock.now(), self.daemons.child_count());
         let kinds = self.kinds().iter().map(|kind| (kind.id, kind.label.clone())).collect();
-        self.work.read(|state| {
+        self.work.lock(|state| {
             let calls = state.turns.keys().filter_map(|key| state.describe_call(key));
             Snapshot {
                 planned: state.topology.is_known(),
@@ -76,7 +76,7 @@ impl Runtime {
                 None => format!("none: no replica is known to hold shard {shard}"),
             },
         };
-        self.work.read(|state| {
+        self.work.lock(|state| {
             let feed = state.topology.covering(key.kind, key.name.namespace());
             feed.map(drop).or(state.scheduler.is_watched(key).map(drop))?;
             let watch = feed.and_then(|(feed, _)| state.feeds.get(feed)?.status()?.trouble);

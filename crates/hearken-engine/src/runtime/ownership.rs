@@ -21,7 +21,7 @@ impl Runtime {
     }
 
     pub(super) fn term(&self, shard: u32) -> Option<Arc<Term>> {
-        self.work.read(|state| state.terms.get(&shard).cloned())
+        self.work.lock(|state| state.terms.get(&shard).cloned())
     }
 
     pub(crate) fn acquire(&self, shard: u32) {
@@ -64,7 +64,7 @@ impl Runtime {
 
     /// Logs the work on these shards that would be lost if it ended now, and so will be repeated.
     pub(super) fn name_abandoned(&self, is_ending: impl Fn(u32) -> bool) {
-        let lost = self.work.read(|state| {
+        let lost = self.work.lock(|state| {
             let unrecorded = state.scheduler.unrecorded(is_ending).into_iter();
             Vec::from_iter(unrecorded.filter_map(|key| {
                 let kind = state.catalog.kinds.get(&key.kind)?;

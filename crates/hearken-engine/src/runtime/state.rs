@@ -93,11 +93,12 @@ impl Work {
         }
     }
 
-    /// For what makes no object due, and ends the work on none.
-    pub(super) fn read<T>(&self, read: impl FnOnce(&mut State) -> T) -> T {
-        read(&mut self.state.lock())
+    /// Locks the state, and tells nobody. So `visit` must make no object due, and end the work on none.
+    pub(super) fn lock<T>(&self, visit: impl FnOnce(&mut State) -> T) -> T {
+        visit(&mut self.state.lock())
     }
 
+    /// Locks the state, and then carries out what the scheduler asks for.
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
@@ -128,7 +129,7 @@ impl Work {
     pub(super) async fn until<T>(&self, look: impl Fn(&mut State) -> Option<T>) -> T {
         loop {
             let replanned = self.replanned.notified();
-            if let Some(found) = self.read(&look) {
+            if let Some(found) = self.lock(&look) {
                 return found;
             }
             replanned.await;

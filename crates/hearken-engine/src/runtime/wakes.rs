@@ -47,8 +47,8 @@ pub(super) async fn broadcast(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     let Runtime { work, clock, .. } = &*runtime;
     loop {
         work.broadcast.notified().await;
-        for ((kind, handler), by) in work.read(|state| std::mem::take(&mut state.broadcasts)) {
-            let keys = work.read(|state| {
+        for ((kind, handler), by) in work.lock(|state| std::mem::take(&mut state.broadcasts)) {
+            let keys = work.lock(|state| {
                 [true, false].map(|watched| state.scheduler.keys(kind, None, watched))
             });
             for some in keys.concat().chunks(AT_ONCE) {

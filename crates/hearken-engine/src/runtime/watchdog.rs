@@ -87,7 +87,7 @@ fn note_troubles(state: &mut State, now: Timestamp) {
 impl Runtime {
     /// Lets go of the objects in each namespace that is neither served nor open to us any more.
     fn abandon_unreachable(&self) {
-        let closed: BTreeSet<String> = self.work.read(|State { scheduler, topology, .. }| {
+        let closed: BTreeSet<String> = self.work.lock(|State { scheduler, topology, .. }| {
             let unserved = scheduler
                 .outside()
                 .iter()
@@ -132,7 +132,7 @@ impl Runtime {
     async fn sort_backlog(&self) {
         loop {
             let now = self.clock.now();
-            let (catalog, objects) = self.work.read(|state| {
+            let (catalog, objects) = self.work.lock(|state| {
                 (Arc::clone(&state.catalog), state.scheduler.unsorted(SORTED_AT_ONCE, now))
             });
             if objects.is_empty() {

@@ -39,7 +39,7 @@ pub(super) struct Worker {
 impl Worker {
     /// Takes the next object that may be worked on, or else says when to look again.
     pub(super) fn next(runtime: &Arc<Runtime>) -> Result<Self, Option<Timestamp>> {
-        runtime.work.read(|State { scheduler, topology, terms, catalog, turns, .. }| {
+        runtime.work.lock(|State { scheduler, topology, terms, catalog, turns, .. }| {
             let admits = |key: &Key, shard| {
                 admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
             };
@@ -144,9 +144,11 @@ impl Driver<'_> {
     fn step(&mut self, answer: Option<Input>) -> Step {
         let Site { runtime, term, kind, key } = &**self.site;
         let is_open = term.closing.reason().is_none() && (term.holds)();
-        let (news, conditions) = runtime.work.read(|state| {
+        let (news, conditions) = runtime.work.lock(|state| {
+            let feed = state.topology.covering(key.kind, key.name.namespace());
             let conditions = Conditions {
-                out_of_scope: state.topology.covering(key.kind, key.name.namespace()).is_none(),
+                out_of_scope: feed.is_none(),
+                excused: feed.is_some_and(|(_, feed)| feed.is_excused()),
                 held: !is_open || state.topology.obstacle(key, term.epoch).is_some(),
                 unwatched: state.blind_spot(key),
                 patience: runtime.setup.settings.queue_alarm,
@@ -184,22 +186,17 @@ impl Driver<'_> {
         }
     }
 
-    /// The server may quote what it refuses.
     async fn request(&mut self, request: Request) -> Reply {
-        let mut reply = self.site.perform(request).await;
-        if let Reply::Failed(failure) = &mut reply {
-            failure.message =
-                self.extras.redactor.redact(&failure.message, &self.machine.subject());
-            tracing::debug!(error = failure.to_string(), "a request failed");
-        }
-        reply
+        self.site
+            .perform(request, |text| self.extras.redactor.redact(text, &self.machine.subject()))
+            .await
     }
 
     /// Gives the call's first input, if it has one at once.
     fn start_call(&mut self, invocation: Invocation) -> Option<Input> {
         let Site { runtime, kind, key, .. } = &**self.site;
         let handler = invocation.call.handler;
-        runtime.work.read(|state| {
+        runtime.work.lock(|state| {
             state.scheduler.call_begins(key, self.machine.life());
             state.note_call(key, Some((handler, runtime.clock.now())));
         });
@@ -226,7 +223,7 @@ impl Driver<'_> {
     fn end_call(&mut self, cancelled: bool) {
         let Some((running, started)) = self.call.take() else { return };
         let Site { runtime, kind, key, .. } = &**self.site;
-        runtime.work.read(|state| state.note_call(key, None));
+        runtime.work.lock(|state| state.note_call(key, None));
         let (metrics, call) = (&runtime.reporter.metrics, &running.cx.0.call);
         metrics.time_call(&kind.served.label, call, started.elapsed());
         if cancelled {

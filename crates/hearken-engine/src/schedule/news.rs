@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hearken_watch::RawObject;
 use jiff::Timestamp;
 
 use super::{
@@ -46,11 +47,14 @@ impl<X> Scheduler<X> {
         if heard && owned {
             entry.inbox().note_event(&notice, was_watched);
         }
-        match entry.state {
-            State::Handled(..) | State::Running { .. } => {
+        match (&entry.state, notice) {
+            (State::Handled(..) | State::Running { .. }, notice) => {
                 self.deliver_to_handled(id, notice, class, now)
             }
-            State::Vacant | State::Unhandled(..) => self.deliver_to_new(id, notice, class, now),
+            (_, Notice::Version { raw, listed }) => {
+                self.replace_unhandled(id, raw, listed, class, now)
+            }
+            (_, notice) => self.lose_unhandled(id, notice, class, now),
         }
         self.compact();
     }
@@ -77,43 +81,35 @@ impl<X> Scheduler<X> {
         entry.inbox.take_if(|inbox| inbox.is_empty());
     }
 
-    fn deliver_to_new(&mut self, id: Id, notice: Notice, class: Class, now: Timestamp) {
-        let (owned, kind) = (self.is_owned(id), self.entries[id].key.kind);
-        let entry = &mut self.entries[id];
-        let (earlier, inherited) = match entry.state.take() {
-            State::Unhandled(object, arrival) => {
-                (Some(object), !owned || arrival == Arrival::Inherited)
-            }
-            _ => (None, !owned),
+    /// The newest version of an object that no worker has seen simply replaces the last.
+    fn replace_unhandled(
+        &mut self,
+        id: Id,
+        raw: RawObject,
+        listed: bool,
+        class: Class,
+        now: Timestamp,
+    ) {
+        let (owned, entry) = (self.is_owned(id), &mut self.entries[id]);
+        let arrival = match entry.state {
+            State::Unhandled(_, Arrival::Inherited) => Arrival::Inherited,
+            _ if !owned => Arrival::Inherited,
+            _ if listed => Arrival::Listed,
+            _ => Arrival::Watched,
         };
-        let Notice::Version { raw, listed } = notice else {
-            let last = earlier.and_then(|object| self.table.take(kind, object));
-            if !owned {
-                return self.remove(id);
-            }
-            entry.inbox().notice = last
-                .map(|raw| Notice::Version { raw, listed: true })
-                .or(entry.inbox().notice.take());
-            entry.inbox().file(notice);
-            return self.request_turn(id, class, now);
-        };
-
-        if owned || class != Class::Fresh {
-            earlier.into_iter().for_each(|object| self.table.discard(object));
-        } else if earlier
-            .and_then(|it| self.table.take(kind, it))
-            .is_none_or(|it| is_edit(&it, &raw))
-        {
-            self.edited.insert(id, now);
-        }
         entry.inbox.iter_mut().for_each(|inbox| inbox.notice = None);
         entry.inbox.take_if(|inbox| inbox.is_empty());
         entry.suspect = may_look_changed(&raw);
-        let arrival = match listed {
-            _ if inherited => Arrival::Inherited,
-            true => Arrival::Listed,
-            false => Arrival::Watched,
-        };
+        let (kind, earlier) = (entry.key.kind, entry.state.take());
+        if !owned && class == Class::Fresh {
+            let earlier = earlier.object().and_then(|object| self.table.peek(kind, object));
+            if earlier.is_none_or(|earlier| is_edit(&earlier, &raw)) {
+                self.edited.insert(id, now);
+            }
+        }
+        if let State::Unhandled(object, _) = earlier {
+            self.table.discard(object);
+        }
         let pack = !self.is_next(owned.then_some(class));
         self.entries[id].state = State::Unhandled(self.table.put(kind, raw, pack, false), arrival);
         match class {
@@ -121,6 +117,17 @@ impl<X> Scheduler<X> {
             Class::Fresh => self.request_turn(id, class, now),
             _ => self.queue_listed(id, now),
         }
+    }
+
+    /// Takes the news that an object which no worker has seen is not, or no longer, watched.
+    fn lose_unhandled(&mut self, id: Id, notice: Notice, class: Class, now: Timestamp) {
+        let entry = &mut self.entries[id];
+        if let State::Unhandled(object, _) = entry.state.take() {
+            let last = self.table.take(entry.key.kind, object);
+            entry.inbox().notice = last.map(|raw| Notice::Version { raw, listed: true });
+        }
+        entry.inbox().file(notice);
+        if self.is_owned(id) { self.request_turn(id, class, now) } else { self.remove(id) }
     }
 
     /// Whether an object that is due as this class will be taken too soon to be worth packing.

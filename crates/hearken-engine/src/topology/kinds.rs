@@ -40,8 +40,9 @@ type Matches = Vec<(ApiResource, Scope)>;
 pub(crate) struct Resolver {
     /// For each kind that is given by name or category.
     found: BTreeMap<String, Matches>,
-    /// By a kind's id: its group and plural, and its version unless its objects are handled.
-    ids: Vec<(String, String, Option<String>)>,
+    /// By a kind's id: its group and plural. Stores may hold several versions of those, so a kind
+    /// that is not handled also has the position of its first sink.
+    ids: Vec<(String, String, Option<usize>)>,
 }
 
 impl Resolver {
@@ -79,9 +80,11 @@ impl Resolver {
         }
         handlers.iter().for_each(|handler| self.assign(handler, handlers, &mut all));
         for kind in &mut all.kinds {
-            let ApiResource { group, plural, version, .. } = kind.resource.clone();
+            let ApiResource { group, plural, .. } = kind.resource.clone();
+            let first =
+                handlers.iter().position(|it| kind.handlers.iter().any(|its| Arc::ptr_eq(it, its)));
             let identity =
-                (group, plural, (!kind.handlers.iter().any(|h| is_called(h))).then_some(version));
+                (group, plural, first.filter(|_| !kind.handlers.iter().any(|it| is_called(it))));
             let known = self.ids.iter().position(|known| *known == identity);
             self.ids.extend(known.is_none().then_some(identity));
             kind.id = KindId(known.unwrap_or(self.ids.len() - 1) as u32);

@@ -1,72 +1,21 @@
 //! From the kinds and namespaces to the feeds that follow them, and whether each feed is whole.
 
+mod feed;
 mod kinds;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use feed::{Feed, FeedKey, FeedTrouble, Role};
 pub(crate) use kinds::{Resolved, Resolver, resolve};
 
 use crate::model::{Code, Key, KindId, Served};
 
-/// Writes that may be made before a first list is complete. No edit is seen until then, and each
-/// write slows that list.
-const EARLY_WRITES: u64 = 256;
-
-/// One watch.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct FeedKey {
-    pub(crate) role: Role,
-    pub(crate) kind: KindId,
-    /// `None` for all of them.
-    pub(crate) namespace: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
-    /// A kind in a namespace that is served.
-    Main,
-    /// The metadata of what the main feed does not see, for the objects that have left it with our
-    /// marks. It runs once in each term, and then for as long as any of those is owed something.
-    Leftovers,
-    /// The metadata of a related kind in a namespace that is not served, while somebody needs it.
-    Demanded,
-}
-
-#[derive(Default)]
-pub(crate) struct Feed {
-    /// A feed with another serial is another task, which starts with a list.
-    pub(crate) serial: u64,
-    /// It has delivered a whole list, and the kind has been served since.
-    pub(crate) listed: bool,
-    /// It has all that was written before the term of this epoch began.
-    pub(crate) epoch: u64,
-    pub(crate) writes: u64,
-    pub(crate) trouble: Option<FeedTrouble>,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct FeedTrouble {
-    pub(crate) text: String,
-    pub(crate) forbidden: bool,
-    /// Its kind is optional and absent.
-    pub(crate) excused: bool,
-}
-
-impl Feed {
-    pub(crate) fn is_excused(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.excused)
-    }
-
-    pub(crate) fn is_forbidden(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.forbidden)
-    }
-}
-
 /// As much of a kind as decides its feeds.
 struct Shape {
     label: String,
-    /// It has a feed for each namespace.
-    split: bool,
+    namespaced: bool,
+    /// Its one feed is a stream of the user's.
+    given: bool,
     /// Calls wait until it is whole.
     is_read: bool,
     may_have_leftovers: bool,
@@ -88,16 +37,6 @@ pub(crate) struct Topology {
     serials: u64,
 }
 
-impl FeedKey {
-    pub(crate) fn new(role: Role, kind: KindId, namespace: Option<&str>) -> Self {
-        Self { role, kind, namespace: namespace.map(str::to_owned) }
-    }
-
-    fn as_role(&self, role: Role) -> Self {
-        Self { role, ..self.clone() }
-    }
-}
-
 impl Topology {
     pub(crate) fn set_namespaces(&mut self, namespaces: BTreeSet<Option<String>>) {
         self.namespaces = Some(namespaces);
@@ -115,7 +54,8 @@ impl Topology {
         self.missing_cache = missing_cache;
         let shape = |kind: &Served<A>| Shape {
             label: kind.label.clone(),
-            split: kind.namespaced && !kind.given,
+            namespaced: kind.namespaced,
+            given: kind.given,
             is_read: kind.sinks.iter().any(|sink| sink.action.is_read()),
             may_have_leftovers: kind.may_have_leftovers(),
         };
@@ -132,8 +72,11 @@ impl Topology {
         demand: impl Iterator<Item = (KindId, &'a str)>,
     ) {
         let leftovers = outside.map(|key| match self.covering(key.kind, key.name.namespace()) {
-            Some((main, _)) => main.as_role(Role::Leftovers),
-            None => FeedKey::new(Role::Leftovers, key.kind, key.name.namespace()),
+            // A stream of the user's may cover one namespace, and so may our rights.
+            Some((main, _)) if !self.kinds.iter().any(|all| all[&key.kind].given) => {
+                main.as_role(Role::Leftovers)
+            }
+            _ => FeedKey::new(Role::Leftovers, key.kind, key.name.namespace()),
         });
         let unserved =
             demand.filter(|(kind, namespace)| self.covering(*kind, Some(namespace)).is_none());
@@ -162,7 +105,7 @@ impl Topology {
     /// Notes the end of a list.
     pub(crate) fn listed(&mut self, key: &FeedKey, serial: u64) {
         let Some(feed) = self.feed_mut(key, serial) else { return };
-        let first = !std::mem::replace(&mut feed.listed, true);
+        let first = feed.end_list();
         if key.role == Role::Leftovers {
             self.swept.insert(key.as_role(Role::Main), self.epoch);
         }
@@ -183,7 +126,7 @@ impl Topology {
         let mut wanted = self.extra.clone();
         wanted.retain(|key| kinds.contains_key(&key.kind));
         for (id, kind) in kinds {
-            for namespace in if kind.split { namespaces } else { &everywhere } {
+            for namespace in if kind.namespaced && !kind.given { namespaces } else { &everywhere } {
                 let main = FeedKey::new(Role::Main, *id, namespace.as_deref());
                 wanted.remove(&main.as_role(Role::Demanded));
                 let listed = self.feeds.get(&main).is_some_and(|feed| feed.listed);
@@ -201,7 +144,7 @@ impl Topology {
         for key in wanted {
             self.feeds.entry(key).or_insert_with(|| {
                 self.serials += 1;
-                Feed { serial: self.serials, ..Feed::default() }
+                Feed::new(self.serials)
             });
         }
     }
@@ -267,7 +210,7 @@ impl Topology {
     /// Whether the work on an object must wait for the rest of its kind's first list.
     pub(crate) fn is_outpaced(&self, key: &Key) -> bool {
         let own = self.covering(key.kind, key.name.namespace());
-        own.is_some_and(|(_, feed)| !feed.listed && feed.writes >= EARLY_WRITES)
+        own.is_some_and(|(_, feed)| feed.is_outpaced())
     }
 
     /// Why a change to this dependency would go unnoticed, if that is its dependent's trouble and
@@ -275,7 +218,7 @@ impl Topology {
     pub(crate) fn blind_spot(&self, dependency: &Key) -> Option<String> {
         let (kind, name) = (self.kinds.as_ref()?.get(&dependency.kind)?, &dependency.name);
         let label = &kind.label;
-        if kind.split && name.namespace().is_none() {
+        if kind.namespaced && name.namespace().is_none() {
             return Some(format!(
                 "cannot watch {label} {name}: the reference to it has no namespace"
             ));
