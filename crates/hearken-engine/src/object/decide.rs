@@ -89,6 +89,7 @@ impl<A: Code> Machine<'_, A> {
         self.tally.called.push(call.handler);
         self.tally.rewrites = 0;
         self.life.memory.tracker.begin(&call);
+        self.life.memory.pace.begin(call.cause);
         self.start_call(call, Purpose::Handler)
     }
 

@@ -38,6 +38,8 @@ struct Busy {
     cause: Arc<str>,
     /// What last woke a handler, if that has yet to run.
     woken_by: Option<Arc<str>>,
+    /// What woke the handler that is running.
+    called_by: Option<Arc<str>>,
 }
 
 impl Pace {
@@ -70,12 +72,19 @@ impl Pace {
         }
         let busy = self.busy.get_or_insert_with(|| {
             let edit = set.edit_digest(&call.object);
-            Box::new(Busy { edit, slowed: 0, handler: 0, cause: "".into(), woken_by: None })
+            Box::new(Busy {
+                edit,
+                slowed: 0,
+                handler: 0,
+                cause: "".into(),
+                woken_by: None,
+                called_by: None,
+            })
         });
         let exhausted = self.paid_at - now > BURST * SPACING_MS;
         busy.slowed = if exhausted { busy.slowed.saturating_add(1) } else { 0 };
         busy.handler = call.handler;
-        busy.cause = match busy.woken_by.take() {
+        busy.cause = match busy.called_by.take() {
             _ if spins => "it asks to run again at once".into(),
             Some(other) => format!("it is woken by {other}").into(),
             None => "the object keeps changing: its status, or by a handler's own edits".into(),
@@ -84,6 +93,14 @@ impl Pace {
 
     pub(super) fn woken(&mut self, by: Arc<str>) {
         self.busy.iter_mut().for_each(|busy| busy.woken_by = Some(Arc::clone(&by)));
+    }
+
+    /// Notes that a call begins. A wake-up that comes from here on is the cause of the next one.
+    pub(super) fn begin(&mut self, cause: Cause) {
+        let can_be_woken = matches!(cause, Cause::Reconcile | Cause::Cleanup);
+        if let Some(busy) = &mut self.busy {
+            busy.called_by = busy.woken_by.take_if(|_| can_be_woken);
+        }
     }
 
     /// Notes that an edit is our own.

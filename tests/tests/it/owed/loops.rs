@@ -1,12 +1,15 @@
 //! An object whose calls keep causing each other is slowed, and says what wakes it.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 
 use hearken::{Action, Context, Field, ObjectRef, Reconcile};
-use hearken_tests::{Result, Widget, eventually};
+use hearken_tests::{Result, Widget, eventually, throughout};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::{Api, ResourceExt as _, api::Patch};
 use serde_json::json;
@@ -59,6 +62,37 @@ async fn two_owners_that_fight_over_one_object_are_slowed_and_named() -> Result<
         reports.explained(name, &["waits:", "contested", other]).await?;
         expect_a_trickle(&journal, 2).await?;
         reports.stays_ready().await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_wake_up_that_comes_during_a_call_is_named_as_the_cause_of_the_next() -> Result<()> {
+    async fn count_up(_: Arc<Widget>, cx: Context) -> hearken::Result<Action> {
+        let now = jiff::Timestamp::now().to_string();
+        let maps = Api::<ConfigMap>::default_namespaced(cx.client());
+        maps.patch("clock", &Default::default(), &Patch::Merge(json!({ "data": { "now": now } })))
+            .await?;
+        // Every other call hears of its own write before it ends.
+        if cx.memo::<AtomicBool>().fetch_not(SeqCst) {
+            tokio::time::sleep(SOON).await;
+        }
+        Ok(Action::await_change())
+    }
+    let (lab, operator, _) = set_up().await?;
+    let handler =
+        Reconcile::new("count-up", count_up).refers_to(|_| [ObjectRef::<ConfigMap>::new("clock")]);
+    let (operator, reports) = with_reports(&lab, operator.on(handler))?;
+    put_config_map(&lab, "clock", json!({})).await?;
+    run(operator, async {
+        lab.widgets().create("a", 1).await?;
+        reports.counted("slowed", 1).await?;
+        throughout(Duration::from_secs(3), || async {
+            let page = reports.explained("a", &["slowed"]).await?;
+            assert!(page.contains("woken by configmaps"), "{page}");
+            Ok(())
+        })
+        .await
     })
     .await
 }
