@@ -84,10 +84,6 @@ impl<'a, A> Draft<'a, A> {
                 self.hold_back(position, progress);
             }
         }
-        // A retry that is due may still have to wait for its turn, and the trouble is not over.
-        if let Some(progress) = progress.as_deref().filter(|p| p.retry_at.is_some() || p.gave_up) {
-            self.hold_back(position, progress);
-        }
         if let Some(due) = due.filter(|due| *due > self.now) {
             self.decision.wake_at = Some(self.decision.wake_at.map_or(due, |other| other.min(due)));
             return;
