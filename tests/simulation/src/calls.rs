@@ -15,9 +15,9 @@ use tokio::time::sleep;
 
 use crate::{
     Conduct, Handler, Operator, Rule, Style, Trouble,
-    handlers::ATTEMPTS,
-    journal::{Call, Callee, Given, Outcome},
-    network::Link,
+    journal::{Call, Given, Outcome},
+    link::Link,
+    operator::{ATTEMPTS, Callee},
     widget::{CONTROLLERS_FINALIZER, Essence, NAMESPACE, View, Widget, child_names, secret_key},
 };
 

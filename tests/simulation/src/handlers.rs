@@ -13,16 +13,14 @@ use kube_runtime::reflector::ObjectRef;
 use crate::{
     Conduct, Fault, Filter, Operator, Style, Trouble,
     calls::Function,
-    journal::Callee,
-    network::Link,
+    link::Link,
+    operator::{ATTEMPTS, Callee, TIMER_INTERVAL},
     widget::{LABEL, NAMESPACE, Widget, secret_key},
 };
 
 /// Short, so that a run needs little virtual time.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(300), Duration::from_secs(2));
 const TIMEOUT: Duration = Duration::from_secs(3);
-pub(crate) const TIMER_INTERVAL: Duration = Duration::from_secs(3);
-pub(crate) const ATTEMPTS: u32 = 2;
 
 pub(crate) fn registry(operator: &Arc<Operator>, link: &Link) -> Registry {
     let handlers = 0..operator.handlers.len();

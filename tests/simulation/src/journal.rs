@@ -6,6 +6,7 @@ use hearken_engine::EventType;
 
 use crate::{
     Fault, Trouble,
+    operator::Callee,
     widget::{Essence, View},
 };
 
@@ -73,14 +74,6 @@ pub(crate) struct Rest {
     pub(crate) view: View,
     /// Whether a create handler was unfinished, which holds update handlers back.
     pub(crate) creating: bool,
-}
-
-/// A handler, or a reconciler's cleanup.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Callee {
-    pub(crate) handler: usize,
-    /// Whether it is called for a deletion.
-    pub(crate) deletes: bool,
 }
 
 #[derive(Debug)]

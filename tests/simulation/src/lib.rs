@@ -11,13 +11,16 @@
 //! ```
 
 mod calls;
+mod faults;
 mod handlers;
 mod journal;
+mod link;
 mod network;
 mod operator;
 mod oracle;
 mod process;
 mod random;
+mod rule;
 mod run;
 mod scenario;
 mod server;
@@ -25,9 +28,9 @@ mod user;
 mod widget;
 mod world;
 
-pub use network::model_client;
+pub use link::model_client;
 pub use operator::{Conduct, Filter, Handler, Need, Operator, Style, Trouble};
-pub use oracle::{Rule, Violation};
+pub use rule::{Rule, Violation};
 pub use run::run;
 pub use scenario::{Action, Fault, Scenario, Step};
 pub use server::Kind;

@@ -1,12 +1,13 @@
 //! The operator of a scenario, as data: the same description makes its handlers and tells the
 //! oracle what they are owed.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use crate::{
-    journal::Callee,
-    widget::{BAD_SIZE, Essence, View},
-};
+use crate::widget::{BAD_SIZE, Essence, View};
+
+pub(crate) const TIMER_INTERVAL: Duration = Duration::from_secs(3);
+/// Those of a handler with [`Trouble::Exhausts`].
+pub(crate) const ATTEMPTS: u32 = 2;
 
 /// The handlers, and how they are deployed.
 #[derive(Clone, Debug)]
@@ -129,6 +130,14 @@ impl Handler {
             _ => Essence { size: view.essence.size, ..Essence::default() },
         }
     }
+}
+
+/// A handler, or a reconciler's cleanup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Callee {
+    pub(crate) handler: usize,
+    /// Whether it is called for a deletion.
+    pub(crate) deletes: bool,
 }
 
 /// The kinds of handler.

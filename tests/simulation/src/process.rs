@@ -9,7 +9,7 @@ use tokio::{sync::oneshot, task::JoinSet};
 
 use crate::{
     Operator, Rule, handlers,
-    network::Link,
+    link::Link,
     widget::{NAMES, NAMESPACE, OPERATOR},
 };
 

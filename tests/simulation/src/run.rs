@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::{
     Operator, Rule, Scenario, Step, Trace, Violation,
-    network::Link,
+    link::Link,
     oracle::{self, Debt, States},
     process::Process,
     user::{self, User},

@@ -5,8 +5,8 @@ use hearken_engine::EventType;
 use super::{Case, Rule, Violation, cases};
 use crate::{
     Filter, Kind, Operator, Style,
-    handlers::TIMER_INTERVAL,
-    journal::{Call, Callee, Moment, Origin},
+    journal::{Call, Moment, Origin},
+    operator::{Callee, TIMER_INTERVAL},
     widget::{Essence, child_names},
     world::World,
 };
@@ -125,7 +125,9 @@ impl Case<'_> {
                     let mut since = self.life.views(call.view().version, rest.view.version);
                     call.succeeded() || since.any(|view| view.essence != rest.view.essence)
                 });
-                if if is_matched { was_settled } else { !is_field } {
+                // Outside its filter, an update handler keeps up and a field handler forgets.
+                let is_up_to_date = if is_matched { was_settled } else { !is_field };
+                if is_up_to_date {
                     baselines.push(handler.followed(&rest.view));
                 }
                 (rest.at, rest.view.version)

@@ -3,7 +3,8 @@
 use super::{Case, Rule, Violation};
 use crate::{
     Style, Trouble,
-    journal::{Call, Callee, Moment, Outcome},
+    journal::{Call, Moment, Outcome},
+    operator::Callee,
     widget::View,
 };
 

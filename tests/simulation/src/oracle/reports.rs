@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Case, Rule, Violation, WRITE_MS, cases};
 use crate::{
-    Fault, Kind, Operator, Style, Trouble,
-    journal::{Callee, Origin},
-    world::World,
+    Fault, Kind, Operator, Style, Trouble, journal::Origin, operator::Callee, world::World,
 };
 
 /// States that last only as long as their cause, which is over by the time of a rest.
@@ -148,15 +146,16 @@ impl Case<'_> {
         let has_left = now.held
             && !now.terminating
             && !self.deleters().any(|(_, handler)| handler.matches(now));
+        // Outside all filters, a paused object may have been forgotten.
+        let is_counted = match has_left && !is_inside {
+            true => !now.paused || self.life.origin == Origin::New,
+            false => !states.is_empty() && (is_inside || !now.paused),
+        };
         let is_certain = self.life.gone.is_none()
             && !self.is_undiscovered()
             && !self.life.had_foreign_record()
             && self.troubles().all(|(callee, _)| self.is_steady(callee))
-            && if has_left && !is_inside {
-                !now.paused || self.life.origin == Origin::New
-            } else {
-                !states.is_empty() && (is_inside || !now.paused)
-            };
+            && is_counted;
         states.extend(has_left.then_some("left"));
         if self.life.had_foreign_record() {
             states.extend(["gave_up", "waiting"]);

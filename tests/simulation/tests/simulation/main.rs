@@ -1,5 +1,7 @@
 //! The simulation's share of the ordinary tests.
 
+#![allow(clippy::unwrap_used, reason = "a failed unwrap fails the test")]
+
 mod model;
 mod scenarios;
 mod seeds;
