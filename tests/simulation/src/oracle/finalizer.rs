@@ -46,13 +46,10 @@ impl Case<'_> {
     fn may_be_released(self, callee: Callee, matched: Moment, until: Moment) -> bool {
         let handler = self.handler(callee);
         let has_left = self.life.versions.iter().any(|v| v.at < until && !handler.matches(&v.view));
-        let mut leaves = self.callees().filter(|(_, leave)| leave.style == Style::Leave);
-        let has_run_leave = leaves.any(|(callee, leave)| {
-            self.has_finished(
-                callee,
-                if leave.filter == handler.filter { matched } else { Moment::default() },
-            )
-        });
+        let leaves = || self.callees().filter(|(_, leave)| leave.style == Style::Leave);
+        let mut alike = leaves().filter(|(_, leave)| leave.filter == handler.filter);
+        let has_run_leave = leaves().any(|(leave, _)| self.has_finished(leave, Moment::default()))
+            && alike.all(|(leave, _)| self.has_finished(leave, matched));
         has_left && (handler.releases_on_leave || has_run_leave)
     }
 

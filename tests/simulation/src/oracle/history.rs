@@ -70,11 +70,14 @@ impl<'a> Case<'a> {
         let ever = |test: &dyn Fn(&View) -> bool| self.life.views(0, view.version).any(test);
         let is_cycle = |call: &Call| !matches!(self.style(call), Style::RawEvent | Style::Daemon);
         let is_gone = self.life.gone.is_some_and(|(at, _)| at < call.began);
+        // With no record, a finalizer that came with a copy cannot be told from the operator's own.
+        let came_marked = self.life.origin == Origin::Restored
+            || (self.life.origin == Origin::New && self.life.versions[0].view.held);
         let needs_finalizer = self.operator.holds(view);
         let text = match style {
             _ if view.paused => "was called for a paused object",
             Style::Delete | Style::Leave
-                if !ever(&|view| handler.matches(view)) && self.life.origin != Origin::Restored =>
+                if !ever(&|view| handler.matches(view)) && !came_marked =>
             {
                 "was called for an object that never matched"
             }
@@ -172,16 +175,22 @@ impl<'a> Case<'a> {
         if !previous.succeeded() || self.may_have_forgotten(previous, call) {
             return None;
         }
-        let handler = self.handler(call.callee);
-        // A cycle whose step saw an earlier version goes round again.
-        let goes_round = handler.has_step
-            && !previous.ran_step
+        let goes_round = self.may_be_outdated(previous)
             && !matches!(self.style(call), Style::Create | Style::Delete | Style::Leave);
         let is_needless = match self.style(call) {
             Style::Reconcile => !self.may_be_woken(previous, call),
             _ => self.is_same_work(previous, call),
         };
         (is_needless && !goes_round).then_some((Rule::Repeat, "repeated a call that had succeeded"))
+    }
+
+    /// Whether an earlier call of the same cycle may have run the step, on an earlier version. The
+    /// cycle then goes round again, even if the result was kept in memory only and has been lost.
+    fn may_be_outdated(self, call: &Call) -> bool {
+        let handler = self.handler(call.callee);
+        let before = self.life.calls_of(call.callee).rfind(|other| other.began < call.began);
+        let is_resumed = before.is_some_and(|other| !other.succeeded());
+        handler.has_step && (!call.ran_step || (handler.reads_secret && is_resumed))
     }
 
     fn may_be_woken(self, previous: &Call, call: &Call) -> bool {
@@ -270,7 +279,7 @@ impl<'a> Case<'a> {
     fn old(self, previous: &Call, call: &Call) -> Wrong {
         let (handler, old) = (self.handler(call.callee), call.given.old?);
         let is_certain = previous.succeeded()
-            && (previous.ran_step || !handler.has_step)
+            && !self.may_be_outdated(previous)
             && !self.may_have_forgotten(previous, call)
             && self.between(previous, call).all(|view| handler.matches(view));
         (is_certain && old != handler.followed(previous.view()))

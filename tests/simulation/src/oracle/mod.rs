@@ -140,12 +140,19 @@ impl<'a> Case<'a> {
     /// The trouble that keeps a handler from finishing, if it has met that on the object as it is.
     fn standing_trouble(self, callee: Callee) -> Option<Trouble> {
         let (handler, now) = (self.handler(callee), self.life.latest());
-        let trouble = handler.conduct_of(callee).trouble(now, self.secret().is_some())?;
+
         let last = self.known_calls(callee).rfind(|call| call.ended.is_some())?;
         let (ended, outcome) = last.ended?;
+        let is_unedited = (last.view().essence, &last.view().retry) == (now.essence, &now.retry);
+        // A new owner cannot tell whether what a cleanup depends on has changed since it gave up.
+        let gave_up = outcome == Outcome::Troubled(Trouble::GivesUp);
+        if callee.deletes && gave_up && is_unedited && last.term != self.term() {
+            return Some(Trouble::GivesUp);
+        }
+        let trouble = handler.conduct_of(callee).trouble(now, self.secret().is_some())?;
         let is_retried = self.is_busy() || self.world.ms() < ended.ms + LONGEST_RETRY_MS;
         let is_current = outcome == Outcome::Troubled(trouble)
-            && (last.view().essence, &last.view().retry) == (now.essence, &now.retry)
+            && is_unedited
             && (is_retried || !trouble.recurs())
             && (handler.style != Style::Reconcile || self.has_seen_enough(last, trouble));
         is_current.then_some(trouble)
