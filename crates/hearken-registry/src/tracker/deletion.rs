@@ -103,6 +103,8 @@ impl Tracker {
 
     /// Plans the delete handlers and cleanups, and says whether any is unfinished.
     pub(super) fn plan_deletion<A>(&mut self, draft: &mut Draft<'_, A>) -> bool {
+        // Leave handlers no longer run, so those that have finished may not be all of them.
+        self.hold.leave_finished = false;
         let mut unfinished = false;
         for position in self.owed_deletions(draft) {
             let handler = &draft.set[position];

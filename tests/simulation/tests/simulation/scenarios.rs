@@ -287,3 +287,10 @@ fn an_object_is_still_reported_while_its_retry_waits_for_a_turn() {
     let steps = [&[a(Create(2)), Settle, Crash(0)][..], &[Settle; 6]].concat();
     play(&[resume], &steps).shows(8, "at rest");
 }
+
+#[test]
+fn a_deletion_while_one_of_two_leave_handlers_fails_waits_for_the_cleanup() {
+    let failing = needs(Need::Approval, Trouble::Fails, labelled(LEAVE));
+    let steps = [a(Create(2)), Settle, a(Label(false)), Settle, a(Delete)];
+    play(&[labelled(DELETE), labelled(LEAVE), failing], &steps).shows(1, "calls Delete");
+}
