@@ -86,7 +86,10 @@ impl Tracker {
         let mut draft = Draft::new(set, seen.as_ref().unwrap_or(object), situation, first_sight)?;
         let held = object.finalizers().any(|name| set.owns_finalizer(name));
         self.engaged |= held;
-        self.hold.observe(held);
+        // The event of a deletion shows the version before the last finalizer was removed.
+        if !gone {
+            self.hold.observe(held);
+        }
 
         let wanted = self.plan(&mut draft, gone, held);
         let mut decision = Decision { restored, ..draft.decision };

@@ -294,3 +294,11 @@ fn a_deletion_while_one_of_two_leave_handlers_fails_waits_for_the_cleanup() {
     let steps = [a(Create(2)), Settle, a(Label(false)), Settle, a(Delete)];
     play(&[labelled(DELETE), labelled(LEAVE), failing], &steps).shows(1, "calls Delete");
 }
+
+#[test]
+fn the_finalizer_in_a_deletions_event_makes_no_cleanup_owed() {
+    let handlers = [Handler { filter: Filter::SizeTwo, ..DELETE }, CREATE];
+    let original = [a(Create(2)), Settle, a(Resize(4)), a(Save), a(Delete), Settle];
+    play(&handlers, &[&original[..], &[a(ApplySaved), a(Delete)]].concat())
+        .shows(1, "calls Delete");
+}
