@@ -38,6 +38,10 @@ impl Hold {
         };
     }
 
+    pub(super) fn is_releasing(&self) -> bool {
+        self.state == State::Releasing
+    }
+
     pub(super) fn want(&mut self, wanted: bool) {
         if self.state != State::Off {
             self.state = if wanted { State::On } else { State::Releasing };

@@ -140,6 +140,10 @@ impl Tracker {
         let matched = draft.matching().any(|(_, handler)| handler.finalizer);
         let wanted = self.owed_deletions(draft).iter().any(|owed| set[*owed].finalizer) || matched;
         draft.decision.left = wanted && !matched;
+        // While the copied record is there, a new owner would take the finalizer for copied too.
+        if self.copy && wanted && self.hold.is_releasing() {
+            self.mark(Unsaved::Obligation);
+        }
         self.hold.want(wanted);
         // While the finalizer is on, an idle entry is what says that it is not for that handler.
         if !(draft.decision.left || (wanted && self.has_deletion_entries())) {

@@ -302,3 +302,12 @@ fn the_finalizer_in_a_deletions_event_makes_no_cleanup_owed() {
     play(&handlers, &[&original[..], &[a(ApplySaved), a(Delete)]].concat())
         .shows(1, "calls Delete");
 }
+
+#[test]
+fn a_copy_is_owed_its_cleanup_from_its_first_call() {
+    let handlers =
+        [Handler { filter: Filter::SizeTwo, ..DELETE }, Handler { takes: 400, ..CREATE }];
+    let original = [a(Create(2)), Settle, a(Save), a(Delete), Settle];
+    let copy = [a(ApplySaved), Sleep(100), Crash(0), a(Resize(4)), Settle, a(Delete)];
+    play(&handlers, &[&original[..], &copy].concat()).shows(2, "calls Delete");
+}
