@@ -287,3 +287,27 @@ fn an_object_is_still_reported_while_its_retry_waits_for_a_turn() {
     let steps = [&[a(Create(2)), Settle, Crash(0)][..], &[Settle; 6]].concat();
     play(&[resume], &steps).shows(8, "at rest");
 }
+
+#[test]
+fn a_deletion_while_one_of_two_leave_handlers_fails_waits_for_the_cleanup() {
+    let failing = needs(Need::Approval, Trouble::Fails, labelled(LEAVE));
+    let steps = [a(Create(2)), Settle, a(Label(false)), Settle, a(Delete)];
+    play(&[labelled(DELETE), labelled(LEAVE), failing], &steps).shows(1, "calls Delete");
+}
+
+#[test]
+fn the_finalizer_in_a_deletions_event_makes_no_cleanup_owed() {
+    let handlers = [Handler { filter: Filter::SizeTwo, ..DELETE }, CREATE];
+    let original = [a(Create(2)), Settle, a(Resize(4)), a(Save), a(Delete), Settle];
+    play(&handlers, &[&original[..], &[a(ApplySaved), a(Delete)]].concat())
+        .shows(1, "calls Delete");
+}
+
+#[test]
+fn a_copy_is_owed_its_cleanup_from_its_first_call() {
+    let handlers =
+        [Handler { filter: Filter::SizeTwo, ..DELETE }, Handler { takes: 400, ..CREATE }];
+    let original = [a(Create(2)), Settle, a(Save), a(Delete), Settle];
+    let copy = [a(ApplySaved), Sleep(100), Crash(0), a(Resize(4)), Settle, a(Delete)];
+    play(&handlers, &[&original[..], &copy].concat()).shows(2, "calls Delete");
+}
