@@ -21,7 +21,7 @@ pub struct Record {
     /// A handful at most, so a list is both smaller and faster than a map.
     pub(crate) entries: Vec<Entry>,
     pub(crate) unknown: Map<String, Value>,
-    /// The serial and the text that it was last written as, which then need not be read back.
+    /// The serial and the text that it was last read or written as, which need not be parsed again.
     pub(crate) written: Option<(u64, Box<str>)>,
 }
 

@@ -56,6 +56,13 @@ impl Edits {
         self.0.iter().any(|(reach, _)| *reach == wanted)
     }
 
+    /// Whether the whole status, if one was given, has this field.
+    pub(crate) fn status_has(&self, field: &str) -> bool {
+        let mut object = json!({});
+        let mut whole = self.0.iter().filter(|(reach, _)| *reach == Reach::WholeStatus);
+        whole.all(|(_, edit)| edit(&mut object).is_ok()) && object["status"].get(field).is_some()
+    }
+
     /// As much of an object as the edits can reach.
     pub(crate) fn subject<'a>(&self, object: &'a Object) -> Cow<'a, Value> {
         match self.has(Reach::Object) {

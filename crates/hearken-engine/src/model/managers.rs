@@ -87,7 +87,8 @@ fn remove(value: &mut Value, owned: &Value, others: &[&Value]) {
 /// Whether somebody other than the operator has written this annotation.
 pub(crate) fn is_overwritten(object: &RawObject, operator: &str, annotation: &str) -> bool {
     let (field, ours) = (format!("\"f:{annotation}\""), format!("\"manager\":\"{operator}\""));
-    split(object).iter().any(|entry| entry.contains(&field) && !entry.contains(&ours))
+    object.managed_fields().contains(&field)
+        && split(object).iter().any(|entry| entry.contains(&field) && !entry.contains(&ours))
 }
 
 /// The entries that the functions above can need, as a JSON array, or nothing if there are none.

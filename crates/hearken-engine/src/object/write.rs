@@ -130,7 +130,8 @@ impl Write {
         let mut wanted = json.clone();
         if let Some(status) = wanted.get_mut("status").filter(|_| edits.has(Reach::WholeStatus)) {
             // These have methods of their own, which a call need not reach each time.
-            let keep = ["conditions", "observedGeneration", result];
+            let mut keep = vec!["conditions", "observedGeneration"];
+            keep.extend((!edits.status_has(result)).then_some(result.as_str()));
             self.author.withdraw(&self.version.raw, status, &keep);
         }
         edits.apply_to(&mut wanted).map_err(Failure::invalid)?;

@@ -1,6 +1,9 @@
 //! What the scheduler holds for one name.
 
-use super::{inbox::Inbox, packer::Stored};
+use super::{
+    inbox::Inbox,
+    packer::{Loan, Stored},
+};
 use crate::{
     model::{Class, Key},
     object::Memory,
@@ -30,6 +33,8 @@ pub(super) enum State<X> {
         news: Option<Class>,
         /// What the worker puts back no longer counts, except for the object itself.
         void: bool,
+        /// The version that the worker was given, as it was packed.
+        loan: Option<Box<Loan>>,
     },
 }
 
@@ -64,10 +69,12 @@ impl<X> State<X> {
         }
     }
 
-    pub(super) fn object_mut(&mut self) -> Option<&mut Stored> {
+    /// Whatever it has in the table.
+    pub(super) fn stored_mut(&mut self) -> Option<&mut Stored> {
         match self {
             Self::Unhandled(object, _) | Self::Handled(object, ..) => Some(object),
-            Self::Vacant | Self::Running { .. } => None,
+            Self::Running { loan, .. } => loan.as_mut().map(|loan| &mut loan.stored),
+            Self::Vacant => None,
         }
     }
 }

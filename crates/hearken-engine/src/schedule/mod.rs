@@ -158,6 +158,6 @@ impl<X> Scheduler<X> {
     /// Closes the gaps that unpacked objects have left, once they are worth it.
     fn compact(&mut self) {
         self.table
-            .compact(self.entries.iter_mut().filter_map(|(_, entry)| entry.state.object_mut()));
+            .compact(self.entries.iter_mut().filter_map(|(_, entry)| entry.state.stored_mut()));
     }
 }

@@ -21,8 +21,19 @@ const SEPARATOR: u8 = 0;
 
 /// An object in the [`Table`], which must get it back.
 pub(super) enum Stored {
-    Raw(RawObject),
-    Packed { place: Place, version: NonZeroU64, handled: bool },
+    /// Boxed, since few are, and every entry would pay for the room.
+    Raw(Box<RawObject>),
+    Packed {
+        place: Place,
+        version: NonZeroU64,
+        handled: bool,
+    },
+}
+
+/// A packed object that a worker has. Most turns change nothing, and then it need not be packed again.
+pub(super) struct Loan {
+    pub(super) stored: Stored,
+    raw: RawObject,
 }
 
 impl Stored {
@@ -92,7 +103,7 @@ impl Table {
     ) -> Stored {
         pack.then(|| self.pack(kind, &raw, handled)).flatten().unwrap_or_else(|| {
             self.unpacked += 1;
-            Stored::Raw(raw)
+            Stored::Raw(raw.into())
         })
     }
 
@@ -116,7 +127,7 @@ impl Table {
     /// Gives `None` only if memory is corrupt: the buffer has held as much since it was packed.
     pub(super) fn peek(&mut self, kind: KindId, stored: &Stored) -> Option<RawObject> {
         let (place, handled) = match stored {
-            Stored::Raw(raw) => return Some(raw.clone()),
+            Stored::Raw(raw) => return Some(RawObject::clone(raw)),
             Stored::Packed { place, handled, .. } => (place, *handled),
         };
         #[cfg(test)]
@@ -141,6 +152,28 @@ impl Table {
         let raw = self.peek(kind, &stored);
         self.discard(stored);
         raw
+    }
+
+    /// [`take`](Self::take), for an object that will be [put back](Self::put_back).
+    pub(super) fn lend(
+        &mut self,
+        kind: KindId,
+        stored: Stored,
+    ) -> Option<(RawObject, Option<Box<Loan>>)> {
+        if let Stored::Raw(_) = stored {
+            return Some((self.take(kind, stored)?, None));
+        }
+        let raw = self.peek(kind, &stored)?;
+        Some((raw.clone(), Some(Box::new(Loan { stored, raw }))))
+    }
+
+    /// Ends a loan. It gives what was lent if that is `wanted`.
+    pub(super) fn put_back(&mut self, loan: Loan, wanted: Option<&RawObject>) -> Option<Stored> {
+        if wanted == Some(&loan.raw) {
+            return Some(loan.stored);
+        }
+        self.discard(loan.stored);
+        None
     }
 
     pub(super) fn discard(&mut self, stored: Stored) {
@@ -180,5 +213,13 @@ mod tests {
         let stored = objects.clone().map(|raw| table.put(kind, raw, true, true));
         assert_eq!(table.unpacked(), 1);
         assert_eq!(stored.map(|stored| table.take(kind, stored).unwrap()), objects);
+
+        for (returned, is_kept) in [(&objects[0], true), (&objects[2], false)] {
+            let stored = table.put(kind, objects[0].clone(), true, true);
+            let (_, loan) = table.lend(kind, stored).unwrap();
+            let kept = table.put_back(*loan.unwrap(), Some(returned));
+            let kept = kept.and_then(|stored| table.take(kind, stored));
+            assert_eq!(kept.as_ref(), is_kept.then_some(returned));
+        }
     }
 }

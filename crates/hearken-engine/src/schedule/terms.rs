@@ -72,8 +72,8 @@ impl<X> Scheduler<X> {
         let entry = &mut self.entries[id];
         entry.inbox.iter_mut().for_each(|inbox| inbox.events.clear());
         let object = match entry.state.take() {
-            State::Running { news, .. } => {
-                return entry.state = State::Running { news, void: true };
+            State::Running { news, loan, .. } => {
+                return entry.state = State::Running { news, void: true, loan };
             }
             State::Vacant => None,
             State::Unhandled(object, _) => Some(object),

@@ -53,8 +53,7 @@ impl<X> Scheduler<X> {
                 self.remove(id);
                 continue;
             };
-            let entry = &mut self.entries[id];
-            entry.state = State::Running { news: None, void: false };
+            let entry = &self.entries[id];
             let (key, shard) = (entry.key.clone(), entry.shard);
             self.compact();
             return Ok(Turn { key, shard, class, life, extras });
@@ -62,29 +61,30 @@ impl<X> Scheduler<X> {
         Err(self.queue.next_alarm())
     }
 
+    /// Marks an entry as running, and gives what the worker needs.
     fn open(&mut self, id: Id, heard: bool) -> Option<(Lifecycle, Option<Box<X>>)> {
         let entry = &mut self.entries[id];
-        match entry.state.take() {
-            State::Handled(object, memory, extras) => Some((
-                Lifecycle { object: self.table.take(entry.key.kind, object)?, memory },
-                extras,
-            )),
+        let (life, extras, loan) = match entry.state.take() {
+            State::Handled(object, memory, extras) => {
+                let (object, loan) = self.table.lend(entry.key.kind, object)?;
+                (Lifecycle { object, memory }, extras, loan)
+            }
             State::Unhandled(object, arrival) => {
-                let raw = self.table.take(entry.key.kind, object)?;
+                let (raw, loan) = self.table.lend(entry.key.kind, object)?;
                 if heard && arrival == Arrival::Inherited {
                     entry.inbox().announce(&raw);
                 }
-                entry.inbox().file(Notice::Version {
-                    raw: raw.clone(),
-                    listed: arrival != Arrival::Watched,
-                });
-                Some((Lifecycle::new(raw), None))
+                let listed = arrival != Arrival::Watched;
+                entry.inbox().file(Notice::Version { raw: raw.clone(), listed });
+                (Lifecycle::new(raw), None, loan)
             }
-            State::Vacant | State::Running { .. } => Some((
-                Lifecycle::new(entry.inbox.as_ref()?.notice.as_ref()?.subject()?.clone()),
-                None,
-            )),
-        }
+            State::Vacant | State::Running { .. } => {
+                let raw = entry.inbox.as_ref()?.notice.as_ref()?.subject()?;
+                (Lifecycle::new(raw.clone()), None, None)
+            }
+        };
+        entry.state = State::Running { news: None, void: false, loan };
+        Some((life, extras))
     }
 
     /// The news of an object that a worker has.
@@ -118,10 +118,11 @@ impl<X> Scheduler<X> {
     pub(crate) fn put(&mut self, turn: Turn<X>, verdict: Verdict, now: Timestamp) {
         let Turn { key, life, extras, .. } = turn;
         let Some(&id) = self.ids.get(&key) else { return };
-        let State::Running { news, void } = self.entries[id].state.take() else { return };
+        let State::Running { news, void, loan } = self.entries[id].state.take() else { return };
         let earlier = self.troubles.remove(&id);
         self.withdraw(id);
         let (Verdict::Wait(Wait { next, trouble }), false) = (&verdict, void) else {
+            loan.and_then(|loan| self.table.put_back(*loan, None));
             let last = matches!(verdict, Verdict::Wait(_)).then_some(life.object);
             self.effects.ended.push((key, extras));
             self.effects.discarded.push(life.memory);
@@ -147,7 +148,8 @@ impl<X> Scheduler<X> {
             _ => None,
         };
         let pack = !self.is_next(due);
-        let object = self.table.put(key.kind, life.object, pack, true);
+        let unchanged = loan.and_then(|loan| self.table.put_back(*loan, Some(&life.object)));
+        let object = unchanged.unwrap_or_else(|| self.table.put(key.kind, life.object, pack, true));
         let entry = &mut self.entries[id];
         let had_news = entry.inbox.is_some();
         entry.state = State::Handled(object, life.memory, extras);

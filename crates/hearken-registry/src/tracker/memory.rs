@@ -43,6 +43,9 @@ impl Tracker {
                 if first_sight && !stored.record.is_unborn() {
                     self.recurring.owe_resumes(set, situation.now);
                 }
+                if !restored && !foreign {
+                    note_text(&mut stored.record, set, object);
+                }
                 self.engaged = true;
                 self.record = Some(stored.record.into());
             }
@@ -133,7 +136,10 @@ impl Tracker {
     /// Takes back what was [unloaded](Self::unload), from the same version.
     pub fn reload<A>(&mut self, set: &HandlerSet<A>, object: &Object) {
         match self.unloaded.take() {
-            Some(Unloaded::Record) => self.record = own_record(set, object),
+            Some(Unloaded::Record) => {
+                self.record = own_record(set, object);
+                self.record.iter_mut().for_each(|record| note_text(record, set, object));
+            }
             Some(Unloaded::Version) => self.unmatched = Some(object.clone()),
             None => {}
         }
@@ -145,6 +151,12 @@ impl Tracker {
 pub(super) enum Unloaded {
     Record,
     Version,
+}
+
+/// Notes the text that a record was read from, so that the same text is not parsed again.
+fn note_text<A>(record: &mut Record, set: &HandlerSet<A>, object: &Object) {
+    let text = set.storage().text(object, object.head());
+    record.written = text.map(|text| (record.serial, text.into()));
 }
 
 fn own_record<A>(set: &HandlerSet<A>, object: &Object) -> Option<Box<Record>> {
