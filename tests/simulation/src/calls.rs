@@ -158,8 +158,8 @@ impl Function {
     }
 
     fn status(&self, size: i64, value: String) -> Status {
-        let others = (0..self.operator.handlers.len()).map(|other| (format!("r{other}"), None));
-        let own = (format!("r{}", self.callee.handler), Some([(size.to_string(), value)].into()));
+        let others = (0..self.operator.handlers.len()).map(|other| (format!("h{other}"), None));
+        let own = (format!("h{}", self.callee.handler), Some([(size.to_string(), value)].into()));
         Status { approved: None, results: others.chain([own]).collect() }
     }
 

@@ -118,7 +118,7 @@ impl View {
         };
         let result = |(id, field): (&String, &Value)| {
             let keys = field.as_object()?.keys().filter_map(|key| key.parse().ok());
-            Some((id.strip_prefix('r')?.parse().ok()?, keys.collect()))
+            Some((id.strip_prefix('h')?.parse().ok()?, keys.collect()))
         };
         Self {
             version: version_of(widget),
@@ -147,7 +147,7 @@ impl fmt::Display for View {
         write!(f, "v{} size={size} secret={secret}", self.version)?;
         replicas.iter().try_for_each(|replicas| write!(f, " replicas={replicas}"))?;
         self.retry.iter().try_for_each(|retry| write!(f, " retry={retry}"))?;
-        self.results.iter().try_for_each(|(id, keys)| write!(f, " status.r{id}={keys:?}"))?;
+        self.results.iter().try_for_each(|(id, keys)| write!(f, " status.h{id}={keys:?}"))?;
         let flags = [
             (labelled, "labelled"),
             (self.approved, "approved"),

@@ -74,6 +74,10 @@ impl<A: Code> Machine<'_, A> {
             decision.calls.retain(|call| call.cause == Cause::Timer);
             decision.wake_at = decision.wake_at.into_iter().chain(slowed).min();
         }
+        // Handlers take turns at the few calls that it has, or one that spins would get them all.
+        if let Some(last) = self.life.memory.pace.last_served() {
+            decision.calls.sort_by_key(|call| (call.handler <= last, call.handler));
+        }
         let Some(urgency) = decision.calls.iter().map(|call| urgency(call.cause)).min() else {
             return self.rest(&decision, None);
         };

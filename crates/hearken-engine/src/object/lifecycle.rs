@@ -50,6 +50,8 @@ pub(super) enum Presence {
 pub(super) struct Pending {
     pub(super) outbox: Option<Outbox>,
     pub(super) events: VecDeque<QueuedEvent>,
+    /// What the watch showed as it lost the object, until a read has told why.
+    pub(super) last_seen: Option<RawObject>,
     pub(super) daemons: Vec<Daemon>,
     /// Turns in a row that a failed request or a filter has ended.
     pub(super) setbacks: u32,
@@ -158,8 +160,9 @@ impl Memory {
     /// Frees what holds nothing.
     pub(super) fn shrink(&mut self) {
         self.pending.take_if(|pending| {
-            let Pending { outbox, events, daemons, setbacks, throttled, told } = &**pending;
-            (outbox.is_none() && events.is_empty() && daemons.is_empty())
+            let Pending { outbox, events, last_seen, daemons, setbacks, throttled, told } =
+                &**pending;
+            (outbox.is_none() && events.is_empty() && last_seen.is_none() && daemons.is_empty())
                 && (*setbacks == 0 && throttled.is_none() && told.is_empty())
         });
     }

@@ -140,7 +140,7 @@ impl<'a, A: Code> Machine<'a, A> {
     fn absorb(&mut self, input: Input) {
         match input {
             Input::Noticed(notice) => self.notice(notice),
-            Input::Replaced => self.replaced(),
+            Input::Replaced { last } => self.replaced(last),
             Input::Verify(why) => self.life.memory.verify = self.life.memory.verify.max(Some(why)),
             Input::Event(event, raw) => self.queue_event(event, raw),
             Input::Woken { handler, by } => self.wake(handler, by),

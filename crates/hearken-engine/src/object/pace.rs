@@ -124,6 +124,11 @@ impl Pace {
         Timestamp::from_millisecond(self.paid_at - BURST * SPACING_MS).ok().filter(|at| *at > now)
     }
 
+    /// The handler that had the last call, while the object is slowed.
+    pub(super) fn last_served(&self) -> Option<usize> {
+        self.busy.as_ref().filter(|busy| busy.slowed > 0).map(|busy| busy.handler)
+    }
+
     pub(super) fn is_busy(&self) -> bool {
         self.busy.is_some()
     }

@@ -19,10 +19,17 @@ impl<'a, A: Code> Machine<'a, A> {
                 if gone {
                     return;
                 }
-                if verify.is_none() && is_newer(&raw, &self.life.object) {
+                // Until it is known to exist, what we hold may be no more than its metadata.
+                let is_known = self.life.memory.presence == Presence::Exists;
+                let is_better = match is_known {
+                    true => is_newer(&raw, &self.life.object),
+                    false => !is_older(&raw, &self.life.object),
+                };
+                if verify.is_none() && is_better {
                     self.life.object = raw;
+                    self.life.memory.presence = Presence::Exists;
                 }
-                self.life.memory.presence = Presence::Exists;
+                self.life.memory.pending.iter_mut().for_each(|pending| pending.last_seen = None);
                 // We may have followed it out of the watch's sight, and finished with it there.
                 if !listed && self.is_returning() {
                     self.life.memory.verify = verify.max(Some(Verify::Outdated));
@@ -35,10 +42,7 @@ impl<'a, A: Code> Machine<'a, A> {
                     Some(_) => Presence::Dropped,
                     None => Presence::Unknown,
                 };
-                if let Some(last) = last.filter(|last| deleted && is_newer(last, &self.life.object))
-                {
-                    self.life.object = last;
-                }
+                self.saw_last(last);
             }
             Notice::Outside(raw) if !gone && is_newer(&raw, &self.life.object) => {
                 self.life.memory.presence = Presence::Unknown;
@@ -47,8 +51,20 @@ impl<'a, A: Code> Machine<'a, A> {
         }
     }
 
-    pub(super) fn replaced(&mut self) {
+    pub(super) fn replaced(&mut self, last: Option<RawObject>) {
         (self.life.memory.presence, self.life.memory.watched) = (Presence::Gone, false);
+        self.saw_last(last);
+    }
+
+    /// Delete handlers get the last version that the watch showed. It counts only once the object
+    /// is known to be gone: of one that has left, the watch shows old content under a new version.
+    fn saw_last(&mut self, last: Option<RawObject>) {
+        let earlier = self.life.memory.pending.as_mut().and_then(|it| it.last_seen.take());
+        match last.or(earlier).filter(|last| is_newer(last, &self.life.object)) {
+            Some(last) if self.life.memory.presence == Presence::Gone => self.life.object = last,
+            Some(last) if self.needs_read() => self.life.memory.pending().last_seen = Some(last),
+            _ => {}
+        }
     }
 
     /// Whether an object that is new to us carries our marks, on a watch that can hide it.
@@ -98,6 +114,7 @@ impl<'a, A: Code> Machine<'a, A> {
             Reply::Failed(failure) => return self.fail_read(failure),
         };
         (self.life.memory.presence, self.life.memory.verify) = (presence, None);
+        self.saw_last(None);
     }
 
     /// Whether a 404 for the whole kind is only a reason to ask again: the watch has not confirmed
@@ -178,10 +195,9 @@ impl<'a, A: Code> Machine<'a, A> {
         };
         situation.scope = self.kind.scope.as_deref();
         let annotation = self.kind.set.storage().annotation(&self.kind.resource.kind);
-        situation.overwritten = !self.life.memory.tracker.has_begun()
-            && annotation.is_some_and(|annotation| {
-                managers::is_overwritten(&self.life.object, &self.kind.operator, annotation)
-            });
+        situation.overwritten = annotation.is_some_and(|annotation| {
+            managers::is_overwritten(&self.life.object, &self.kind.operator, annotation)
+        });
         situation
     }
 }

@@ -15,8 +15,10 @@ use crate::model::{
 pub(crate) enum Input {
     /// A watch has news of this object.
     Noticed(Notice),
-    /// Another object has its name.
-    Replaced,
+    /// Another object has its name. `last` is what the watch showed of this one before that.
+    Replaced {
+        last: Option<RawObject>,
+    },
     Verify(Verify),
     /// For the raw event handlers. With no object, it is about the last known version.
     Event(EventType, Option<RawObject>),

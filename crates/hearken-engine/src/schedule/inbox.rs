@@ -12,6 +12,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Inbox {
     pub(super) notice: Option<Notice>,
+    /// The last version of an earlier object, which the notice of its successor has displaced.
+    predecessor: Option<RawObject>,
     pub(super) verify: Option<Verify>,
     /// For raw event handlers. An event with no object is about the last known version.
     pub(super) events: VecDeque<(EventType, Option<RawObject>)>,
@@ -31,6 +33,12 @@ impl Inbox {
     }
 
     pub(super) fn file(&mut self, notice: Notice) {
+        if let Some(Notice::Version { raw, .. } | Notice::Missing { last: Some(raw), .. }) =
+            &self.notice
+            && notice.subject().is_some_and(|subject| subject.uid() != raw.uid())
+        {
+            self.predecessor.get_or_insert_with(|| raw.clone());
+        }
         self.notice = Some(match (notice, self.notice.take()) {
             // That the watch has lost it is the greater news, and causes a read too.
             (Notice::Outside(_), Some(missing @ Notice::Missing { deleted: false, .. })) => missing,
@@ -78,8 +86,9 @@ impl Inbox {
         let in_order = !life.memory.is_outside() || self.verify.is_some();
         let successor = other.filter(|it| in_order || is_newer(it, &life.object)).cloned();
         let mut inputs = Vec::new();
+        let last = self.predecessor.take().filter(|last| last.uid() == life.object.uid());
         if successor.is_some() {
-            inputs.push(Input::Replaced);
+            inputs.push(Input::Replaced { last });
         } else {
             let ours = self
                 .notice

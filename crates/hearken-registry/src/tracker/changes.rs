@@ -14,9 +14,13 @@ use crate::{
 impl Tracker {
     pub(super) fn plan_changes<A>(&mut self, draft: &mut Draft<'_, A>) {
         let is_new = self.record.is_none();
-        if is_new && !is_tracked(draft) {
-            return;
+        if !is_new || is_tracked(draft) {
+            self.compare(draft, is_new);
         }
+    }
+
+    /// Brings each handler's entry up to date, and plans its call.
+    pub(super) fn compare<A>(&mut self, draft: &mut Draft<'_, A>, is_new: bool) {
         let previous = self.unmatched.take();
         let record = self.record_for(draft.object);
         let mut unsaved = Unsaved::bookkeeping_if(is_new);

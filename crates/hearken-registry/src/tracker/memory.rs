@@ -4,7 +4,10 @@ use serde_json::Value;
 
 use super::{Parked, Situation, Tracker, Unsaved};
 use crate::{
-    Cause, HandlerSet, Object, baseline::Baseline, object::essence, record::Record,
+    Cause, HandlerSet, Object,
+    baseline::Baseline,
+    object::essence,
+    record::{Entry, Record},
     storage::sealed::Stored,
 };
 
@@ -30,9 +33,16 @@ impl Tracker {
             self.hold.observe(true);
             self.hold.want(false);
         }
+        let is_put_back = !first_sight && situation.overwritten;
         let foreign = stored.as_ref().is_some_and(|stored| stored.foreign);
         let mut restored = false;
         match (&mut self.record, stored) {
+            (Some(ours), Some(stored)) if stored.record.serial == ours.serial && !is_put_back => {}
+            // Serials start anew with each record, so an old one may have a higher serial.
+            (ours, Some(stored)) if is_put_back => {
+                let is_ours = ours.as_ref().is_some_and(|ours| stored.record.is_same_as(ours));
+                self.mark(Unsaved::bookkeeping_if(!is_ours));
+            }
             (None, Some(mut stored)) if self.unsaved == Unsaved::Nothing || foreign => {
                 restored = stored.uid != object.uid();
                 self.mark(Unsaved::bookkeeping_if(restored));
@@ -55,7 +65,6 @@ impl Tracker {
                     _ => **ours = stored.record,
                 }
             }
-            (Some(ours), Some(stored)) if stored.record.serial == ours.serial => {}
             // Somebody dropped the record, or put back an old copy. Memory knows better.
             (Some(_), _) if set.writes() => self.mark(Unsaved::Bookkeeping),
             _ => {}
@@ -180,6 +189,7 @@ fn distrust(record: &mut Record, object: &Object) {
     if !record.entries.iter().any(|entry| entry.has(Cause::Create) && entry.is_owed()) {
         record.epoch = Some(object.version().into());
     }
-    let baselines = record.entries.iter_mut().filter_map(|entry| entry.baseline.as_mut());
-    baselines.for_each(|baseline| *baseline = Baseline::unknown());
+    let follows = |entry: &&mut Entry| entry.baseline.is_some() || entry.has(Cause::Update);
+    let entries = record.entries.iter_mut().filter(follows);
+    entries.for_each(|entry| entry.baseline = Some(Baseline::unknown()));
 }

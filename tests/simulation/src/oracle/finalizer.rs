@@ -141,7 +141,13 @@ impl Case<'_> {
         let matches_any = |view: &View| self.operator.handlers.iter().any(|h| h.matches(view));
         let inside = self.life.views(0, u64::MAX).filter(|view| matches_any(view)).last();
         let is_outside = |call: &Call| inside.is_none_or(|view| view.version < call.view().version);
-        let has_run = |callee| self.life.calls_of(callee).any(|c| c.succeeded() && is_outside(c));
+        // A paused object keeps the finalizer, and only its owner then knows that it is free.
+        let was_paused = self.life.views(0, u64::MAX).any(|view| view.paused);
+        let is_known = |call: &Call| call.term == self.term() || !was_paused;
+        let has_run = |callee| {
+            let last = self.life.calls_of(callee).next_back();
+            last.is_some_and(|call| call.succeeded() && is_outside(call) && is_known(call))
+        };
         let leaves = self.callees().filter(|(_, handler)| handler.style == Style::Leave);
         let mut leaves = leaves.map(|(callee, _)| callee).peekable();
         match leaves.peek() {

@@ -114,11 +114,11 @@ impl<'a> Case<'a> {
             })
     }
 
-    /// Whether it was created outside the watch's selector, and nothing has led its owner to it.
+    /// Whether the watch never had it, and nothing has led its owner to it outside the selector.
     /// Only a new owner looks there for objects that have the finalizer.
     fn is_undiscovered(self) -> bool {
         let born = &self.life.versions[0];
-        self.operator.is_blind_to(&born.view)
+        (self.operator.is_blind_to(&born.view) || self.had_faults())
             && self.operator.is_blind_to(self.life.latest())
             && self.has_one_owner_since(born.at)
             && self.life.calls.is_empty()
@@ -139,23 +139,40 @@ impl<'a> Case<'a> {
 
     /// The trouble that keeps a handler from finishing, if it has met that on the object as it is.
     fn standing_trouble(self, callee: Callee) -> Option<Trouble> {
-        let (handler, now) = (self.handler(callee), self.life.latest());
+        let ended = || self.known_calls(callee).filter(|call| call.ended.is_some());
+        // A new owner knows nothing of a call that its predecessor did not store.
+        let known = ended().rfind(|call| call.term == self.term() || self.is_recorded(call));
+        [ended().next_back(), known].into_iter().flatten().find_map(|call| self.trouble_of(call))
+    }
 
-        let last = self.known_calls(callee).rfind(|call| call.ended.is_some())?;
-        let (ended, outcome) = last.ended?;
-        let is_unedited = (last.view().essence, &last.view().retry) == (now.essence, &now.retry);
-        // A new owner cannot tell whether what a cleanup depends on has changed since it gave up.
+    fn trouble_of(self, call: &Call) -> Option<Trouble> {
+        let (callee, (ended, outcome)) = (call.callee, call.ended?);
+        // After a fault, the last edits of an object that is gone may never have been seen.
+        let is_lost = self.life.gone.is_some() && self.had_faults();
+        let (handler, now) =
+            (self.handler(callee), if is_lost { call.view() } else { self.life.latest() });
+        let is_unedited = (call.view().essence, &call.view().retry) == (now.essence, &now.retry);
+        // A new owner cannot tell whether what a cleanup depends on has changed since it gave up,
+        // and an object that is gone is forgotten then.
         let gave_up = outcome == Outcome::Troubled(Trouble::GivesUp);
-        if callee.deletes && gave_up && is_unedited && last.term != self.term() {
+        let is_final = call.term != self.term() || self.life.gone.is_some();
+        if callee.deletes && gave_up && is_unedited && is_final {
             return Some(Trouble::GivesUp);
         }
-        let trouble = handler.conduct_of(callee).trouble(now, self.secret().is_some())?;
+        let has_secret = self.world.server.get(&secret_key(now.essence.secret)).is_some();
+        let trouble = handler.conduct_of(callee).trouble(now, has_secret)?;
         let is_retried = self.is_busy() || self.world.ms() < ended.ms + LONGEST_RETRY_MS;
         let is_current = outcome == Outcome::Troubled(trouble)
             && is_unedited
             && (is_retried || !trouble.recurs())
-            && (handler.style != Style::Reconcile || self.has_seen_enough(last, trouble));
+            && (handler.style != Style::Reconcile
+                || is_lost
+                || self.has_seen_enough(call, trouble));
         is_current.then_some(trouble)
+    }
+
+    fn had_faults(self) -> bool {
+        self.world.journal.faults_between(0, u64::MAX).next().is_some()
     }
 
     /// A change of the status wakes a reconciler that waits, but not one that has failed.

@@ -121,14 +121,12 @@ impl Case<'_> {
         since.all(|view| handler.matches(view) == handler.matches(self.life.latest()))
     }
 
-    /// Whether an earlier object of this name, which an observer saw go, still has a call to come.
+    /// Whether an earlier object of this name, which no finalizer held, still has a call to come.
     pub(super) fn is_behind_predecessor(self) -> bool {
         let earlier =
             cases(self.operator, self.world).take_while(|other| other.life.uid != self.life.uid);
         let mut namesakes = earlier.filter(|other| other.life.name == self.life.name);
-        self.operator.observes
-            && namesakes
-                .any(|other| other.troubles().any(|(_, trouble)| trouble.state() != "gave_up"))
+        namesakes.any(|other| other.troubles().any(|(_, trouble)| trouble.state() != "gave_up"))
     }
 
     /// The states that the object may fairly be counted in. `ok` stands for not at all, too.

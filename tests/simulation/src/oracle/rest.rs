@@ -3,11 +3,13 @@
 use super::{Case, LONGEST_RETRY_MS, WRITE_MS, cases};
 use crate::{
     Operator, Style, Trouble,
-    journal::{Author, Call, Outcome, Rest},
+    journal::{Author, Call, Outcome, Rest, Term},
     world::World,
 };
 
 const SLOWED_CALLS: usize = 5;
+/// A replica that has taken over all shards shares them within this long of the other's return.
+const REBALANCE_MS: u64 = 3000;
 
 /// Something that has happened since `from_ms`, apart from what goes on for ever by design: timers,
 /// daemons, the retries of a standing trouble, watches and Leases.
@@ -16,6 +18,10 @@ pub(crate) fn movement(operator: &Operator, world: &World, from_ms: u64) -> Opti
     if journal.last_stir.ms > from_ms || journal.faults_between(from_ms, u64::MAX).next().is_some()
     {
         return Some("a child, a Secret or an owner changed".to_owned());
+    }
+    let is_new = |term: &Term| term.began.ms + REBALANCE_MS > from_ms;
+    if operator.shards > Some(1) && journal.terms.iter().any(is_new) {
+        return Some("a shard may yet change hands".to_owned());
     }
     let mut has_routine = false;
     for case in cases(operator, world) {

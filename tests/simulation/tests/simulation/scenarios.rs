@@ -234,13 +234,13 @@ fn a_status_that_is_too_large_fails_only_its_call() {
 fn a_typed_status_leaves_what_others_wrote() {
     let handlers = [CREATE, TIMER].map(|handler| Handler { writes_status: true, ..handler });
     play(&handlers, &[a(Create(2)), a(Approve(true))])
-        .shows(1, "status.r0=[2] status.r1=[2] labelled approved");
+        .shows(1, "status.h0=[2] status.h1=[2] labelled approved");
 }
 
 #[test]
 fn a_typed_status_replaces_what_its_handler_wrote_before_a_restart() {
     let steps = [a(Create(2)), Settle, Crash(0), a(Resize(4))];
-    play(&[Handler { writes_status: true, ..RECONCILE }], &steps).shows(1, "status.r0=[4]");
+    play(&[Handler { writes_status: true, ..RECONCILE }], &steps).shows(1, "status.h0=[4]");
 }
 
 #[test]
@@ -310,4 +310,36 @@ fn a_copy_is_owed_its_cleanup_from_its_first_call() {
     let original = [a(Create(2)), Settle, a(Save), a(Delete), Settle];
     let copy = [a(ApplySaved), Sleep(100), Crash(0), a(Resize(4)), Settle, a(Delete)];
     play(&handlers, &[&original[..], &copy].concat()).shows(2, "calls Delete");
+}
+
+#[test]
+fn a_record_that_only_a_cleanup_needed_hides_no_creation() {
+    let two = |handler| Handler { filter: Filter::SizeTwo, ..handler };
+    let steps = [a(Create(4)), Sleep(50), Crash(0), a(Resize(2))];
+    play(&[two(DELETE), DELETE, two(CREATE)], &steps).shows(1, "calls Create");
+}
+
+#[test]
+fn a_record_that_is_put_back_on_an_object_that_had_left_is_not_believed() {
+    let create = Handler { filter: Filter::SizeTwo, ..CREATE };
+    let steps = [a(Create(2)), Settle, a(Save), a(Resize(4)), Settle, a(Undo)];
+    play(&[create], &steps).shows(2, "calls Create");
+}
+
+#[test]
+fn a_reconciler_that_spins_leaves_calls_for_the_others() {
+    let spinner = needs(Need::GoodSize, Trouble::Spins, RECONCILE);
+    let steps = [a(Create(3)), Settle, a(Wake)];
+    play(&[spinner, Handler { has_channel: true, ..RECONCILE }], &steps)
+        .shows(2, "calls Reconcile h1");
+}
+
+#[test]
+fn an_observers_delete_handler_gets_the_last_edit() {
+    let delete = needs(Need::GoodSize, Trouble::Fails, labelled(DELETE));
+    let operator = Operator { observes: true, ..Operator::new([delete]) };
+    for successor in [Sleep(1), a(Create(3))] {
+        play_as(operator.clone(), &[a(Create(3)), Settle, a(Resize(2)), a(Delete), successor])
+            .shows(1, "calls Delete");
+    }
 }
