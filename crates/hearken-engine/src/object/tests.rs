@@ -223,3 +223,14 @@ fn a_kind_that_is_not_served_deletes_nothing() {
         );
     }
 }
+
+#[test]
+fn an_object_that_was_met_as_metadata_is_replaced_by_the_whole_of_it() {
+    let mut scene = Scene::new(&[Cause::Create]);
+    scene.json["data"] = json!({ "a": "1" });
+    let whole = raw(&scene.json);
+    let mut machine = Machine::new(&scene.kind, &mut scene.life, Class::Fresh);
+    let news = Input::Noticed(Notice::Version { raw: whole.clone(), listed: false });
+    machine.hear([news], Conditions::default(), NOW);
+    assert_eq!(scene.life.object, whole);
+}
