@@ -315,8 +315,12 @@ fn a_copy_is_owed_its_cleanup_from_its_first_call() {
 #[test]
 fn a_record_that_only_a_cleanup_needed_hides_no_creation() {
     let two = |handler| Handler { filter: Filter::SizeTwo, ..handler };
-    let steps = [a(Create(4)), Sleep(50), Crash(0), a(Resize(2))];
-    play(&[two(DELETE), DELETE, two(CREATE)], &steps).shows(1, "calls Create");
+    let cleaner = Handler { cleanup: Some(Succeeds), ..RECONCILE };
+    // One of these crashes comes right after the first write.
+    for ms in 1..12 {
+        let steps = [Settle, a(Create(4)), Sleep(ms), Crash(0), Sleep(50), a(Resize(2))];
+        play(&[two(cleaner), cleaner, two(CREATE)], &steps).shows(1, "calls Create");
+    }
 }
 
 #[test]
