@@ -93,8 +93,8 @@ impl Authority {
     }
 }
 
-#[expect(deprecated, reason = "kube uses ring, and one provider is enough for loopback")]
-fn provider() -> Arc<CryptoProvider> {
+#[expect(deprecated, reason = "kube uses ring, and one provider is enough")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -3,8 +3,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Binaries, progress};
-use crate::error::{Context as _, Result};
+use super::progress;
+use crate::error::{Context as _, Error, Result};
 
 /// One set of binaries in the cache.
 ///
@@ -14,21 +14,24 @@ pub(super) struct Entry {
     cache: PathBuf,
     dir: PathBuf,
     lock: PathBuf,
+    /// What the entry is useless without.
+    program: &'static str,
 }
 
 impl Entry {
-    pub(super) fn new(cache: &Path, name: &str) -> Self {
+    pub(super) fn new(cache: &Path, name: &str, program: &'static str) -> Self {
         Self {
             cache: cache.into(),
             dir: cache.join(name),
             lock: cache.join(format!("{name}.lock")),
+            program,
         }
     }
 
     /// The directory of the binaries, if the entry is complete.
     pub(super) fn get(&self) -> Option<PathBuf> {
         let bin = self.dir.join("bin");
-        (self.marker().exists() && Binaries::in_dir(&bin, None).is_ok()).then_some(bin)
+        (self.marker().exists() && bin.join(self.program).is_file()).then_some(bin)
     }
 
     /// Has `install` create the entry's directory, with the binaries in `bin`, unless another
@@ -44,8 +47,11 @@ impl Entry {
         }
         let bin = self.dir.join("bin");
         install(&self.dir, &lock)
-            .and_then(|()| Binaries::in_dir(&bin, None))
-            .and_then(|_| fs::write(self.marker(), "").cannot("mark the installation complete"))
+            .and_then(|()| match bin.join(self.program).is_file() {
+                true => Ok(()),
+                false => Err(Error::new(format!("it came without {}", self.program))),
+            })
+            .and_then(|()| fs::write(self.marker(), "").cannot("mark the installation complete"))
             .inspect_err(|_| drop(fs::remove_dir_all(&self.dir)))?;
         progress(format_args!("installed in {}", bin.display()));
         Ok(bin)

@@ -1,38 +1,29 @@
 use std::{
-    env,
-    ffi::OsStr,
     fs::File,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use super::progress;
+use super::{progress, tool::SearchPath};
 use crate::error::{Context as _, Error, Result};
 
-pub(super) fn find(search_path: Option<&OsStr>) -> Result<PathBuf> {
-    let dirs: Vec<_> = search_path.into_iter().flat_map(env::split_paths).collect();
-    ["micromamba", "mamba", "conda"]
-        .iter()
-        .flat_map(|tool| dirs.iter().map(move |dir| dir.join(tool)))
-        .find(|path| path.is_file())
-        .ok_or_else(|| Error::new("none of micromamba, mamba and conda is on PATH"))
+pub(super) fn find(path: SearchPath<'_>) -> Result<PathBuf> {
+    path.find(&["micromamba", "mamba", "conda"])
 }
 
 pub(super) fn install(
     tool: &Path,
     prefix: &Path,
     lock: &File,
-    kubernetes: &str,
-    etcd: &str,
+    packages: &[&str],
+    version: &str,
 ) -> Result<()> {
     let name = tool.display();
-    progress(format_args!("installing Kubernetes {kubernetes} and etcd {etcd} with {name}"));
+    progress(format_args!("installing {} {version} with {name}", packages.join(" and ")));
     let status = Command::new(tool)
         .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix)
-        .arg(format!("kubernetes-server=={kubernetes}"))
-        .arg(format!("kubernetes-client=={kubernetes}"))
-        .arg(format!("etcd=={etcd}"))
+        .args(packages.iter().map(|package| format!("{package}=={version}")))
         // The tool shares the lock, so that if we are killed nobody installs beside it.
         .stdin(lock.try_clone().cannot("share the cache's lock")?)
         .stdout(std::io::stderr())

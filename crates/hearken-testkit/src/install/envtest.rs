@@ -7,13 +7,12 @@ use std::{
     io::{self, Read, Seek as _, Write as _},
     os::unix::fs::OpenOptionsExt as _,
     path::{Component, Path},
-    time::Duration,
 };
 
 use serde::Deserialize;
 use sha2::{Digest as _, Sha512};
 
-use super::progress;
+use super::{download::get, progress};
 use crate::error::{Context as _, Error, Result};
 
 const MIB: u64 = 1 << 20;
@@ -34,7 +33,7 @@ struct Archive {
 }
 
 pub(super) fn install(index_url: &str, version: &str, dir: &Path) -> Result<()> {
-    let name = archive_name(version);
+    let name = archive_name(version, OS, ARCH);
     progress(format_args!("looking up {name} in {index_url}"));
     let index = get(index_url)?.read_to_string().cannot(format_args!("read {index_url}"))?;
     let index: Index = serde_saphyr::from_str(&index).cannot(format_args!("parse {index_url}"))?;
@@ -48,7 +47,7 @@ pub(super) fn install(index_url: &str, version: &str, dir: &Path) -> Result<()> 
     let mut file = tempfile::tempfile_in(dir).cannot("create a file for the download")?;
     progress(format_args!("downloading {}", archive.url));
     let body = get(&archive.url)?.into_with_config().limit(SIZE_LIMIT).reader();
-    let hash = download(body, &mut file).cannot(format_args!("download {}", archive.url))?;
+    let hash = save(body, &mut file).cannot(format_args!("download {}", archive.url))?;
     if !hash.eq_ignore_ascii_case(&archive.hash) {
         let expected = &archive.hash;
         return Err(Error::new(format!("{name} has the checksum {hash}, and not {expected}")));
@@ -56,9 +55,9 @@ pub(super) fn install(index_url: &str, version: &str, dir: &Path) -> Result<()> 
     unpack(file, &bin).cannot(format_args!("unpack {name}"))
 }
 
-fn archive_name(version: &str) -> String {
-    let os = if OS == "macos" { "darwin" } else { OS };
-    let arch = match ARCH {
+fn archive_name(version: &str, os: &str, arch: &str) -> String {
+    let os = if os == "macos" { "darwin" } else { os };
+    let arch = match arch {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         "powerpc64" => "ppc64le",
@@ -67,21 +66,8 @@ fn archive_name(version: &str) -> String {
     format!("envtest-v{version}-{os}-{arch}.tar.gz")
 }
 
-fn get(url: &str) -> Result<ureq::Body> {
-    let uri: http::Uri = url.parse().cannot(format_args!("use {url:?} as a URL"))?;
-    let mut config = ureq::Agent::config_builder()
-        .timeout_connect(Some(Duration::from_secs(30)))
-        .timeout_recv_response(Some(Duration::from_secs(60)))
-        .timeout_global(Some(Duration::from_secs(30 * 60)));
-    if matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        config = config.proxy(None);
-    }
-    let response = config.build().new_agent().get(uri).call();
-    Ok(response.cannot(format_args!("fetch {url}"))?.into_body())
-}
-
 /// Copies `body` to `file`, and returns its SHA-512.
-fn download(mut body: impl Read, file: &mut File) -> io::Result<String> {
+fn save(mut body: impl Read, file: &mut File) -> io::Result<String> {
     let (mut hash, mut total) = (Sha512::new(), 0);
     let mut chunk = Vec::new();
     while body.by_ref().take(8 * MIB).read_to_end(&mut chunk)? > 0 {
@@ -117,4 +103,22 @@ fn unpack(file: File, bin: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_platform_has_the_name_that_upstream_gives_it() {
+        for (os, arch, platform) in [
+            ("linux", "x86_64", "linux-amd64"),
+            ("linux", "aarch64", "linux-arm64"),
+            ("macos", "x86_64", "darwin-amd64"),
+            ("macos", "aarch64", "darwin-arm64"),
+        ] {
+            let name = format!("envtest-v1.34.1-{platform}.tar.gz");
+            assert_eq!(archive_name("1.34.1", os, arch), name);
+        }
+    }
 }

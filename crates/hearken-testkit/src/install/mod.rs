@@ -2,7 +2,12 @@
 
 mod cache;
 mod conda;
+mod debian;
+mod download;
 mod envtest;
+mod etcd;
+mod sources;
+mod tool;
 
 use std::{
     env,
@@ -12,13 +17,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::cache::Entry;
+use self::{sources::Sources, tool::SearchPath};
 use crate::error::{Error, Result};
 
-const KUBERNETES_VERSION: &str = "1.34.3";
-const ETCD_VERSION: &str = "3.4.16";
-/// Upstream publishes archives for only some patch releases, so this route has its own pin.
-const ENVTEST_VERSION: &str = "1.34.1";
 const ENVTEST_INDEX: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";
 
@@ -26,6 +27,7 @@ const ENVTEST_INDEX: &str =
 ///
 /// It tries, in order: the [assets](Self::assets) directory; its cache; conda-forge, through
 /// `micromamba`, `mamba` or `conda`; and the upstream envtest archive, whose checksum it verifies.
+/// Unless you choose one, etcd is 3.5.13 or later, from that archive or from Debian's package.
 /// Any number of processes may install at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
@@ -89,7 +91,7 @@ impl Installer {
         self
     }
 
-    /// Where to look for `micromamba`, `mamba` and `conda` (`PATH`).
+    /// Where to look for `micromamba`, `mamba`, `conda`, `apt-get` and `dpkg-deb` (`PATH`).
     pub fn search_path(mut self, path: impl Into<OsString>) -> Self {
         self.search_path = Some(path.into());
         self
@@ -110,53 +112,37 @@ impl Installer {
                 "the chosen etcd (HEARKEN_ETCD), {etcd}, is not a file"
             )));
         }
-        match &self.assets {
-            Some(dir) => Binaries::in_dir(&absolute(dir)?, etcd).map_err(|error| {
+        if let Some(dir) = &self.assets {
+            let binaries = Binaries::in_dir(&absolute(dir)?, etcd).map_err(|error| {
                 Error::new(format!("{error}; correct KUBEBUILDER_ASSETS, or unset it"))
-            }),
-            None => Binaries::in_dir(&self.cached_or_fetched()?, etcd),
+            })?;
+            // Such a directory is often set for another project, and then nobody chose its etcd.
+            if let (None, Err(error)) = (&self.etcd, etcd::check(&binaries.etcd)) {
+                progress(format_args!("in KUBEBUILDER_ASSETS, {error}"));
+            }
+            return Ok(binaries);
         }
+
+        let etcd_version = self.etcd_version.as_deref().map(version).transpose()?;
+        let sources = self.sources()?;
+        let dir = sources.kubernetes()?;
+        let etcd = match (etcd, etcd_version) {
+            (Some(path), _) => path,
+            (None, Some(version)) => sources.etcd(version)?,
+            (None, None) => sources.current_etcd(&dir)?,
+        };
+        Binaries::in_dir(&dir, Some(etcd))
     }
 
-    fn cached_or_fetched(&self) -> Result<PathBuf> {
-        let chosen = self.kubernetes_version.as_deref();
-        let kubernetes = version(chosen.unwrap_or(KUBERNETES_VERSION))?;
-        let archived = version(chosen.unwrap_or(ENVTEST_VERSION))?;
-        let etcd = version(self.etcd_version.as_deref().unwrap_or(ETCD_VERSION))?;
-        let cache = absolute(self.cache_dir.as_deref().ok_or_else(|| {
+    fn sources(&self) -> Result<Sources<'_>> {
+        let cache = self.cache_dir.as_deref().ok_or_else(|| {
             Error::new("there is no directory to keep the binaries in; set HEARKEN_CACHE_DIR")
-        })?)?;
-
-        let from_conda = Entry::new(&cache, &format!("conda-{kubernetes}-etcd-{etcd}"));
-        let from_archive = Entry::new(&cache, &format!("envtest-{archived}"));
-        // An archive comes with its own etcd, which would silently override the chosen version.
-        let archive_fits = self.etcd_version.is_none() || self.etcd.is_some();
-        if let Some(dir) = from_conda.get().or(from_archive.get().filter(|_| archive_fits)) {
-            return Ok(dir);
-        }
-
-        let conda = conda::find(self.search_path.as_deref()).and_then(|tool| {
-            from_conda.fill(|prefix, lock| conda::install(&tool, prefix, lock, kubernetes, etcd))
-        });
-        let conda_error = match conda {
-            Ok(dir) => return Ok(dir),
-            Err(error) => error,
-        };
-        progress(format_args!("conda-forge: {conda_error}"));
-        let archive = if archive_fits {
-            let index = self.envtest_index.as_deref().unwrap_or(ENVTEST_INDEX);
-            from_archive.fill(|dir, _| envtest::install(index, archived, dir))
-        } else {
-            Err(Error::new("it offers no choice of etcd version"))
-        };
-        archive.map_err(|archive_error| {
-            Error::new(format!(
-                "cannot install etcd and kube-apiserver\n  \
-                 from conda-forge: {conda_error}\n  \
-                 from the envtest archive: {archive_error}\n\
-                 Install micromamba, mamba or conda, or set KUBEBUILDER_ASSETS to a directory \
-                 that holds etcd, kube-apiserver and kubectl."
-            ))
+        })?;
+        Ok(Sources {
+            cache: absolute(cache)?,
+            path: SearchPath(self.search_path.as_deref()),
+            envtest_index: self.envtest_index.as_deref().unwrap_or(ENVTEST_INDEX),
+            kubernetes_version: self.kubernetes_version.as_deref().map(version).transpose()?,
         })
     }
 }

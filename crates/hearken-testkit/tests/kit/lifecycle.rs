@@ -75,8 +75,14 @@ async fn data_survives_a_restart_and_goes_back_with_a_restore() {
 }
 
 #[tokio::test]
-async fn the_controller_manager_collects_garbage_over_ipv6() {
-    let plane = ControlPlane::builder().controller_manager(true).ipv6(true).start().await.unwrap();
+async fn the_controller_manager_collects_garbage_over_ipv6_or_is_named_as_missing() {
+    let plane = ControlPlane::builder().controller_manager(true).ipv6(true).start().await;
+    // Upstream builds none for macOS, and leaves it out of every envtest archive.
+    if ControlPlane::shared().await.unwrap().binaries().controller_manager().is_none() {
+        let error = plane.unwrap_err().to_string();
+        return assert!(error.contains("there is no kube-controller-manager"), "{error}");
+    }
+    let plane = plane.unwrap();
     let balancer = plane.balancer().await.unwrap();
     assert!(plane.url().starts_with("https://[::1]:") && balancer.address().is_ipv6());
     let client = plane.kubeconfig().server(balancer.url()).client().await.unwrap();

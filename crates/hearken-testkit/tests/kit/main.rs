@@ -3,7 +3,9 @@
 
 mod access;
 mod balancer;
+mod download;
 mod install;
 mod lifecycle;
+mod mirror;
 mod support;
 mod tcp;
