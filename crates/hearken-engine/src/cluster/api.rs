@@ -28,6 +28,14 @@ pub(crate) async fn send(
     client: &dyn Transport,
     request: http::Request<Vec<u8>>,
 ) -> Result<Bytes, Failure> {
+    exchange(client, request).await.map(http::Response::into_body)
+}
+
+/// [`send`], with the response's headers.
+pub(super) async fn exchange(
+    client: &dyn Transport,
+    request: http::Request<Vec<u8>>,
+) -> Result<http::Response<Bytes>, Failure> {
     let exchange = async {
         let response = client.exchange(request.map(Into::into)).await;
         let (head, body) =
@@ -35,7 +43,7 @@ pub(crate) async fn send(
         let body = Limited::new(body, BODY_BYTES).collect().await;
         let body = body.map_err(|error| Failure::other(with_causes(&*error)))?.to_bytes();
         match head.status.is_success() {
-            true => Ok(body),
+            true => Ok(http::Response::from_parts(head, body)),
             false => Err(Failure::from_response(head.status, &head.headers, &body)),
         }
     };

@@ -6,4 +6,4 @@ mod discovery;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence};
-pub(crate) use discovery::offers;
+pub(crate) use discovery::{Discovery, offers};

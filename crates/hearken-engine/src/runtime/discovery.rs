@@ -9,16 +9,18 @@ use super::{
     state::{Catalog, Kind},
 };
 use crate::{
-    cluster::offers,
+    cluster::Discovery,
     handler::Callback,
     model::{BoxError, KindId, Verify},
     topology::Resolved,
 };
 
-/// Discovery cannot be watched, and following CRDs would take a cluster-wide right. A round is
-/// two small requests, which any account may make.
+/// Discovery cannot be watched, and following CRDs would take a cluster-wide right. Any account
+/// may make a round, which is two requests with empty answers while nothing has changed.
 const WHILE_MISSING: Duration = Duration::from_secs(3);
 const OTHERWISE: Duration = Duration::from_secs(15);
+/// Where discovery is not aggregated, a round takes a request for each version of each group.
+const FOR_EACH_REQUEST: Duration = Duration::from_millis(200);
 
 pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
     let (handlers, work) = (runtime.setup.registry.handlers(), &runtime.work);
@@ -26,8 +28,10 @@ pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
         handlers.iter().all(|handler| matches!(handler.kind, hearken_registry::Kind::Exact(..)));
     // It holds the kinds' ids, which must outlast a restart of this task.
     let mut resolver = runtime.resolver.lock().await;
+    let mut discovery = Discovery::default();
     loop {
-        let offers = if exact { Ok(Vec::new()) } else { offers(&runtime.connection).await };
+        let offers =
+            if exact { Ok(Vec::new()) } else { discovery.offers(&runtime.connection).await };
         let mut resolution = resolver.resolve(handlers, offers.as_deref());
         let catalog = work.lock(|state| Arc::clone(&state.catalog));
         if let Some(offers) = offers.as_ref().ok().filter(|_| resolver.is_open(handlers)) {
@@ -49,7 +53,8 @@ pub(super) async fn discover(runtime: Arc<Runtime>) -> Result<(), BoxError> {
             })
         };
         let (mut waited, open) = (Duration::ZERO, resolver.is_open(handlers));
-        while waited.is_zero() || !(missing || (open && waited >= OTHERWISE) || troubled()) {
+        let pause = FOR_EACH_REQUEST * discovery.cost();
+        while waited < pause || !(missing || (open && waited >= OTHERWISE) || troubled()) {
             sleep(WHILE_MISSING).await;
             waited += WHILE_MISSING;
         }
