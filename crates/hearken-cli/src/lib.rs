@@ -43,9 +43,11 @@ mod program;
 mod release;
 mod scope;
 mod signals;
+mod stderr;
 
 pub use args::{Args, Overrides};
 pub use command::Command;
 pub use description::Description;
 pub use program::Program;
 pub use signals::Signals;
+pub use stderr::dropped_log_lines;

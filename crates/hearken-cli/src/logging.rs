@@ -6,7 +6,10 @@ use std::{
 };
 
 use clap::builder::BoolishValueParser;
-use tracing_subscriber::EnvFilter;
+use tracing::Dispatch;
+use tracing_subscriber::{EnvFilter, fmt::MakeWriter, util::SubscriberInitExt as _};
+
+use crate::stderr::{self, Stderr};
 
 /// kube's client logs a body that it cannot decode, which may be a Secret. The rest would only
 /// describe frames and handshakes.
@@ -73,17 +76,31 @@ pub(crate) fn init(logging: &Logging) {
             .unwrap_or_else(|| "info".into()),
     };
     let filter = EnvFilter::new(format!("{DEPENDENCIES},{level}"));
+    let format = logging.log_format;
+    stderr::start(move |count| {
+        let unqueued = subscriber(format, EnvFilter::new("warn"), std::io::stderr);
+        tracing::dispatcher::with_default(&unqueued, || {
+            tracing::warn!(
+                count,
+                "log lines were dropped here: standard error was not read in time"
+            );
+        });
+    });
+    if subscriber(format, filter, || Stderr).try_init().is_ok() {
+        std::panic::set_hook(Box::new(log_panic));
+    }
+}
+
+fn subscriber<W>(format: Format, filter: EnvFilter, writer: W) -> Dispatch
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
     // Reporting a closed standard error on it would panic, and again in the panic's own report.
     let logs = tracing_subscriber::fmt().log_internal_errors(false);
-    let logs = logs.with_env_filter(filter).with_writer(std::io::stderr);
-    let installed = match logging.log_format {
-        Format::Text => {
-            logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init()
-        }
-        Format::Json => logs.json().flatten_event(true).with_current_span(false).try_init(),
-    };
-    if installed.is_ok() {
-        std::panic::set_hook(Box::new(log_panic));
+    let logs = logs.with_env_filter(filter).with_writer(writer);
+    match format {
+        Format::Text => logs.with_target(false).with_ansi(std::io::stderr().is_terminal()).into(),
+        Format::Json => logs.json().flatten_event(true).with_current_span(false).into(),
     }
 }
 
@@ -98,13 +115,17 @@ fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
     let (at, backtrace) =
         (panic.location().map(ToString::to_string), captured.then(|| trace.to_string()));
     tracing::error!(at, error, backtrace, "panic");
+    if cfg!(panic = "abort") || !in_handler {
+        // The process may not survive this one.
+        stderr::flush();
+    }
 }
 
 /// Says why the program ends, whatever the log level.
 pub(crate) fn fatal(logging: &Logging, error: &str) -> ExitCode {
     match logging.log_format {
         Format::Json => tracing::error!(error, "the operator has ended"),
-        Format::Text => drop(writeln!(std::io::stderr(), "error: {error}")),
+        Format::Text => drop(Stderr.write_all(format!("error: {error}\n").as_bytes())),
     }
     ExitCode::FAILURE
 }

@@ -5,7 +5,7 @@ use std::{fmt::Display, process::ExitCode, time::Duration};
 use clap::Parser;
 use hearken_supervisor::Report;
 
-use crate::{Args, Command, Overrides, Signals, logging};
+use crate::{Args, Command, Overrides, Signals, logging, stderr};
 
 /// A Kubernetes operator. With no command, it runs.
 #[derive(Parser)]
@@ -19,7 +19,8 @@ struct CommandLine {
 pub struct Program(Args);
 
 impl Program {
-    /// Sets up logging as `args` say, unless a subscriber is set.
+    /// Sets up logging as `args` say, unless a subscriber is set. A thread writes the lines, and
+    /// dropping the program waits up to a second for the last ones.
     pub fn new(args: Args) -> Self {
         logging::init(&args.logging);
         Self(args)
@@ -54,9 +55,15 @@ impl Program {
         };
         match ended {
             // What did not stop may be blocking a thread, and dropping the runtime would wait for it.
-            Ok(report) if !report.is_clean() => std::process::exit(0),
+            Ok(report) if !report.is_clean() => stderr::exit(0),
             Ok(_) => ExitCode::SUCCESS,
             Err(error) => logging::fatal(&self.0.logging, &error),
         }
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        stderr::finish();
     }
 }

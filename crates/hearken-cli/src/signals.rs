@@ -5,6 +5,8 @@ use std::{io, sync::Arc, time::Duration};
 
 use tokio::sync::SetOnce;
 
+use crate::stderr;
+
 /// Lets the supervisor, which has the same deadline, say what it abandoned.
 const REPORT_MARGIN: Duration = Duration::from_millis(500);
 
@@ -25,7 +27,7 @@ impl Signals {
                 runtime.block_on(async {
                     let listener = Listener::new()?;
                     let _caller_left = listening.send(Ok(()));
-                    std::process::exit(ours.exit_code(listener, deadline).await)
+                    stderr::exit(ours.exit_code(listener, deadline).await)
                 })
             });
             let _caller_left = listening.send(failed);

@@ -109,6 +109,12 @@ impl Collector for Scrape {
 
         let restarts = health.tasks().map(|task| (task.path, ConstCounter::new(task.restarts)));
         metrics.family("task_restarts", "Restarts of supervised tasks", "task", restarts)?;
+        #[cfg(feature = "cli")]
+        metrics.counter(
+            "log_lines_dropped",
+            "Log lines that were dropped because standard error was not read in time",
+            hearken_cli::dropped_log_lines(),
+        )?;
         let parts = health.parts.read().unwrap_or_else(PoisonError::into_inner);
         parts.values().try_for_each(|part| part.encode(&mut metrics))
     }

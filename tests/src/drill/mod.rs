@@ -9,6 +9,7 @@ mod budget;
 mod credentials;
 mod kubeconfigs;
 mod load;
+mod logs;
 mod plugin;
 mod replicas;
 mod responses;
@@ -57,6 +58,7 @@ macro_rules! each_drill {
             credentials::emptied_ca_file,
             kubeconfigs::odd_kubeconfigs,
             shutdown::obstructed_shutdown,
+            logs::unread_log,
             budget::budget_20_watches,
             budget::budget_500_watches,
             work::edit_during_retry,

@@ -137,6 +137,11 @@ impl Process {
         self.log.with(<[String]>::to_vec)
     }
 
+    /// Stops reading its stderr after the next line, as a stuck log collector would, or goes on.
+    pub fn pause_log(&self, paused: bool) {
+        self.log.pause(paused);
+    }
+
     /// The warnings and errors in its log so far.
     pub fn warnings(&self) -> Vec<String> {
         self.warnings_since(0)

@@ -2,9 +2,12 @@
 
 use std::{
     io::{BufRead as _, BufReader, Read},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread::{self, JoinHandle},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -47,27 +50,37 @@ impl Call {
 /// The lines of a pipe. A thread reads them, so their times do not depend on the test's runtime.
 pub(super) struct Lines<T> {
     lines: Arc<Mutex<Vec<T>>>,
+    paused: Arc<AtomicBool>,
     reader: JoinHandle<()>,
 }
 
 impl<T: Send + 'static> Lines<T> {
     pub(super) fn read(pipe: impl Read + Send + 'static, parse: fn(String) -> T) -> Self {
         let lines = Arc::new(Mutex::new(Vec::new()));
-        let sink = Arc::clone(&lines);
+        let paused = Arc::new(AtomicBool::new(false));
+        let (sink, pause) = (Arc::clone(&lines), Arc::downgrade(&paused));
         let reader = thread::spawn(move || {
             for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
                 let line = parse(String::from_utf8_lossy(&line).into_owned());
                 sink.lock().push(line);
+                while pause.upgrade().is_some_and(|paused| paused.load(Relaxed)) {
+                    thread::sleep(Duration::from_millis(10));
+                }
             }
         });
-        Self { lines, reader }
+        Self { lines, paused, reader }
+    }
+
+    pub(super) fn pause(&self, paused: bool) {
+        self.paused.store(paused, Relaxed);
     }
 
     pub(super) fn with<R>(&self, read: impl FnOnce(&[T]) -> R) -> R {
         read(&self.lines.lock())
     }
 
+    /// Whether no more lines will come, unless a pause is ended.
     pub(super) fn has_ended(&self) -> bool {
-        self.reader.is_finished()
+        self.reader.is_finished() || self.paused.load(Relaxed)
     }
 }

@@ -35,6 +35,8 @@ pub(crate) enum Scenario {
     StubbornDaemon,
     /// A handler that blocks its thread for good
     BlockedThread,
+    /// Each creation logs 32 KiB and then panics, unless the Widget has size 0
+    Noisy,
     /// Three mistakes in the set-up
     WrongSetUp,
     /// Handlers of many sorts, children, a store and a declared right
@@ -71,6 +73,7 @@ impl Scenario {
             }
             Self::StubbornDaemon => operator.on(Daemon::new("stubborn", stubborn)),
             Self::BlockedThread => operator.on(Create::new("blocking", blocking)),
+            Self::Noisy => operator.on(Create::new("noisy", noisy)),
             Self::WrongSetUp => operator
                 .on(Create::new("twice", copy_size))
                 .on(Create::new("twice", copy_size))
@@ -134,4 +137,11 @@ async fn blocking(widget: Arc<Widget>, _: Context) -> Result<()> {
     loop {
         std::thread::park();
     }
+}
+
+async fn noisy(widget: Arc<Widget>, _: Context) -> Result<()> {
+    say(announce("create", &*widget));
+    tracing::info!(noise = "-".repeat(32 << 10));
+    assert_eq!(widget.spec.size, 0, "this Widget asks for a panic");
+    Ok(())
 }
