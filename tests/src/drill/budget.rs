@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use hearken_testkit::{Matcher, Permission, Request};
+use hearken_testkit::{Fault, Matcher, Permission, Request};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -41,6 +41,9 @@ async fn one_window(sheet: &Sheet, watches: usize, window: Duration) -> Result<V
     let lab = Lab::builder().balancer().start().await?;
     let reading = Permission::new("lab.example.com", "widgets", ["list", "watch"]);
     lab.account().grant_cluster([reading]).await?;
+    // It is told that it has no such right, as if it had a Role in each. Or else it would share a watch.
+    let denied = Fault::replay(json!({ "status": { "allowed": false } }).to_string());
+    lab.balancer().inject(Matcher::any().resource("selfsubjectaccessreviews"), denied);
     // A namespace need not exist to be watched.
     let others = (1..watches).map(|index| format!("--namespace={}-{index}", lab.namespace()));
     let operator = lab.operator().standalone().args(others).start().await?;
@@ -52,7 +55,8 @@ async fn one_window(sheet: &Sheet, watches: usize, window: Duration) -> Result<V
     .await?;
     sheet.time("all watches are open", operator.started_at(), Instant::now(), None);
 
-    // Let the start's own requests pass.
+    // Let the start's own requests pass. The last of them look for each empty namespace in turn.
+    until("each missing namespace is named", || operator.warnings().len() >= watches - 1).await?;
     sleep(Duration::from_secs(6)).await;
     let from = Instant::now();
     sleep(window).await;

@@ -10,6 +10,7 @@ mod credentials;
 mod kubeconfigs;
 mod load;
 mod logs;
+mod namespaces;
 mod plugin;
 mod replicas;
 mod responses;
@@ -59,6 +60,7 @@ macro_rules! each_drill {
             kubeconfigs::odd_kubeconfigs,
             shutdown::obstructed_shutdown,
             logs::unread_log,
+            namespaces::stall_among_200_namespaces,
             budget::budget_20_watches,
             budget::budget_500_watches,
             work::edit_during_retry,

@@ -18,6 +18,7 @@ mod observability;
 mod odd_objects;
 mod owed;
 mod rig;
+mod shared_watches;
 mod soak;
 mod startup;
 mod stored_state;

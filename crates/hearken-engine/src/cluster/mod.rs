@@ -3,7 +3,9 @@
 mod api;
 mod connection;
 mod discovery;
+mod review;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence};
 pub(crate) use discovery::{Discovery, offers};
+pub(crate) use review::may_watch_everywhere;

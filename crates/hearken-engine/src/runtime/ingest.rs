@@ -59,13 +59,12 @@ impl<'a> Ingest<'a> {
     }
 
     /// Lets go of all that the feed had, because it has ended for good.
-    pub(super) fn retire(mut self) {
-        let (kind, namespace) = (self.kind.id, self.feed.key.namespace.as_deref());
+    pub(super) fn retire(runtime: &'a Runtime, feed: &'a FeedTask) {
+        let (kind, namespace) = (feed.kind.id, feed.key.namespace.as_deref());
         let taken_over =
-            self.runtime.work.lock(|state| state.topology.covering(kind, namespace).is_some());
+            runtime.work.lock(|state| state.topology.covering(kind, namespace).is_some());
         if !taken_over {
-            self.listed = true;
-            self.drop_unconfirmed();
+            Self { listed: true, ..Self::new(runtime, feed) }.drop_unconfirmed();
         }
     }
 
@@ -75,6 +74,12 @@ impl<'a> Ingest<'a> {
             self.catalog = self.runtime.work.lock(|state| Arc::clone(&state.catalog));
         }
         match event {
+            Event::Applied { object, .. } | Event::Deleted { object, .. }
+                if !self.speaks_for(object.namespace()) =>
+            {
+                self.vanished.remove(&Name::of(&object));
+            }
+            Event::Vanished { namespace, .. } if !self.speaks_for(namespace.as_deref()) => {}
             Event::Applied { object, listed, .. } => self.applied(object, listed),
             Event::Deleted { object, .. } => {
                 self.uncache(&Name::of(&object));
@@ -195,7 +200,9 @@ impl<'a> Ingest<'a> {
 
     fn synced(&mut self) {
         self.listed = true;
-        std::mem::take(&mut self.vanished).iter().for_each(|name| self.uncache(name));
+        let mut vanished = std::mem::take(&mut self.vanished);
+        vanished.retain(|name| self.speaks_for(name.namespace()));
+        vanished.iter().for_each(|name| self.uncache(name));
         self.drop_unconfirmed();
         if self.changed {
             self.wake_all(&Name::new(None, "(all)"));
@@ -205,6 +212,7 @@ impl<'a> Ingest<'a> {
             .work
             .lock(|state| state.deps.absent(id, namespace))
             .iter()
+            .filter(|key| self.speaks_for(key.name.namespace()))
             .for_each(|key| self.unlink(key));
         // The CRD may have changed while we were not looking.
         self.catalog.kinds.get(&id).inspect(|kind| kind.inline_status.store(false, Relaxed));
@@ -212,7 +220,9 @@ impl<'a> Ingest<'a> {
     }
 
     fn drop_unconfirmed(&mut self) {
-        for name in std::mem::take(&mut self.unconfirmed) {
+        let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
+        unconfirmed.retain(|name| self.speaks_for(name.namespace()));
+        for name in unconfirmed {
             self.uncache(&name);
             self.deliver(name, Notice::Missing { last: None, deleted: false }, Class::Fresh);
         }
@@ -222,6 +232,10 @@ impl<'a> Ingest<'a> {
         if self.kind.is_handled() && self.feed.key.role == Role::Main {
             self.runtime.deliver(self.kind, name, notice, class);
         }
+    }
+
+    fn speaks_for(&self, namespace: Option<&str>) -> bool {
+        self.runtime.speaks_for(self.feed, namespace)
     }
 
     fn key(&self, name: &Name) -> Key {

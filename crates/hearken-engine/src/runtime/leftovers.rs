@@ -58,6 +58,8 @@ impl<'a> Leftovers<'a> {
     pub(super) fn take(&mut self, event: Event) {
         let FeedTask { key: feed, serial, kind, .. } = self.feed;
         match event {
+            Event::Applied { object, .. } | Event::Deleted { object, .. }
+                if !self.runtime.speaks_for(self.feed, object.namespace()) => {}
             Event::Applied { object, .. } | Event::Deleted { object, .. } => {
                 let key = kind.key(Name::of(&object));
                 if self

@@ -14,6 +14,7 @@ mod leftovers;
 mod namespaces;
 mod observe;
 mod ownership;
+mod sharing;
 mod state;
 mod term;
 mod wakes;

@@ -72,9 +72,8 @@ impl Runtime {
     /// The API server lists a namespace that does not exist as an empty one.
     async fn check_exists(&self, namespace: &str) {
         let mut feeds = self.work.lock(|state| Vec::from_iter(state.feeds.values().cloned()));
-        feeds.retain(|feed| feed.key.namespace.as_deref() == Some(namespace));
-        let is_empty =
-            feeds.iter().all(|feed| feed.status().is_none_or(|it| it.counters.events == 0));
+        feeds.retain(|feed| feed.shared || feed.key.namespace.as_deref() == Some(namespace));
+        let is_empty = !feeds.iter().any(|feed| feed.has_any(namespace));
         let Some(kind) = feeds.first().filter(|_| is_empty).map(|feed| &feed.kind) else { return };
         // A right to list that is not cluster-wide comes from a RoleBinding, in a namespace that exists.
         if !Api::new(&self.connection, &kind.resource).may_list(None).await {

@@ -38,7 +38,12 @@ impl Runtime {
     /// The namespaces that a kind is served in. `None` stands for all.
     pub(crate) fn namespaces(&self, kind: KindId) -> Vec<Option<String>> {
         self.work.lock(|state| {
-            state.topology.main_feeds(Some(kind)).map(|(key, _)| key.namespace.clone()).collect()
+            let feeds = state.topology.main_feeds(Some(kind));
+            let served = feeds.flat_map(|(key, feed)| match &feed.members {
+                Some(members) => members.iter().cloned().map(Some).collect(),
+                None => vec![key.namespace.clone()],
+            });
+            served.collect()
         })
     }
 
@@ -121,7 +126,8 @@ fn watches(state: &State) -> Vec<WatchSnapshot> {
         status: Some(monitor.status()),
         busy_for: Duration::ZERO,
     });
-    let feeds = state.topology.feeds().iter().filter_map(|(key, feed)| {
+    let feeds = state.topology.feeds().iter().filter(|(_, feed)| feed.is_used());
+    let feeds = feeds.filter_map(|(key, feed)| {
         let kind = &state.catalog.kinds.get(&key.kind)?.served;
         let task = state.feeds.get(key).filter(|task| task.serial == feed.serial);
         Some(WatchSnapshot {

@@ -12,6 +12,7 @@ use kube_core::ApiResource;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::sharing::Told;
 use crate::{
     handler::Callback,
     model::{BoxError, Served, Settings},
@@ -43,11 +44,15 @@ pub(super) struct FeedTask {
     pub(super) key: FeedKey,
     pub(super) serial: u64,
     pub(super) kind: Arc<Served<Callback>>,
+    /// It watches the whole cluster, but speaks only for the members of its kind's shared feed.
+    pub(super) shared: bool,
     pub(super) id: OnceLock<ChildId>,
     pub(super) monitor: Mutex<Option<Monitor>>,
     /// Held while an event is applied, so that none is applied once this is false.
     pub(super) active: Mutex<bool>,
     pub(super) busy_since: Mutex<Option<Instant>>,
+    /// Kept only if it may take over from another feed, or hand over to one.
+    pub(super) told: Mutex<Option<Told>>,
 }
 
 impl Settings {
@@ -105,13 +110,26 @@ impl Watches {
 }
 
 impl FeedTask {
-    pub(super) fn new(key: FeedKey, serial: u64, kind: Arc<Served<Callback>>) -> Self {
-        let (id, monitor, busy_since) = Default::default();
-        Self { key, serial, kind, id, monitor, active: true.into(), busy_since }
+    pub(super) fn new(
+        key: FeedKey,
+        serial: u64,
+        kind: Arc<Served<Callback>>,
+        shared: bool,
+    ) -> Self {
+        let (id, monitor, busy_since, told) = Default::default();
+        Self { key, serial, kind, shared, id, monitor, active: true.into(), busy_since, told }
     }
 
     pub(super) fn status(&self) -> Option<Status> {
         self.monitor.lock().as_ref().map(Monitor::status)
+    }
+
+    /// Whether it has told of any object in a namespace that it watches.
+    pub(super) fn has_any(&self, namespace: &str) -> bool {
+        match self.shared {
+            true => self.told.lock().as_ref().is_some_and(|it| it.inventory.has_any(namespace)),
+            false => self.status().is_some_and(|status| status.counters.events > 0),
+        }
     }
 
     /// How long it has been applying its present event.

@@ -1,5 +1,7 @@
 //! One watch, and how far it has got.
 
+use std::collections::BTreeSet;
+
 use crate::model::KindId;
 
 /// Writes that may be made before a first list is complete. No edit is seen until then, and each
@@ -37,6 +39,8 @@ pub(crate) struct Feed {
     /// Those made since it was last whole.
     early_writes: u64,
     pub(crate) trouble: Option<FeedTrouble>,
+    /// If it is [shared](super::sharing), the namespaces that it speaks for.
+    pub(crate) members: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -50,6 +54,20 @@ pub(crate) struct FeedTrouble {
 impl Feed {
     pub(super) fn new(serial: u64) -> Self {
         Self { serial, ..Self::default() }
+    }
+
+    pub(super) fn shared(serial: u64, members: BTreeSet<String>) -> Self {
+        Self { members: Some(members), ..Self::new(serial) }
+    }
+
+    /// Whether it speaks for a namespace that it watches.
+    pub(super) fn covers(&self, namespace: Option<&str>) -> bool {
+        self.members.as_ref().is_none_or(|all| namespace.is_some_and(|name| all.contains(name)))
+    }
+
+    /// Whether anything relies on it. Nothing does on a shared feed that has no members.
+    pub(crate) fn is_used(&self) -> bool {
+        self.members.as_ref().is_none_or(|members| !members.is_empty())
     }
 
     /// Notes the end of a list, and says whether the feed was not whole before.

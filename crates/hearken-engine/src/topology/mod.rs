@@ -1,12 +1,16 @@
 //! From the kinds and namespaces to the feeds that follow them, and whether each feed is whole.
 
 mod feed;
+mod inventory;
 mod kinds;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use feed::{Feed, FeedKey, FeedTrouble, Role};
+pub(crate) use inventory::Inventory;
 pub(crate) use kinds::{Resolved, Resolver, resolve};
+pub(crate) use sharing::FEW_NAMESPACES;
 
 use crate::model::{Code, Key, KindId, Served};
 
@@ -19,6 +23,13 @@ struct Shape {
     /// Calls wait until it is whole.
     is_read: bool,
     may_have_leftovers: bool,
+}
+
+impl Shape {
+    /// Whether it is followed only in the namespaces that are served.
+    fn is_divided(&self) -> bool {
+        self.namespaced && !self.given
+    }
 }
 
 #[derive(Default)]
@@ -34,6 +45,8 @@ pub(crate) struct Topology {
     /// For each main feed, the epoch in which its leftovers were last listed.
     swept: BTreeMap<FeedKey, u64>,
     feeds: BTreeMap<FeedKey, Feed>,
+    /// The former members of shared feeds, until their objects have been let go.
+    departed: Vec<(KindId, String)>,
     serials: u64,
 }
 
@@ -60,7 +73,7 @@ impl Topology {
             may_have_leftovers: kind.may_have_leftovers(),
         };
         self.kinds = Some(kinds.map(|kind| (kind.id, shape(kind))).collect());
-        self.feeds.retain(|key, _| !changed.contains(&key.kind));
+        self.retain_feeds(|key| !changed.contains(&key.kind));
         self.replan();
     }
 
@@ -121,25 +134,28 @@ impl Topology {
     }
 
     fn replan(&mut self) {
+        self.plan_sharing();
         let (Some(namespaces), Some(kinds)) = (&self.namespaces, &self.kinds) else { return };
         let everywhere = BTreeSet::from([None]);
         let mut wanted = self.extra.clone();
         wanted.retain(|key| kinds.contains_key(&key.kind));
         for (id, kind) in kinds {
-            for namespace in if kind.namespaced && !kind.given { namespaces } else { &everywhere } {
-                let main = FeedKey::new(Role::Main, *id, namespace.as_deref());
-                wanted.remove(&main.as_role(Role::Demanded));
-                let listed = self.feeds.get(&main).is_some_and(|feed| feed.listed);
-                if kind.may_have_leftovers
-                    && listed
-                    && self.swept.get(&main).unwrap_or(&0) < &self.epoch
-                {
-                    wanted.insert(main.as_role(Role::Leftovers));
+            let whole = FeedKey::new(Role::Main, *id, None);
+            let shared = self.feeds.get(&whole).filter(|feed| feed.members.is_some());
+            let mut mains = Vec::from_iter(shared.map(|_| whole));
+            for namespace in if kind.is_divided() { namespaces } else { &everywhere } {
+                let own = FeedKey::new(Role::Main, *id, namespace.as_deref());
+                wanted.remove(&own.as_role(Role::Demanded));
+                if !shared.is_some_and(|feed| feed.covers(namespace.as_deref())) {
+                    mains.push(own);
                 }
+            }
+            for main in mains {
+                wanted.extend(self.owes_sweep(&main).then(|| main.as_role(Role::Leftovers)));
                 wanted.insert(main);
             }
         }
-        self.feeds.retain(|key, _| wanted.contains(key));
+        self.retain_feeds(|key| wanted.contains(key));
         self.swept.retain(|key, _| self.feeds.contains_key(key));
         for key in wanted {
             self.feeds.entry(key).or_insert_with(|| {
@@ -147,6 +163,14 @@ impl Topology {
                 Feed::new(self.serials)
             });
         }
+    }
+
+    /// Whether the leftovers of a main feed have yet to be listed in this term.
+    fn owes_sweep(&self, main: &FeedKey) -> bool {
+        let kind = self.kinds.as_ref().and_then(|kinds| kinds.get(&main.kind));
+        kind.is_some_and(|kind| kind.may_have_leftovers)
+            && self.feeds.get(main).is_some_and(|feed| feed.listed)
+            && self.swept.get(main).unwrap_or(&0) < &self.epoch
     }
 
     pub(crate) fn is_known(&self) -> bool {
@@ -167,7 +191,7 @@ impl Topology {
         self.feeds.get_mut(key).filter(|feed| feed.serial == serial)
     }
 
-    /// The main feeds of one kind, or of all.
+    /// The main feeds of one kind, or of all, that anything relies on.
     pub(crate) fn main_feeds(
         &self,
         kind: Option<KindId>,
@@ -176,6 +200,7 @@ impl Topology {
         from.take_while(move |(key, _)| {
             key.role == Role::Main && kind.is_none_or(|kind| key.kind == kind)
         })
+        .filter(|(_, feed)| feed.is_used())
     }
 
     /// The main feed that covers a kind in a namespace.
@@ -185,7 +210,7 @@ impl Topology {
         namespace: Option<&str>,
     ) -> Option<(&FeedKey, &Feed)> {
         let feed = |namespace| self.feeds.get_key_value(&FeedKey::new(Role::Main, kind, namespace));
-        feed(None).or_else(|| feed(Some(namespace?)))
+        feed(None).filter(|(_, all)| all.covers(namespace)).or_else(|| feed(Some(namespace?)))
     }
 
     /// What keeps an object from its handlers in a term that began in `epoch`. Its own feed must
