@@ -30,6 +30,7 @@
 //! Labs share a control plane, and with it the Widget CRD and all that is cluster-scoped. That is
 //! why each operator is confined to its lab's namespace.
 
+mod admission;
 mod alarm;
 pub mod drill;
 mod gap;
@@ -42,6 +43,7 @@ pub mod soak;
 mod wait;
 mod widget;
 
+pub use admission::Obstacle;
 pub use alarm::Alarm;
 pub use anyhow::Result;
 pub use gap::Gap;

@@ -26,6 +26,8 @@ impl Default for Timeouts {
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// The server allows itself 60 s for a whole collection: three times the default response timeout.
 pub(crate) const COLLECTION_FACTOR: u32 = 3;
+/// It allows itself 34 s for a write, which webhooks may use up: twice that timeout covers it.
+pub(crate) const WRITE_FACTOR: u32 = 2;
 
 /// How long a request may stay silent on a retired connection.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);

@@ -5,6 +5,7 @@
 //! xtask drill` holds it to the goals too. To add one, put a line in [`each_drill`](crate::each_drill).
 
 mod access;
+mod behind;
 mod budget;
 mod credentials;
 mod kubeconfigs;
@@ -62,6 +63,12 @@ macro_rules! each_drill {
             work::edit_during_retry,
             work::edit_during_retry_with_kill,
             work::late_echo,
+            behind::backlog_left_to_a_standby,
+            behind::backlog_left_to_a_newcomer,
+            behind::policy_denies_many,
+            behind::dead_webhook_on_many,
+            behind::throttled_writes,
+            behind::slow_admission,
             replicas::leader_cut_off,
             replicas::leader_paused,
             replicas::takeover_after_stop,

@@ -15,8 +15,8 @@ pub(super) async fn withheld_responses(sheet: Sheet) -> Result<()> {
         withhold(&sheet, "a list's headers", full_lists(), Fault::withhold_reply(), 8.0),
         withhold(&sheet, "half of a list", full_lists(), Fault::half_body(), 8.0),
         withhold(&sheet, "a watch's headers", Matcher::watch(), Fault::withhold_reply(), 8.0),
-        // The server may queue a write for 15 s, and a write must not be raced by its own retry.
-        withhold(&sheet, "a patch's reply", patch, Fault::withhold_reply(), 25.0),
+        // The server may take 34 s over a write, and a write must not be raced by its own retry.
+        withhold(&sheet, "a patch's reply", patch, Fault::withhold_reply(), 45.0),
     )?;
     Ok(())
 }

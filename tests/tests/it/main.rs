@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod between_leaders;
 mod commands;
 mod drills;
 mod examples;
@@ -14,6 +15,7 @@ mod manifests;
 mod metrics;
 mod model;
 mod observability;
+mod obstacles;
 mod odd_objects;
 mod owed;
 mod rig;

@@ -6,15 +6,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use hearken_registry::Object;
 use hearken_watch::RawObject;
+use http::HeaderValue;
 use http_body_util::{BodyExt as _, Limited};
 use kube_core::{
     ApiResource, DynamicObject, Request, Resource as _,
-    params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, ValidationDirective},
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
-use super::connection::Transport;
+use super::{connection::Transport, go_json};
 use crate::model::{self, Failure, Name, Reply, with_causes};
 
 /// The vault has tighter deadlines of its own; a stock client has none.
@@ -180,19 +181,28 @@ impl<'a> Api<'a> {
         status: bool,
         manager: String,
     ) -> Result<RawObject, Failure> {
-        let patch = match patch {
-            model::Patch::Merge(body) => Patch::Merge(body),
-            model::Patch::Json(body) => {
-                Patch::Json(serde_json::from_value(body).map_err(Failure::invalid)?)
-            }
+        // A field that the server drops is found by comparing, so it need not warn of it too.
+        let params = PatchParams {
+            field_manager: Some(manager),
+            field_validation: Some(ValidationDirective::Ignore),
+            ..PatchParams::default()
         };
-        let params = PatchParams { field_manager: Some(manager), ..PatchParams::default() };
         let request = self.request(name.namespace());
-        let request = match status {
+        let build = |patch: Patch<Value>| match status {
             true => request.patch_subresource("status", name.name(), &params, &patch),
             false => request.patch(name.name(), &params, &patch),
         };
-        read(&self.send(request).await?)
+        let request = match patch {
+            model::Patch::Merge(body) => build(Patch::Merge(body)),
+            model::Patch::Json(operations) => {
+                let body = go_json::to_vec(&operations).map_err(Failure::invalid)?;
+                build(Patch::Json(Default::default())).map(|request| request.map(|_| body))
+            }
+        };
+        // Or else the vault would sleep through a `Retry-After`, and we could not say why we wait.
+        let mut request = request.map_err(Failure::invalid)?;
+        request.headers_mut().insert("prefer", HeaderValue::from_static("wait=0"));
+        read(&send(self.client, request).await?)
     }
 
     pub(crate) async fn apply(

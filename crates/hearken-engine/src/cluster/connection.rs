@@ -1,4 +1,4 @@
-//! What every request passes on its way to the client: it is counted, and a write is fenced.
+//! What every request passes on its way to the client: it is observed, and a write is fenced.
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ type Exchange<'a> = BoxFuture<'a, Result<http::Response<Body>, BoxError>>;
 /// Whether this replica may write right now.
 pub(crate) type Fence = Arc<dyn Fn() -> bool + Send + Sync>;
 
-/// Hears of each request: its verb, and its status if a response came.
-type Count = Arc<dyn Fn(&'static str, Option<u16>) + Send + Sync>;
+/// Hears of each request, in the task that made it: its verb, and its response if one came.
+type Observer = Arc<dyn Fn(&'static str, Option<&http::Response<Body>>) + Send + Sync>;
 
 /// A way to the API server.
 pub(crate) trait Transport: Sync {
@@ -34,17 +34,16 @@ impl Transport for Client {
 #[derive(Clone)]
 pub(crate) struct Connection {
     inner: Client,
-    count: Count,
+    observer: Observer,
     fence: Option<Fence>,
 }
 
 impl Connection {
-    /// Counts requests by verb and status.
     pub(crate) fn new(
         inner: Client,
-        count: impl Fn(&'static str, Option<u16>) + Send + Sync + 'static,
+        observer: impl Fn(&'static str, Option<&http::Response<Body>>) + Send + Sync + 'static,
     ) -> Self {
-        Self { inner, count: Arc::new(count), fence: None }
+        Self { inner, observer: Arc::new(observer), fence: None }
     }
 
     /// Also refuses a write unless `fence` allows it at the moment that it is sent.
@@ -100,7 +99,7 @@ impl Transport for Connection {
             }
             let verb = verb(&request);
             let response = self.inner.send(request).await;
-            (self.count)(verb, response.as_ref().ok().map(|r| r.status().as_u16()));
+            (self.observer)(verb, response.as_ref().ok());
             Ok(response?)
         })
     }

@@ -6,6 +6,8 @@ use http::{HeaderMap, StatusCode};
 
 /// Only this much is shown. The message stays whole until then, so that it can be redacted.
 const MESSAGE_CHARS: usize = 1024;
+/// What etcd and its client say of an object that is too large.
+const TOO_LARGE: [&str; 2] = ["request is too large", "message larger than max"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
@@ -15,6 +17,19 @@ pub(crate) struct Failure {
     pub(crate) retry_after: Option<Duration>,
     /// The API server objects to the content, so that sending it again cannot help.
     pub(crate) refused: bool,
+}
+
+/// What is at fault when a request fails, as far as its answer tells.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Culprit {
+    /// The operator lacks a right, in this namespace.
+    Rights(Option<String>),
+    /// The API server, or the way to it.
+    Server,
+    /// An internal error or a timeout, which may be the server's or the object's.
+    Unknown,
+    /// A rule that covers some objects: the webhook or policy of this name, or else validation.
+    Rule(Option<String>),
 }
 
 impl Failure {
@@ -53,13 +68,29 @@ impl Failure {
     pub(crate) fn is(&self, code: u16) -> bool {
         self.code == Some(code)
     }
+
+    /// `None` if it can only be the object itself, which is in `namespace`.
+    pub(crate) fn culprit(&self, namespace: Option<&str>) -> Option<Culprit> {
+        let rule = [("webhook \"", '"'), ("ValidatingAdmissionPolicy '", '\'')].iter().find_map(
+            |(before, after)| Some(self.message.split_once(before)?.1.split_once(*after)?.0),
+        );
+        let is_too_large = self.is(413)
+            || TOO_LARGE.iter().chain(&["Too long"]).any(|phrase| self.message.contains(phrase));
+        Some(match self.code {
+            Some(_) if rule.is_some() => Culprit::Rule(rule.map(str::to_owned)),
+            _ if is_too_large || self.is(409) => return None,
+            _ if self.refused => Culprit::Rule(None),
+            Some(403) => Culprit::Rights(namespace.map(str::to_owned)),
+            Some(500 | 504) => Culprit::Unknown,
+            _ => Culprit::Server,
+        })
+    }
 }
 
 /// The code alone does not tell: a webhook may deny with any, and etcd's refusal comes as a 500.
 /// `explanation` is the message of a `Status`, which a proxy's own answer does not have.
 fn is_refusal(code: u16, explanation: Option<&str>) -> bool {
     const DENIALS: [&str; 2] = ["denied the request", "denied request"];
-    const TOO_LARGE: [&str; 2] = ["request is too large", "message larger than max"];
     let says =
         |phrases: &[&str]| explanation.is_some_and(|text| phrases.iter().any(|p| text.contains(p)));
     match code {
@@ -87,6 +118,29 @@ impl std::error::Error for Failure {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_culprit_is_told_from_the_answer() {
+        let rule = |name: &str| Some(Culprit::Rule(Some(name.to_owned())));
+        let forbidden = r#"widgets "a" is forbidden: User "x" cannot patch resource "widgets""#;
+        let policy = "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no";
+        for (code, message, culprit) in [
+            (500, r#"Internal error occurred: failed calling webhook "a.io": EOF"#, rule("a.io")),
+            (409, r#"admission webhook "b.io" denied the request: "a" is bad"#, rule("b.io")),
+            (422, policy, rule("p")),
+            (422, "spec.size: Required value", Some(Culprit::Rule(None))),
+            (422, "metadata.annotations: Too long: may not be more than 262144 bytes", None),
+            (500, "etcdserver: request is too large", None),
+            (500, "etcdserver: request timed out", Some(Culprit::Unknown)),
+            (403, forbidden, Some(Culprit::Rights(Some("shop".to_owned())))),
+            (429, "too many requests", Some(Culprit::Server)),
+        ] {
+            let body = serde_json::json!({ "code": code, "message": message }).to_string();
+            let status = StatusCode::from_u16(code).unwrap();
+            let failure = Failure::from_response(status, &HeaderMap::new(), body.as_bytes());
+            assert_eq!(failure.culprit(Some("shop")), culprit, "{message}");
+        }
+    }
 
     #[test]
     fn a_refusal_is_what_no_retry_will_cure() {

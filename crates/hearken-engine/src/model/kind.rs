@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use hearken_registry::{Cause, DecodeError, Filter, Handler, HandlerSet, Object};
+use hearken_watch::RawObject;
 use kube_core::{ApiResource, discovery::Scope};
 
 use super::{Failure, Key, KindId, Name, managers::Author};
@@ -49,7 +50,43 @@ pub(crate) struct Served<A> {
     pub(crate) scope: Option<String>,
 }
 
+/// What the scheduler needs to know of a kind.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traits<'a> {
+    pub(crate) hears_events: bool,
+    /// Our finalizer, and the annotation that holds our state.
+    marks: [Option<&'a str>; 2],
+}
+
+/// Which of our marks an object has.
+#[derive(Clone, Copy)]
+pub(crate) struct Marks([bool; 2]);
+
+impl Traits<'_> {
+    /// It only searches the text, so the machine must confirm what follows from it.
+    pub(crate) fn marks(&self, raw: &RawObject) -> Marks {
+        let has = |mark: &str| raw.json().split(mark).skip(1).any(|rest| rest.starts_with('"'));
+        Marks(self.marks.map(|mark| mark.is_some_and(has)))
+    }
+}
+
+impl Marks {
+    pub(crate) fn any(self) -> bool {
+        self.0.contains(&true)
+    }
+
+    pub(crate) fn lacks_any_of(self, other: Self) -> bool {
+        self.0.into_iter().zip(other.0).any(|(ours, theirs)| theirs && !ours)
+    }
+}
+
 impl<A> Served<A> {
+    pub(crate) fn traits(&self) -> Traits<'_> {
+        let storage = self.set.storage();
+        let marks = [storage.finalizer(), storage.annotation(&self.resource.kind)];
+        Traits { hears_events: self.hears_events(), marks }
+    }
+
     /// The handlers that are called, and then the sinks.
     pub(crate) fn users(&self) -> impl Iterator<Item = &Arc<Handler<A>>> {
         self.set.iter().chain(&self.sinks)

@@ -16,7 +16,8 @@ pub struct Settings {
     pub slow_workers: usize,
     /// A call is cancelled after this long, unless its handler has its own timeout. 5 minutes.
     pub call_timeout: Duration,
-    /// The operator is not ready while a fresh change has waited this long for a worker. 10 s.
+    /// The operator is not ready while owed work has waited this long, for a worker or for the
+    /// API server. 10 s.
     pub queue_alarm: Duration,
     /// The operator ends with an error once it has been locked out for this long. 60 s.
     pub access_deadline: Duration,

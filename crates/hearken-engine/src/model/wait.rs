@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::KindId;
+use super::{Culprit, Key, KindId};
 
 /// How urgent some work is, most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +50,8 @@ pub(crate) enum Next {
 pub(crate) struct Trouble {
     pub(crate) reason: Reason,
     pub(crate) detail: String,
+    /// For a failed request, what is at fault, unless that is the object itself.
+    pub(crate) culprit: Option<Culprit>,
 }
 
 /// Why an object waits. Where several hold, the latest in this list is told.
@@ -71,11 +73,8 @@ pub(crate) enum Reason {
     Parked,
     /// It waits for a cache, for its kind, or for an earlier object of its name.
     Blocked,
-    /// A request for it has failed. `alarm` if that is the operator's trouble, and not the object's.
-    WriteFailing {
-        alarm: bool,
-        forbidden: bool,
-    },
+    /// A request for it has failed.
+    WriteFailing,
 }
 
 impl Reason {
@@ -106,7 +105,7 @@ impl Reason {
             Self::Paused => 7,
             Self::Parked => 8,
             Self::Blocked => 9,
-            Self::WriteFailing { .. } => 10,
+            Self::WriteFailing => 10,
         }
     }
 
@@ -115,7 +114,7 @@ impl Reason {
     }
 
     pub(crate) fn because(self, detail: impl Into<String>) -> Trouble {
-        Trouble { reason: self, detail: detail.into() }
+        Trouble { reason: self, detail: detail.into(), culprit: None }
     }
 }
 
@@ -127,8 +126,17 @@ pub(crate) struct Load {
     pub(crate) states: BTreeMap<KindId, [usize; Reason::STATES.len()]>,
     /// For each class, how many wait for a turn, and for how long the first has.
     pub(crate) queues: [(usize, Duration); 3],
-    /// The distinct troubles that are the operator's, a few at most.
-    pub(crate) alarms: Vec<String>,
+    /// The failing requests that are the operator's trouble, by cause, with that cause.
+    pub(crate) failing: Vec<(Late, String)>,
+    /// The requests that have gone without an answer for too long.
+    pub(crate) unanswered: Option<Late>,
+}
+
+/// Objects whose work is late for one cause, and the one that has waited longest.
+pub(crate) struct Late {
+    pub(crate) objects: usize,
+    pub(crate) oldest: Key,
+    pub(crate) age: Duration,
 }
 
 /// `time + wait`, where a wait past the end of time means never.

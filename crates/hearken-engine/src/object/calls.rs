@@ -193,7 +193,8 @@ impl<A: Code> Machine<'_, A> {
     }
 
     fn flush_state(&mut self) {
-        let object = self.version().ok().filter(|_| !self.life.memory.is_gone());
+        let is_storable = !self.life.memory.is_gone() && self.tally.refusal.is_none();
+        let object = self.version().ok().filter(|_| is_storable);
         let tracker = &mut self.life.memory.tracker;
         let patch =
             object.and_then(|version| tracker.pending_state(&self.kind.set, &version.object));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hearken_registry::{Cause, Decision, Object, Parked, SetbackKind};
 use jiff::Timestamp;
 
-use super::{Machine, Purpose, Report, Step, step::Halt, worst};
+use super::{Machine, Purpose, Report, Step, patch, step::Halt, worst};
 use crate::model::{Class, Code, Failure, Next, Reason, Trouble, Wait, guard};
 
 /// State writes in a row that may leave the tracker wanting another. More means that something,
@@ -32,6 +32,15 @@ impl<A: Code> Machine<'_, A> {
         // A daemon ends before its finalizer goes, and before delete handlers run.
         if let Some(stop) = self.stop_daemons(&decision) {
             return Ok(Some(stop));
+        }
+        // A record that cannot be stored must not hold up a deletion, so that goes on from memory.
+        if let Some(refusal) = &self.tally.refusal
+            && let Some(patch) = decision.write.take()
+        {
+            decision.write = patch::finalizers_only(&patch);
+            if decision.write.is_none() && decision.calls.is_empty() {
+                return Err(Halt::Request(refusal.clone()));
+            }
         }
         if let Some(patch) = decision.write.take() {
             if self.tally.rewrites < MOST_REWRITES {

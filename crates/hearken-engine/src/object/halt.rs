@@ -9,18 +9,16 @@ use hearken_registry::{Decision, Retry};
 use jiff::Timestamp;
 
 use super::{Machine, Step, step::Halt};
-use crate::model::{Code, Failure, Next, Reason, Wait, after, elapsed, is_terminating, redact};
+use crate::model::{
+    Code, Culprit, Failure, Next, Reason, Trouble, Wait, after, elapsed, is_terminating, redact,
+};
 
 impl<A: Code> Machine<'_, A> {
     /// News does not cut short a wait that the server asked for.
     pub(super) fn throttled(&mut self) -> Option<Halt> {
-        let until =
-            self.life.memory.pending.as_mut()?.throttled.take().filter(|at| *at > self.now)?;
-        let retry_after = Some(elapsed(self.now, until));
-        Some(Halt::Request(Failure {
-            retry_after,
-            ..Failure::other("the server asked us to wait")
-        }))
+        let throttled = self.life.memory.pending.as_mut()?.throttled.take();
+        let (until, failure) = throttled.filter(|(until, _)| *until > self.now)?;
+        Some(Halt::Request(Failure { retry_after: Some(elapsed(self.now, until)), ..failure }))
     }
 
     pub(super) fn halted(&mut self, halt: Halt) -> Step {
@@ -59,34 +57,31 @@ impl<A: Code> Machine<'_, A> {
         Step::Wait(Wait { next, trouble: Some(trouble) })
     }
 
+    /// Whether the trouble is the operator's too, and how retries are shared, is the scheduler's
+    /// to say, which sees all objects.
     fn after_failure(&mut self, failure: &Failure) -> Wait {
-        // A refusal is about this object. Anything else is about the operator.
+        let culprit = failure.culprit(self.life.object.namespace());
+        let may_be_its_own = !matches!(culprit, Some(Culprit::Rights(_) | Culprit::Server));
         if failure.refused {
-            let message = format!("cannot store its state: {failure}");
-            self.complain("WriteRefused", &message);
-            let reason = Reason::WriteFailing { alarm: false, forbidden: false };
-            let next = Next::At(self.back_off(Retry::default()));
-            return Wait { next, trouble: Some(reason.because(message)) };
+            self.tell_once([Some(("WriteRefused", format!("cannot store its state: {failure}")))]);
+        } else if may_be_its_own && self.life.memory.pending().setbacks > 0 {
+            // One failure is routine.
+            self.tell_once([Some(("WriteFailed", format!("its writes keep failing: {failure}")))]);
         }
-        let forbidden = failure.is(403);
-        // One failure is routine, and a conflict is not a failure of ours.
-        let alarm = forbidden || (self.life.memory.pending().setbacks > 0 && !failure.is(409));
+
         let mut retry = Retry::default();
-        retry.min_delay = Duration::from_millis(100);
-        retry.max_delay = Duration::from_secs(if forbidden { 5 } else { 2 });
+        if !failure.refused && !matches!(culprit, Some(Culprit::Rule(_))) {
+            retry.min_delay = Duration::from_millis(100);
+            retry.max_delay = Duration::from_secs(if failure.is(403) { 5 } else { 2 });
+        }
         let throttled = failure.retry_after.map(|delay| after(self.now, delay));
-        self.life.memory.pending().throttled = throttled;
+        self.life.memory.pending().throttled = throttled.map(|until| (until, failure.clone()));
         let at = self.back_off(retry).max(throttled.unwrap_or(self.now));
 
-        // Without the object's name, a few causes cover many objects.
-        let (kind, object) = (self.kind, &self.life.object);
-        let place = object.namespace().map(|name| format!(" in namespace {name:?}"));
-        let cause = failure.to_string().replace(&format!(" {:?} is", object.name()), " is");
-        let detail = format!("cannot write {kind}{}: {cause}", place.unwrap_or_default());
-        Wait {
-            next: Next::At(at),
-            trouble: Some(Reason::WriteFailing { alarm, forbidden }.because(detail)),
-        }
+        let place = self.life.object.namespace().map(|name| format!(" in namespace {name:?}"));
+        let detail = format!("cannot write {}{}: {failure}", self.kind, place.unwrap_or_default());
+        let trouble = Trouble { culprit, ..Reason::WriteFailing.because(detail) };
+        Wait { next: Next::At(at), trouble: Some(trouble) }
     }
 
     fn back_off(&mut self, retry: Retry) -> Timestamp {

@@ -7,7 +7,7 @@ use hearken_watch::RawObject;
 use jiff::Timestamp;
 
 use super::{Invocation, pace::Pace};
-use crate::model::{Edits, EventType, Verify};
+use crate::model::{Edits, EventType, Failure, Verify};
 
 /// Raw events that may wait for one object. Past this the newest replaces the one before it.
 pub(crate) const MOST_EVENTS: usize = 64;
@@ -55,8 +55,8 @@ pub(super) struct Pending {
     pub(super) daemons: Vec<Daemon>,
     /// Turns in a row that a failed request or a filter has ended.
     pub(super) setbacks: u32,
-    /// The end of the server's last `Retry-After`.
-    pub(super) throttled: Option<Timestamp>,
+    /// The end of the server's last `Retry-After`, and the answer that had it.
+    pub(super) throttled: Option<(Timestamp, Failure)>,
     /// The lasting troubles that have been reported, by the reason of their Event.
     pub(super) told: Vec<(&'static str, String)>,
 }

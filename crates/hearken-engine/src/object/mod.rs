@@ -34,7 +34,7 @@ pub(crate) use write::{End, Write};
 
 use self::step::Halt;
 use crate::model::{
-    Class, Code, Edits, Error, FinishedStep, Request, Served, Trouble, Version, outline,
+    Class, Code, Edits, Error, Failure, FinishedStep, Request, Served, Trouble, Version, outline,
 };
 
 /// One turn in an object's life. What must outlast the turn is in the [`Lifecycle`].
@@ -91,6 +91,8 @@ struct Tally {
     conflicts: u32,
     /// The version that the last state write led to, unless somebody else had a part in it.
     written: Option<String>,
+    /// The server has refused the state of this object, which is being deleted.
+    refusal: Option<Failure>,
 }
 
 impl<'a, A: Code> Machine<'a, A> {
@@ -142,6 +144,7 @@ impl<'a, A: Code> Machine<'a, A> {
             Input::Noticed(notice) => self.notice(notice),
             Input::Replaced { last } => self.replaced(last),
             Input::Verify(why) => self.life.memory.verify = self.life.memory.verify.max(Some(why)),
+            Input::Stripped { marked, bare } => self.recall(marked, bare),
             Input::Event(event, raw) => self.queue_event(event, raw),
             Input::Woken { handler, by } => self.wake(handler, by),
             Input::Replied(reply) => match self.exchange.take() {

@@ -22,6 +22,12 @@ pub(super) fn split(patch: Option<Value>) -> (Option<Value>, Option<Value>) {
     (status, (!fields.is_empty()).then(|| fields.into()))
 }
 
+/// What a merge patch does to the finalizers, if anything.
+pub(super) fn finalizers_only(patch: &Value) -> Option<Value> {
+    let finalizers = patch["metadata"].get("finalizers")?;
+    Some(json!({ "metadata": { "finalizers": finalizers } }))
+}
+
 /// A merge patch as a JSON Patch that holds only if the uid and the values that it replaces are
 /// unchanged. Unlike a version precondition, it survives edits to the rest of the object.
 pub(super) fn guarded(object: &Value, patch: &Value) -> Value {

@@ -1,11 +1,11 @@
 //! Whether the object is still there, and which version of it is the newest.
 
-use hearken_registry::Situation;
+use hearken_registry::{Cause, Situation, Tracker};
 use hearken_watch::RawObject;
 
 use super::{Exchange, Machine, Step, lifecycle::Presence, step::Halt};
 use crate::model::{
-    Code, Edits, Failure, Notice, Reply, Request, StopReason, Verify, guard, is_newer,
+    Code, Edits, Failure, Notice, Reply, Request, StopReason, Verify, Version, guard, is_newer,
     is_terminating, managers,
 };
 
@@ -145,6 +145,28 @@ impl<'a, A: Code> Machine<'a, A> {
         }
     }
 
+    /// Starts from what an owner would have had in memory as the object lost our marks. That is
+    /// right only if no owner has acted since, so it takes a loss that none would have caused, and
+    /// that any would have made good.
+    pub(super) fn recall(&mut self, marked: RawObject, bare: RawObject) {
+        let mut tracker = Tracker::default();
+        let mut wants_write = |raw: RawObject| {
+            let situation = self.situation_of(&raw, hearken_registry::Presence::Served);
+            let object = Version::parse(raw).ok().filter(|it| !it.object.is_terminating())?.object;
+            let decision =
+                guard(|| tracker.decide(&self.kind.set, &object, situation)).ok()?.ok()?;
+            let leaves = decision.calls.iter().any(|call| call.cause == Cause::Leave);
+            let is_ahead = tracker.pending_state(&self.kind.set, &object).is_some();
+            (!leaves).then_some((decision.write.is_some(), is_ahead))
+        };
+        if matches!(
+            (wants_write(marked), wants_write(bare)),
+            (Some((false, _)), Some((true, _) | (_, true)))
+        ) {
+            self.life.memory.tracker = tracker;
+        }
+    }
+
     /// Takes back what the tracker gave up at the end of the last turn.
     pub(super) fn reload(&mut self) {
         if self.life.memory.tracker.is_unloaded()
@@ -187,16 +209,21 @@ impl<'a, A: Code> Machine<'a, A> {
     /// What the tracker cannot tell from the object itself.
     pub(crate) fn situation(&self) -> Situation<'a> {
         use hearken_registry::Presence::{Gone, OutOfScope, Served};
-        let mut situation = Situation::at(self.now);
-        situation.presence = match self.life.memory.is_gone() {
+        let presence = match self.life.memory.is_gone() {
             true => Gone,
             false if self.is_out_of_scope() => OutOfScope,
             false => Served,
         };
+        self.situation_of(&self.life.object, presence)
+    }
+
+    fn situation_of(&self, raw: &RawObject, presence: hearken_registry::Presence) -> Situation<'a> {
+        let mut situation = Situation::at(self.now);
+        situation.presence = presence;
         situation.scope = self.kind.scope.as_deref();
         let annotation = self.kind.set.storage().annotation(&self.kind.resource.kind);
         situation.overwritten = annotation.is_some_and(|annotation| {
-            managers::is_overwritten(&self.life.object, &self.kind.operator, annotation)
+            managers::is_overwritten(raw, &self.kind.operator, annotation)
         });
         situation
     }

@@ -20,6 +20,11 @@ pub(crate) enum Input {
         last: Option<RawObject>,
     },
     Verify(Verify),
+    /// Before this term, it lost some of our marks between these two versions.
+    Stripped {
+        marked: RawObject,
+        bare: RawObject,
+    },
     /// For the raw event handlers. With no object, it is about the last known version.
     Event(EventType, Option<RawObject>),
     /// Something that the reconciler at this position depends on has changed. `by` names it.

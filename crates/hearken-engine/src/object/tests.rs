@@ -153,9 +153,9 @@ fn the_finalizer_comes_before_the_call_and_its_edits_before_the_record() {
 fn a_failed_write_is_a_reason_to_wait_and_not_to_call_again() {
     let mut scene = Scene::new(&[Cause::Create]);
     scene.failure = Some(Failure::other("no route"));
-    let failing = |alarm| Some(Reason::WriteFailing { alarm, forbidden: false });
-    assert_eq!(scene.after(json!({})), ("state create status".into(), failing(false)));
-    assert_eq!(scene.after(json!({})), ("status".into(), failing(true)));
+    let failing = Some(Reason::WriteFailing);
+    assert_eq!(scene.after(json!({})), ("state create status".into(), failing));
+    assert_eq!(scene.after(json!({})), ("status".into(), failing));
     scene.failure = None;
     assert_eq!(scene.after(json!({})), ("status state".into(), None));
 }

@@ -13,11 +13,21 @@ pub(crate) fn may_look_changed(raw: &RawObject) -> bool {
 }
 
 /// Whether the object itself shows a change that no handler has dealt with. It runs the filters.
-pub(crate) fn looks_changed<A>(kind: &Served<A>, raw: RawObject, now: Timestamp) -> bool {
+///
+/// An object that was never handled is a change only if its kind `had_owner`. What an operator finds
+/// when it is first installed has been there all along.
+pub(crate) fn looks_changed<A>(
+    kind: &Served<A>,
+    raw: RawObject,
+    had_owner: bool,
+    now: Timestamp,
+) -> bool {
     let Ok(Version { object, .. }) = Version::parse(raw) else { return false };
     let decided = guard(|| Tracker::default().decide(&kind.set, &object, Situation::at(now)));
     let Ok(Ok(decision)) = decided else { return false };
+    let is_new = had_owner && decision.write.is_some() && !kind.set.storage().marks(&object);
     decision.calls.iter().any(|call| match call.cause {
+        Cause::Create => had_owner && !call.is_scheduled(),
         Cause::Update | Cause::Leave | Cause::Delete | Cause::Cleanup => !call.is_scheduled(),
         Cause::Field => {
             !call.is_scheduled()
@@ -25,7 +35,7 @@ pub(crate) fn looks_changed<A>(kind: &Served<A>, raw: RawObject, now: Timestamp)
                     .old::<serde_json::Value>()
                     .is_ok_and(|old| old != hearken_registry::Old::Absent)
         }
-        Cause::Reconcile => object.is_terminating() || is_status_behind(&object),
+        Cause::Reconcile => is_new || object.is_terminating() || is_status_behind(&object),
         _ => false,
     })
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     End, Exchange, Machine, Report, Write, lifecycle::Presence, presence::is_older, step::Halt,
 };
-use crate::model::{Code, Edits, Failure, Reply, Request};
+use crate::model::{Code, Edits, Failure, Reply, Request, is_terminating};
 
 impl<A: Code> Machine<'_, A> {
     /// Starts to write the edits of the call that is running, or else of the one in the outbox.
@@ -97,7 +97,9 @@ impl<A: Code> Machine<'_, A> {
         tally.written = None;
         match end {
             End::Landed => {
-                self.life.memory.tracker.saved();
+                if tally.refusal.is_none() {
+                    self.life.memory.tracker.saved();
+                }
                 let undisturbed = write.alone && write.conflicts == 0;
                 tally.written =
                     undisturbed.then(|| write.version.raw.resource_version().to_owned());
@@ -105,6 +107,13 @@ impl<A: Code> Machine<'_, A> {
             }
             End::Overtaken => tally.conflicts = write.conflicts.max(tally.conflicts + 1),
             End::Gone => {}
+            End::Failed(failure)
+                if failure.refused
+                    && tally.refusal.is_none()
+                    && is_terminating(&self.life.object) =>
+            {
+                tally.refusal = Some(failure.clone());
+            }
             End::Failed(failure) if self.running.is_some() => {
                 self.defer_flush(failure, Edits::default())
             }

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use hearken_watch::{Trouble, TroubleKind};
 
 use super::{Snapshot, WatchSnapshot, WatchUse};
-use crate::model::{Class, Settings};
+use crate::model::{Class, Late, Settings};
+
+/// A check names this many causes.
+const MOST_CAUSES: usize = 5;
 
 /// One thing that must be in order for the operator to be ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,12 +82,23 @@ pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check>
         format!("{waiting} changes wait for a worker, the first for {} s{oldest}", waited.as_secs())
     });
     checks.push(Check { name: "queue".to_owned(), problem });
-    let alarms = &snapshot.load.alarms;
-    checks.push(Check {
-        name: "writes".to_owned(),
-        problem: (!alarms.is_empty()).then(|| alarms.join("; ")),
-    });
+    checks.push(Check { name: "writes".to_owned(), problem: late_writes(snapshot) });
     checks
+}
+
+fn late_writes(snapshot: &Snapshot) -> Option<String> {
+    let extent = |Late { objects, oldest, age }: &Late| {
+        format!("{objects} objects wait, {} for {} s", oldest.name, age.as_secs())
+    };
+    let failing = snapshot.load.failing.iter().take(MOST_CAUSES);
+    let failing = failing.map(|(late, cause)| format!("{cause} [{}]", extent(late)));
+    let unanswered = snapshot.load.unanswered.iter().map(|late| {
+        let kind = snapshot.kinds.iter().find(|(id, _)| *id == late.oldest.kind);
+        let kind = kind.map_or("an object", |(_, label)| label);
+        format!("cannot write {kind} yet: the API server has not answered [{}]", extent(late))
+    });
+    let causes = Vec::from_iter(failing.chain(unanswered));
+    (!causes.is_empty()).then(|| causes.join("; "))
 }
 
 /// Whether a watch that the operator is meant to have is forbidden, or else the error to end with

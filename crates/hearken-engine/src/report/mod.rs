@@ -101,6 +101,13 @@ impl Reporter {
         self.recorder.post(about.client, about.object, EventLevel::Warning, reason, message);
     }
 
+    /// Tells an object's owner what the API server said of a write. The caller logs it.
+    pub(crate) fn warned(&self, about: About<'_>, warning: &str) {
+        const REASON: &str = "ServerWarning";
+        self.metrics.count_trouble(REASON);
+        self.recorder.post(about.client, about.object, EventLevel::Warning, REASON, warning);
+    }
+
     /// Reports, once for each kind and path, that the server dropped a field.
     pub(crate) fn pruned(&self, about: About<'_>, path: &FieldPath) {
         let mut pruned = self.pruned.lock();

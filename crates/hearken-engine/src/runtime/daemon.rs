@@ -17,6 +17,7 @@ use super::{
     call::RunningCall,
     extras::{DaemonTask, Extras},
     host::Site,
+    warnings,
 };
 use crate::{
     handler::Context,
@@ -43,9 +44,11 @@ pub(super) fn start(
     let name = format!("{}/{}/{}", handler.id, site.kind.served, site.key.name);
     let task =
         (Arc::clone(site), Arc::clone(&own_id), site.term.work.token(), tracing::Span::current());
+    let (object, redactor) = (newest.clone(), extras.redactor.clone());
     let child = Child::once(name, move |stop| async move {
         let (site, own_id, _drain_waits, span) = task;
-        supervise(&site, call, &own_id, stop).instrument(span).await;
+        let work = supervise(&site, call, &own_id, stop).instrument(span);
+        warnings::about(&site, object, redactor, work).await;
         Ok::<(), Infallible>(())
     });
     // Adding fails only during shutdown.
@@ -172,7 +175,7 @@ async fn write(site: &Site, cx: &Context, edits: Edits) -> Result<(), Failure> {
         .for_each(|path| site.runtime.reporter.pruned(site.about(&call.object), path));
     match end {
         End::Failed(failure) => return Err(failure),
-        End::Landed => site.expect_echo(&write.version),
+        End::Landed => site.landed(&write.version),
         End::Overtaken | End::Gone => {}
     }
     Ok(())

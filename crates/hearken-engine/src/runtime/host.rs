@@ -56,12 +56,12 @@ impl Site {
         reply
     }
 
-    /// Has the watch look out for a version that we wrote.
-    pub(super) fn expect_echo(&self, Version { raw, object }: &Version) {
-        if self.kind.served.selector.accepts(object) != Ok(true) {
-            return;
-        }
+    /// Notes a version that we wrote, and has the watch look out for it.
+    pub(super) fn landed(&self, Version { raw, object }: &Version) {
+        let is_watched = self.kind.served.selector.accepts(object) == Ok(true);
         let task = self.runtime.work.lock(|state| {
+            state.scheduler.wrote(&self.key, self.runtime.clock.now());
+            is_watched.then_some(())?;
             let (key, _) = state.topology.covering(self.key.kind, raw.namespace())?;
             let task = Arc::clone(state.feeds.get(key)?);
             state.topology.feed_mut(&task.key, task.serial)?.count_write();

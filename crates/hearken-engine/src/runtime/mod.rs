@@ -17,6 +17,7 @@ mod ownership;
 mod state;
 mod term;
 mod wakes;
+mod warnings;
 mod watchdog;
 mod watches;
 mod worker;
@@ -31,7 +32,7 @@ pub(crate) use observe::Glimpse;
 pub use term::Ownership;
 pub(crate) use watches::Sources;
 
-use self::{clock::Clock, state::Work, watches::Watches};
+use self::{clock::Clock, state::Work, warnings::Warnings, watches::Watches};
 use crate::{
     cache::Shared,
     cluster::Connection,
@@ -75,9 +76,11 @@ impl Runtime {
         let level = if setup.storage.is_some() { setup.settings.events } else { EventLevel::Off };
         let (recorder, notes) = Recorder::new(level);
         let (reporter, redactor) = (Reporter::new(recorder), Redactor::default());
-        let metrics = Arc::clone(&reporter.metrics);
-        let connection =
-            Connection::new(client, move |verb, code| metrics.count_request(verb, code));
+        let (metrics, warnings) = (Arc::clone(&reporter.metrics), Warnings::default());
+        let connection = Connection::new(client, move |verb, response| {
+            metrics.count_request(verb, response.map(|it| it.status().as_u16()));
+            response.inspect(|it| warnings.hear(it.headers(), matches!(verb, "read" | "watch")));
+        });
         let feeds = Supervisor::new("feeds").stop_concurrently();
         let daemons = Supervisor::new("daemons").stop_concurrently();
         let runtime = Arc::new(Self {
@@ -133,9 +136,9 @@ impl Runtime {
 
     /// Gives the scheduler what a watch has said.
     fn deliver(&self, kind: &Served<Callback>, name: Name, notice: Notice, class: Class) {
-        let (shard, heard, now) = (self.shard_of(&name), kind.hears_events(), self.clock.now());
+        let (shard, traits, now) = (self.shard_of(&name), kind.traits(), self.clock.now());
         let key = Key { kind: kind.id, name };
-        self.work.change(|state| state.scheduler.deliver((key, shard), notice, class, heard, now));
+        self.work.change(|state| state.scheduler.deliver((key, shard), notice, class, traits, now));
     }
 
     /// A task that runs until it is dropped at the stop: for it to end sooner is a fault.

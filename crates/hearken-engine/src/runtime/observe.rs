@@ -57,7 +57,7 @@ impl Runtime {
                 watches: watches(state),
                 discovery: state.discovery.clone(),
                 kinds,
-                load: state.scheduler.load(now),
+                load: state.scheduler.load(self.setup.settings.queue_alarm, now),
                 calls: calls.map(|(call, since)| (call, elapsed(since, now))).collect(),
                 daemons,
             }
@@ -107,6 +107,12 @@ impl Runtime {
                     .into_iter()
                     .chain(state.blind_spot(key))
                     .map(|why| ("watch", why)),
+            );
+            let warning = state.warnings.get(key);
+            facts.extend(
+                warning.map(|(text, at)| {
+                    ("warning", format!("{:.0?} ago: {text}", elapsed(*at, now)))
+                }),
             );
             Some(Glimpse { facts, life: standing.life, now })
         })

@@ -41,6 +41,8 @@ pub(super) struct State {
     pub(super) terms: BTreeMap<u32, Arc<Term>>,
     /// The objects that workers have.
     pub(super) turns: BTreeMap<Key, OpenTurn>,
+    /// The API server's last warning about each object's writes, and when it came.
+    pub(super) warnings: BTreeMap<Key, (String, Timestamp)>,
     pub(super) feeds: BTreeMap<FeedKey, Arc<FeedTask>>,
     /// The reconcilers to wake on all their objects, each with what has changed.
     pub(super) broadcasts: BTreeMap<(KindId, usize), Arc<str>>,
@@ -80,6 +82,7 @@ impl Work {
             catalog: Arc::default(),
             terms: BTreeMap::new(),
             turns: BTreeMap::new(),
+            warnings: BTreeMap::new(),
             feeds: BTreeMap::new(),
             broadcasts: BTreeMap::new(),
             discovery: BTreeMap::new(),
@@ -103,7 +106,10 @@ impl Work {
         let mut state = self.state.lock();
         let result = change(&mut state);
         let effects = state.scheduler.take_effects();
-        effects.ended.iter().for_each(|(key, _)| state.deps.forget(key));
+        for (key, _) in &effects.ended {
+            state.deps.forget(key);
+            state.warnings.remove(key);
+        }
         let rung = effects.rung.iter().filter_map(|key| state.turns.get(key));
         rung.for_each(|turn| turn.bell.notify_one());
         drop(state);
@@ -188,6 +194,13 @@ impl State {
     pub(super) fn note_call(&mut self, key: &Key, call: Option<(usize, Timestamp)>) {
         if let Some(turn) = self.turns.get_mut(key) {
             turn.call = call;
+        }
+    }
+
+    pub(super) fn note_warning(&mut self, key: &Key, text: String, now: Timestamp) {
+        // A daemon may outlast its object.
+        if self.scheduler.is_watched(key).is_some() {
+            self.warnings.insert(key.clone(), (text, now));
         }
     }
 

@@ -17,6 +17,7 @@ use crate::{
     model::{BoxError, Version},
     object::looks_changed,
     report::{Check, lockout, own_checks},
+    schedule::Unsorted,
     topology::{FeedKey, FeedTrouble, Role},
 };
 
@@ -37,6 +38,7 @@ pub(super) async fn watch_over(runtime: Arc<Runtime>) -> Result<(), BoxError> {
         runtime.abandon_unreachable();
         runtime.work.replan(|state| {
             note_troubles(state, runtime.clock.now());
+            state.scheduler.expire_losses(runtime.clock.now());
             state.topology.set_needs(state.scheduler.outside().iter(), state.deps.demand());
         });
 
@@ -138,13 +140,13 @@ impl Runtime {
             if objects.is_empty() {
                 return;
             }
-            for (key, raw) in objects {
+            for Unsorted { key, raw, had_owner, since } in objects {
                 if catalog
                     .kinds
                     .get(&key.kind)
-                    .is_some_and(|kind| looks_changed(&kind.served, raw, now))
+                    .is_some_and(|kind| looks_changed(&kind.served, raw, had_owner, now))
                 {
-                    self.work.change(|state| state.scheduler.promote(&key, now));
+                    self.work.change(|state| state.scheduler.promote(&key, since));
                 }
             }
             tokio::task::yield_now().await;

@@ -18,11 +18,12 @@ use super::{
     extras::Extras,
     host::Site,
     state::{OpenTurn, State, admits},
+    warnings,
 };
 use crate::{
     handler::Callback,
     model::{Key, Next, Reason, Reply, Request, Wait, after},
-    object::{Conditions, Input, Invocation, Machine, Report, Step},
+    object::{Conditions, Input, Invocation, Machine, Purpose, Report, Step},
     report::object_span,
     schedule::{Turn, Verdict},
 };
@@ -63,10 +64,12 @@ impl Worker {
         let Self { site, bell, turn: Some(turn), verdict, .. } = &mut self else { return };
         let span = object_span(&site.kind.served.label, &site.key.name);
         let extras = turn.extras.get_or_insert_with(|| Extras::new(&site.runtime.redactor));
+        let (object, redactor) = (turn.life.object.clone(), extras.redactor.clone());
         let work = async {
             let machine = Machine::new(&site.kind.served, &mut turn.life, turn.class);
             Driver { site, bell, machine, extras, call: None }.drive().await
         };
+        let work = warnings::about(site, object, redactor, work);
         *verdict = site.term.lost.run_until_cancelled(work.instrument(span)).await;
     }
 }
@@ -127,8 +130,10 @@ impl Driver<'_> {
                 }
                 Step::StopDaemons(positions, reason) => {
                     let subject = self.machine.subject();
+                    self.code_begins(None, false);
                     Box::pin(daemon::stop(self.site, &positions, reason, self.extras, &subject))
                         .await;
+                    self.code_ends();
                     None
                 }
                 Step::Wait(wait) => return Verdict::Wait(wait),
@@ -177,7 +182,7 @@ impl Driver<'_> {
             Report::Trouble { reason, message } => {
                 reporter.trouble(about, reason, &self.extras.redactor.redact(&message, &object));
             }
-            Report::Wrote(version) => site.expect_echo(&version),
+            Report::Wrote(version) => site.landed(&version),
             Report::Pruned(path) => reporter.pruned(about, &path),
             Report::FinalizerKept => reporter.finalizer_kept(about),
             Report::Restored => {
@@ -194,16 +199,30 @@ impl Driver<'_> {
 
     /// Gives the call's first input, if it has one at once.
     fn start_call(&mut self, invocation: Invocation) -> Option<Input> {
-        let Site { runtime, kind, key, .. } = &**self.site;
+        let Site { runtime, kind, .. } = &**self.site;
         let handler = invocation.call.handler;
-        runtime.work.lock(|state| {
-            state.scheduler.call_begins(key, self.machine.life());
-            state.note_call(key, Some((handler, runtime.clock.now())));
-        });
+        // Raw events are handled ahead of the state's write.
+        self.code_begins(Some(handler), !matches!(invocation.purpose, Purpose::Event(_)));
         let limit =
             kind.served.set[handler].retry.timeout.unwrap_or(runtime.setup.settings.call_timeout);
         let call = RunningCall::new(self.site, invocation, self.extras, Some(limit), |_| {});
         self.call.insert((call, Instant::now())).0.next().now_or_never()
+    }
+
+    fn code_begins(&self, handler: Option<usize>, written: bool) {
+        let (Site { runtime, key, .. }, now) = (&**self.site, self.site.runtime.clock.now());
+        runtime.work.change(|state| {
+            state.scheduler.code_begins(key, self.machine.life(), written, now);
+            state.note_call(key, handler.map(|handler| (handler, now)));
+        });
+    }
+
+    fn code_ends(&self) {
+        let Site { runtime, key, .. } = &**self.site;
+        runtime.work.lock(|state| {
+            state.scheduler.code_ends(key, runtime.clock.now());
+            state.note_call(key, None);
+        });
     }
 
     /// Lets the call run until it has an input, or the machine should look again.
@@ -222,8 +241,8 @@ impl Driver<'_> {
 
     fn end_call(&mut self, cancelled: bool) {
         let Some((running, started)) = self.call.take() else { return };
-        let Site { runtime, kind, key, .. } = &**self.site;
-        runtime.work.lock(|state| state.note_call(key, None));
+        let Site { runtime, kind, .. } = &**self.site;
+        self.code_ends();
         let (metrics, call) = (&runtime.reporter.metrics, &running.cx.0.call);
         metrics.time_call(&kind.served.label, call, started.elapsed());
         if cancelled {

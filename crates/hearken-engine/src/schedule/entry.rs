@@ -16,6 +16,8 @@ pub(super) struct Entry<X> {
     pub(super) watched: bool,
     /// Its text has a sign that it may show an unhandled change.
     pub(super) suspect: bool,
+    /// It came without our marks.
+    pub(super) unmarked: bool,
     pub(super) state: State<X>,
     /// Boxed, since most objects have no news most of the time.
     pub(super) inbox: Option<Box<Inbox>>,
@@ -49,7 +51,15 @@ pub(super) enum Arrival {
 
 impl<X> Entry<X> {
     pub(super) fn new(key: Key, shard: u32) -> Self {
-        Self { key, shard, watched: false, suspect: false, state: State::Vacant, inbox: None }
+        Self {
+            key,
+            shard,
+            watched: false,
+            suspect: false,
+            unmarked: false,
+            state: State::Vacant,
+            inbox: None,
+        }
     }
 
     pub(super) fn inbox(&mut self) -> &mut Inbox {

@@ -19,7 +19,7 @@ pub(super) struct Inbox {
     pub(super) events: VecDeque<(EventType, Option<RawObject>)>,
     /// The handlers that were woken, each with the last thing that woke it.
     wakes: Vec<(usize, Arc<str>)>,
-    /// The ends of its daemons.
+    /// The ends of its daemons, and what was seen of it before this term.
     pub(super) reports: Vec<Input>,
 }
 

@@ -7,14 +7,11 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Scheduler, entry::State};
+use super::{Scheduler, entry::State, stalls::Stall};
 use crate::{
-    model::{Class, Key, KindId, Load, Notice, Reason, Trouble, elapsed},
+    model::{Class, Culprit, Key, KindId, Late, Load, Notice, Reason, Trouble, elapsed},
     object::Lifecycle,
 };
-
-/// Causes name the kind and the namespace, so a few cover many objects.
-const MOST_ALARMS: usize = 5;
 
 /// Where one object stands. It is a copy, so that explaining holds no lock and changes nothing.
 #[derive(Default)]
@@ -31,7 +28,8 @@ pub(crate) struct Standing {
 }
 
 impl<X> Scheduler<X> {
-    pub(crate) fn load(&self, now: Timestamp) -> Load {
+    /// Work is late once it is as old as `limit`.
+    pub(crate) fn load(&self, limit: Duration, now: Timestamp) -> Load {
         let mut states = BTreeMap::<KindId, [usize; Reason::STATES.len()]>::new();
         for ((kind, shard), count) in &self.counts {
             states.entry(*kind).or_default()[0] +=
@@ -51,16 +49,17 @@ impl<X> Scheduler<X> {
             (*count, *longest) = (*count + 1, elapsed(*since, now).max(*longest));
         }
 
-        let mut alarms = Vec::new();
-        for (Trouble { reason, detail }, _) in self.troubles.values() {
-            if matches!(reason, Reason::WriteFailing { alarm: true, .. })
-                && alarms.len() < MOST_ALARMS
-                && !alarms.contains(detail)
-            {
-                alarms.push(detail.clone());
-            }
-        }
-        Load { objects: self.entries.len(), states, queues, alarms }
+        let late = |Stall { objects, oldest, age }| Late {
+            objects,
+            oldest: self.entries[oldest].key.clone(),
+            age,
+        };
+        let failing = self.stalls.failures(limit, now).into_iter().filter_map(|stall| {
+            let (trouble, _) = self.troubles.get(&stall.oldest)?;
+            Some((late(stall), trouble.detail.clone()))
+        });
+        let unanswered = self.stalls.unanswered(limit, now).map(late);
+        Load { objects: self.entries.len(), states, queues, failing: failing.collect(), unanswered }
     }
 
     pub(crate) fn standing(&mut self, key: &Key, now: Timestamp) -> Standing {
@@ -105,8 +104,6 @@ impl<X> Scheduler<X> {
     /// Whether the last request for this object was forbidden.
     pub(crate) fn is_forbidden(&self, key: &Key) -> bool {
         let trouble = self.ids.get(key).and_then(|id| self.troubles.get(id));
-        trouble.is_some_and(|(it, _)| {
-            matches!(it.reason, Reason::WriteFailing { forbidden: true, .. })
-        })
+        trouble.is_some_and(|(it, _)| matches!(it.culprit, Some(Culprit::Rights(_))))
     }
 }

@@ -14,6 +14,8 @@ mod load;
 mod news;
 mod packer;
 mod queue;
+mod stalls;
+mod stripped;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -23,12 +25,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use slab::Slab;
-pub(crate) use turns::{Turn, Verdict};
+pub(crate) use turns::{Turn, Unsorted, Verdict};
 
 use self::{
     entry::{Entry, State},
     packer::Table,
     queue::{Id, Queue},
+    stalls::Stalls,
+    stripped::Stripped,
 };
 use crate::{
     model::{Class, Key, KindId, Trouble},
@@ -41,6 +45,7 @@ pub(crate) struct Scheduler<X> {
     ids: BTreeMap<Key, Id>,
     table: Table,
     queue: Queue,
+    stalls: Stalls,
     /// The shards that this replica owns.
     terms: BTreeSet<u32>,
     /// Due, but not admitted: as which class, and since when.
@@ -51,6 +56,9 @@ pub(crate) struct Scheduler<X> {
     outside: BTreeSet<Key>,
     /// When an object of another replica's was last edited.
     edited: BTreeMap<Id, Timestamp>,
+    stripped: Stripped,
+    /// The kinds that some owner has worked on before, as the marks on their objects show.
+    inherited: BTreeSet<KindId>,
     /// What a first list has queued and may show a change, oldest first.
     unsorted: VecDeque<(Key, Timestamp)>,
     /// How many objects each kind has in each shard.
@@ -81,11 +89,14 @@ impl<X> Scheduler<X> {
             ids: BTreeMap::new(),
             table: Table::new(operator),
             queue: Queue::default(),
+            stalls: Stalls::default(),
             terms: BTreeSet::new(),
             held: BTreeMap::new(),
             troubles: BTreeMap::new(),
             outside: BTreeSet::new(),
             edited: BTreeMap::new(),
+            stripped: Stripped::new(),
+            inherited: BTreeSet::new(),
             unsorted: VecDeque::new(),
             counts: BTreeMap::new(),
             effects: Effects::default(),
@@ -127,6 +138,7 @@ impl<X> Scheduler<X> {
     /// Removes an entry that holds no object.
     fn remove(&mut self, id: Id) {
         self.withdraw(id);
+        self.stalls.remove(id);
         self.edited.remove(&id);
         let entry = self.entries.remove(id);
         self.ids.remove(&entry.key);

@@ -11,7 +11,7 @@ use super::{
     queue::Id,
 };
 use crate::{
-    model::{Class, Key, KindId, Notice, Verify},
+    model::{Class, Key, KindId, Notice, Traits, Verify},
     object::{Input, is_edit, may_look_changed},
 };
 
@@ -19,17 +19,17 @@ use crate::{
 const FEW_UNPACKED: usize = 600;
 
 impl<X> Scheduler<X> {
-    /// Files what a watch has said. `class` is `Backlog` for a first list. `heard` says that the
-    /// kind has raw event handlers.
+    /// Files what a watch has said. `class` is `Backlog` for a first list.
     pub(crate) fn deliver(
         &mut self,
         (key, shard): (Key, u32),
         notice: Notice,
         class: Class,
-        heard: bool,
+        traits: Traits<'_>,
         now: Timestamp,
     ) {
         let owned = self.terms.contains(&shard);
+        self.follow_loss(&key, traits, &notice, now);
         let id = match (self.ids.get(&key), &notice) {
             (Some(id), _) => *id,
             (None, Notice::Version { .. }) => self.insert(key, shard),
@@ -44,7 +44,7 @@ impl<X> Scheduler<X> {
             Notice::Version { .. } => entry.watched = true,
             Notice::Missing { .. } => entry.watched = false,
         }
-        if heard && owned {
+        if traits.hears_events && owned {
             entry.inbox().note_event(&notice, was_watched);
         }
         match (&entry.state, notice) {
@@ -52,7 +52,7 @@ impl<X> Scheduler<X> {
                 self.deliver_to_handled(id, notice, class, now)
             }
             (_, Notice::Version { raw, listed }) => {
-                self.replace_unhandled(id, raw, listed, class, now)
+                self.replace_unhandled(id, (raw, listed), class, traits, now)
             }
             (_, notice) => self.lose_unhandled(id, notice, class, now),
         }
@@ -85,9 +85,9 @@ impl<X> Scheduler<X> {
     fn replace_unhandled(
         &mut self,
         id: Id,
-        raw: RawObject,
-        listed: bool,
+        (raw, listed): (RawObject, bool),
         class: Class,
+        traits: Traits<'_>,
         now: Timestamp,
     ) {
         let (owned, entry) = (self.is_owned(id), &mut self.entries[id]);
@@ -100,12 +100,21 @@ impl<X> Scheduler<X> {
         entry.inbox.iter_mut().for_each(|inbox| inbox.notice = None);
         entry.inbox.take_if(|inbox| inbox.is_empty());
         entry.suspect = may_look_changed(&raw);
-        let (kind, earlier) = (entry.key.kind, entry.state.take());
+        entry.unmarked = !traits.marks(&raw).any();
+        let (kind, is_marked, earlier) = (entry.key.kind, !entry.unmarked, entry.state.take());
         if !owned && class == Class::Fresh {
+            let place = (entry.key.clone(), entry.shard);
             let earlier = earlier.object().and_then(|object| self.table.peek(kind, object));
-            if earlier.is_none_or(|earlier| is_edit(&earlier, &raw)) {
+            if earlier.as_ref().is_none_or(|earlier| is_edit(earlier, &raw)) {
                 self.edited.insert(id, now);
             }
+            // A list may have skipped versions.
+            if let Some(earlier) = earlier.filter(|_| !listed) {
+                self.note_marks(place, traits, (earlier, &raw));
+            }
+        }
+        if is_marked && self.inherited.insert(kind) {
+            self.suspect_unmarked(kind, now);
         }
         if let State::Unhandled(object, _) = earlier {
             self.table.discard(object);
@@ -144,9 +153,17 @@ impl<X> Scheduler<X> {
         }
         let version = entry.state.object().and_then(|object| object.version());
         self.queue.push_listed(id, version.unwrap_or_default(), now);
-        if entry.suspect {
+        if entry.suspect || (entry.unmarked && self.inherited.contains(&entry.key.kind)) {
             self.unsorted.push_back((entry.key.clone(), now));
         }
+    }
+
+    /// Now that a kind is known to have had an owner, what lacks our marks may be new since then.
+    fn suspect_unmarked(&mut self, kind: KindId, now: Timestamp) {
+        let queued = self.within(kind, None).filter(|(_, id)| self.queue.place(*id).is_some());
+        let unmarked = queued.filter(|(_, id)| self.entries[*id].unmarked);
+        let keys = Vec::from_iter(unmarked.map(|(key, _)| (key.clone(), now)));
+        self.unsorted.extend(keys);
     }
 
     /// Makes the reconciler at position `handler` due. It unpacks nothing.

@@ -12,25 +12,32 @@ use crate::model::{Class, elapsed};
 /// An entry's number.
 pub(super) type Id = usize;
 
-/// One for each class, and one more for the part of the backlog that a first list found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Line {
     Fresh,
+    /// Changes that a first list showed. There may be thousands, so later ones pass them.
+    Missed,
     Due,
+    /// The rest of a first list.
     Listed,
     Idle,
 }
 
 impl Line {
     fn class(self) -> Class {
-        [Class::Fresh, Class::Backlog, Class::Backlog, Class::Idle][self as usize]
+        [Class::Fresh, Class::Fresh, Class::Backlog, Class::Backlog, Class::Idle][self as usize]
+    }
+
+    /// Lower is more urgent.
+    fn urgency(self) -> (Class, bool) {
+        (self.class(), self == Self::Missed)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     /// For each line, the entries by their rank.
-    lines: [BTreeSet<(u64, Id)>; 4],
+    lines: [BTreeSet<(u64, Id)>; 5],
     /// Each entry's line and rank, and since when it has waited.
     places: BTreeMap<Id, (Line, u64, Timestamp)>,
     /// Since when the listed line has not been empty. Its first is not its oldest.
@@ -48,6 +55,12 @@ impl Queue {
         self.join(id, [Line::Fresh, Line::Due, Line::Idle][class as usize], self.tickets, since);
     }
 
+    /// Has an entry count as a change that was made before this term.
+    pub(super) fn push_missed(&mut self, id: Id, since: Timestamp) {
+        self.tickets += 1;
+        self.join(id, Line::Missed, self.tickets, since);
+    }
+
     /// Has an entry join the backlog, ahead of all listed ones that have a lower version.
     pub(super) fn push_listed(&mut self, id: Id, version: u64, since: Timestamp) {
         if self.lines[Line::Listed as usize].is_empty() {
@@ -57,7 +70,7 @@ impl Queue {
     }
 
     fn join(&mut self, id: Id, line: Line, rank: u64, since: Timestamp) {
-        if self.place(id).is_some_and(|(waiting, _)| waiting <= line.class()) {
+        if self.places.get(&id).is_some_and(|(waiting, ..)| waiting.urgency() <= line.urgency()) {
             return;
         }
         self.leave(id);
@@ -105,6 +118,7 @@ impl Queue {
         }
         let favoured = match self.turns % 16 {
             14 => Line::Idle,
+            1 | 9 => Line::Missed,
             3 | 11 => Line::Listed,
             7 | 15 => Line::Due,
             _ => Line::Fresh,
@@ -115,7 +129,7 @@ impl Queue {
         let mut order = [favoured]
             .into_iter()
             .chain(share)
-            .chain([Line::Fresh])
+            .chain([Line::Fresh, Line::Missed])
             .chain(backlog)
             .chain([Line::Idle]);
         let (_, id) = order.find_map(|line| self.lines[line as usize].first().copied())?;
@@ -127,7 +141,7 @@ impl Queue {
 
     /// How many wait in a class, and for how long the first has.
     pub(super) fn waiting(&self, class: Class, now: Timestamp) -> (usize, Duration) {
-        let lines = [Line::Fresh, Line::Due, Line::Listed, Line::Idle];
+        let lines = [Line::Fresh, Line::Missed, Line::Due, Line::Listed, Line::Idle];
         lines.into_iter().filter(|line| line.class() == class).fold(
             (0, Duration::ZERO),
             |(count, longest), line| {
@@ -174,6 +188,16 @@ mod tests {
             .into_iter()
             .for_each(|(id, version)| queue.push_listed(id, version, NOW));
         assert_eq!(drain(&mut queue, NOW), [2, 1, 3]);
+    }
+
+    #[test]
+    fn missed_changes_count_as_fresh_but_let_later_ones_pass() {
+        let (mut queue, later) = (Queue::default(), NOW + Duration::from_secs(5));
+        queue.push_listed(9, 1, NOW);
+        [1, 2].into_iter().for_each(|id| queue.push_missed(id, NOW));
+        queue.push(2, Class::Fresh, later);
+        assert_eq!(queue.waiting(Class::Fresh, later), (2, Duration::from_secs(5)));
+        assert_eq!(drain(&mut queue, later), [2, 1, 9]);
     }
 
     #[test]

@@ -14,13 +14,14 @@ use crate::model::{Class, Key, KindId, Notice, Verify, elapsed};
 
 /// An edit this long before a term begins may have come too late for the last owner. A Lease
 /// takes 15 s to run out, and its holder may have been behind.
-const RECENT: Duration = Duration::from_secs(60);
+pub(super) const RECENT: Duration = Duration::from_secs(60);
 
 impl<X> Scheduler<X> {
     /// Queues every object of a shard.
     pub(crate) fn begin_term(&mut self, shard: u32, now: Timestamp) {
         self.end_term(shard, now);
         self.terms.insert(shard);
+        self.inherit_losses(shard, now);
         for id in self.in_shard(shard) {
             let edited = self.edited.remove(&id).filter(|at| elapsed(*at, now) <= RECENT);
             match (edited, &self.entries[id].state) {
@@ -69,6 +70,7 @@ impl<X> Scheduler<X> {
     /// Drops all that a worker has made of an object.
     fn reset(&mut self, id: Id, now: Timestamp) {
         self.withdraw(id);
+        self.stalls.remove(id);
         let entry = &mut self.entries[id];
         entry.inbox.iter_mut().for_each(|inbox| inbox.events.clear());
         let object = match entry.state.take() {

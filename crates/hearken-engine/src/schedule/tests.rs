@@ -22,7 +22,7 @@ fn deliver(scheduler: &mut Scheduler<()>, name: &str, version: u64, class: Class
     let raw =
         RawObject::from_resource(&json!({ "apiVersion": "v1", "kind": "X", "metadata": metadata }));
     let notice = Notice::Version { raw: raw.unwrap(), listed: class == Class::Backlog };
-    scheduler.deliver((key(name), 0), notice, class, false, NOW);
+    scheduler.deliver((key(name), 0), notice, class, Default::default(), NOW);
 }
 
 /// Gives each turn's name, class and news.

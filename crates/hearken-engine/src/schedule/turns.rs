@@ -11,7 +11,7 @@ use super::{
     queue::Id,
 };
 use crate::{
-    model::{Class, Key, Next, Notice, Reason, Trouble, Wait, elapsed},
+    model::{Class, Key, Next, Notice, Reason, Wait, elapsed},
     object::{Input, Lifecycle},
 };
 
@@ -25,6 +25,15 @@ pub(crate) struct Turn<X> {
     pub(crate) class: Class,
     pub(crate) life: Lifecycle,
     pub(crate) extras: Option<Box<X>>,
+}
+
+/// An object that a first list has queued, and that may show a change.
+pub(crate) struct Unsorted {
+    pub(crate) key: Key,
+    pub(crate) raw: RawObject,
+    /// Some owner has worked on its kind before.
+    pub(crate) had_owner: bool,
+    pub(crate) since: Timestamp,
 }
 
 /// How a turn ended.
@@ -42,6 +51,9 @@ impl<X> Scheduler<X> {
         hears: impl Fn(&Key) -> bool,
         now: Timestamp,
     ) -> Result<Turn<X>, Option<Timestamp>> {
+        while let Some(id) = self.stalls.pop(now) {
+            self.request_turn(id, Class::Backlog, now);
+        }
         while let Some((id, class, since)) = self.queue.pop(now) {
             let entry = &self.entries[id];
             if !admits(&entry.key, entry.shard) {
@@ -55,10 +67,11 @@ impl<X> Scheduler<X> {
             };
             let entry = &self.entries[id];
             let (key, shard) = (entry.key.clone(), entry.shard);
+            self.stalls.open(id, if class == Class::Fresh { since } else { now }, now);
             self.compact();
             return Ok(Turn { key, shard, class, life, extras });
         }
-        Err(self.queue.next_alarm())
+        Err(self.queue.next_alarm().into_iter().chain(self.stalls.next_try()).min())
     }
 
     /// Marks an entry as running, and gives what the worker needs.
@@ -100,17 +113,42 @@ impl<X> Scheduler<X> {
         inputs
     }
 
-    /// Notes that a call begins. The object's writes have landed then, and however long the call
-    /// takes, its deletion must be noticed.
-    pub(crate) fn call_begins(&mut self, key: &Key, life: &Lifecycle) {
+    /// Notes that the worker begins to wait for the user's code. However long that takes, the
+    /// object's deletion must be noticed. `written` says that it has nothing left to write.
+    pub(crate) fn code_begins(
+        &mut self,
+        key: &Key,
+        life: &Lifecycle,
+        written: bool,
+        now: Timestamp,
+    ) {
         let Some(&id) = self.ids.get(key) else { return };
-        let failing =
-            |(trouble, _): &(Trouble, _)| matches!(trouble.reason, Reason::WriteFailing { .. });
-        if self.troubles.get(&id).is_some_and(failing) {
-            self.troubles.remove(&id);
+        self.stalls.suspend(id);
+        if written {
+            self.pass(id, now);
+            if self.troubles.get(&id).is_some_and(|(it, _)| it.reason == Reason::WriteFailing) {
+                self.troubles.remove(&id);
+            }
         }
         if life.memory.is_outside() {
             self.outside.insert(key.clone());
+        }
+    }
+
+    /// Notes that the worker goes back to waiting for the API server.
+    pub(crate) fn code_ends(&mut self, key: &Key, now: Timestamp) {
+        self.ids.get(key).inspect(|id| self.stalls.open(**id, now, now));
+    }
+
+    /// Notes that a write has landed, so the server takes at least some of this kind.
+    pub(crate) fn wrote(&mut self, key: &Key, now: Timestamp) {
+        self.stalls.landed(key.kind, now);
+    }
+
+    /// An object's requests have got through, so those that failed as it did may get through too.
+    fn pass(&mut self, id: Id, now: Timestamp) {
+        for released in self.stalls.passed(id) {
+            self.request_turn(released, Class::Backlog, now);
         }
     }
 
@@ -122,6 +160,7 @@ impl<X> Scheduler<X> {
         let earlier = self.troubles.remove(&id);
         self.withdraw(id);
         let (Verdict::Wait(Wait { next, trouble }), false) = (&verdict, void) else {
+            self.pass(id, now);
             loan.and_then(|loan| self.table.put_back(*loan, None));
             let last = matches!(verdict, Verdict::Wait(_)).then_some(life.object);
             self.effects.ended.push((key, extras));
@@ -129,6 +168,7 @@ impl<X> Scheduler<X> {
             return self.start_afresh(id, last, now);
         };
 
+        let culprit = trouble.as_ref().and_then(|trouble| trouble.culprit.clone());
         let entry = &mut self.entries[id];
         let succeeded = life.memory.is_gone() && entry.watched && !life.memory.is_watched();
         let trouble = trouble.clone().map(|trouble| match succeeded {
@@ -155,10 +195,15 @@ impl<X> Scheduler<X> {
         entry.state = State::Handled(object, life.memory, extras);
         self.drop_echo(id);
         let only_echo = had_news && self.entries[id].inbox.is_none();
-        match *next {
-            Next::Idle | Next::Turn(_) => {}
-            Next::At(at) => self.queue.set_alarm(id, at),
-            Next::Admission(class) => _ = self.held.insert(id, (class, now)),
+        if let (Next::At(at), Some(culprit)) = (*next, culprit) {
+            self.stalls.failed(id, (key.kind, culprit), at, now);
+        } else {
+            self.pass(id, now);
+            match *next {
+                Next::Idle | Next::Turn(_) => {}
+                Next::At(at) => self.queue.set_alarm(id, at),
+                Next::Admission(class) => _ = self.held.insert(id, (class, now)),
+            }
         }
         for class in due.into_iter().chain(news.filter(|_| !only_echo)) {
             self.request_turn(id, class, now);
@@ -181,17 +226,19 @@ impl<X> Scheduler<X> {
     }
 
     /// Up to `most` objects that a first list has kept waiting, and that may show a change. The
-    /// caller looks at them, and [promotes](Self::promote) those that do. Each comes once.
-    pub(crate) fn unsorted(&mut self, most: usize, now: Timestamp) -> Vec<(Key, RawObject)> {
+    /// caller looks at them, and [promotes](Self::promote) those that do.
+    pub(crate) fn unsorted(&mut self, most: usize, now: Timestamp) -> Vec<Unsorted> {
         let mut found = Vec::new();
         let is_due = |(_, since): &mut (Key, Timestamp)| elapsed(*since, now) >= SORT_AFTER;
         while found.len() < most
-            && let Some((key, _)) = self.unsorted.pop_front_if(is_due)
+            && let Some((key, since)) = self.unsorted.pop_front_if(is_due)
         {
             if let Some(State::Unhandled(object, _)) =
                 self.ids.get(&key).map(|id| &self.entries[*id].state)
             {
-                found.extend(self.table.peek(key.kind, object).map(|raw| (key, raw)));
+                let (raw, had_owner) =
+                    (self.table.peek(key.kind, object), self.inherited.contains(&key.kind));
+                found.extend(raw.map(|raw| Unsorted { key, raw, had_owner, since }));
             }
         }
         if self.unsorted.is_empty() {
@@ -200,11 +247,13 @@ impl<X> Scheduler<X> {
         found
     }
 
-    /// Makes an object that no worker has seen a fresh change.
-    pub(crate) fn promote(&mut self, key: &Key, now: Timestamp) {
+    /// Counts an object that no worker has seen as a change that has waited since then.
+    pub(crate) fn promote(&mut self, key: &Key, since: Timestamp) {
         let is_waiting = |id: &&Id| matches!(self.entries[**id].state, State::Unhandled(..));
-        if let Some(&id) = self.ids.get(key).filter(is_waiting).filter(|id| self.is_owned(**id)) {
-            self.request_turn(id, Class::Fresh, now);
+        match self.ids.get(key).filter(is_waiting).filter(|id| self.is_owned(**id)) {
+            Some(&id) if self.held.contains_key(&id) => self.request_turn(id, Class::Fresh, since),
+            Some(&id) => self.queue.push_missed(id, since),
+            None => {}
         }
     }
 }

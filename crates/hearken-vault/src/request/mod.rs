@@ -19,7 +19,7 @@ use crate::{
     Error, ErrorKind,
     error::chain,
     generation::{Generation, Shared},
-    limits::{COLLECTION_FACTOR, GRACE, REPLAYS, RETRY_JITTER, THROTTLED_RETRIES},
+    limits::{COLLECTION_FACTOR, GRACE, REPLAYS, RETRY_JITTER, THROTTLED_RETRIES, WRITE_FACTOR},
     transport::Lease,
 };
 
@@ -116,6 +116,7 @@ impl Call {
         };
         let patience = match self.shape.form {
             Form::Collection => self.patience * COLLECTION_FACTOR,
+            Form::Single if !self.shape.read => self.patience * WRITE_FACTOR,
             _ => self.patience,
         };
         let response = tokio::select! {

@@ -23,6 +23,9 @@ pub(super) struct Shape {
     pub form: Form,
     /// Sending it twice does no harm.
     pub read: bool,
+    /// The caller must see a `Retry-After`, to report that it is behind. Whoever lists or watches
+    /// must, and any other says so with `Prefer: wait=0`.
+    pub impatient: bool,
 }
 
 impl Shape {
@@ -52,8 +55,10 @@ impl Shape {
             _ if flag("follow") => Form::Stream,
             _ => Form::Single,
         };
+        let impatient = (read && matches!(form, Form::Collection | Form::Watch))
+            || request.headers.get("prefer").is_some_and(|value| value == "wait=0");
         // An exec is a GET, yet it runs a command.
-        Self { form, read: read && form != Form::Upgrade }
+        Self { form, read: read && form != Form::Upgrade, impatient }
     }
 
     /// How long to wait before sending the request again, if the vault should do that.
@@ -63,12 +68,10 @@ impl Shape {
         headers: &HeaderMap,
         now: Timestamp,
     ) -> Option<Duration> {
-        // Whoever lists and watches must see the delay, to report that it is behind.
-        let informer = self.read && matches!(self.form, Form::Collection | Form::Watch);
         // A 429 is a refusal, but a balancer may send a 503 after passing the request on.
         let safe = status == StatusCode::TOO_MANY_REQUESTS
             || (status == StatusCode::SERVICE_UNAVAILABLE && self.read);
-        if informer || !safe {
+        if self.impatient || !safe {
             return None;
         }
         let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
@@ -112,7 +115,7 @@ mod tests {
             ("POST /api/v1/namespaces/a/pods", Form::Single, false),
             ("DELETE /api/v1/namespaces/a/pods", Form::Collection, false),
         ] {
-            assert_eq!(shape(line), Shape { form, read }, "{line}");
+            assert_eq!((shape(line).form, shape(line).read), (form, read), "{line}");
         }
     }
 
