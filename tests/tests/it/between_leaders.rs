@@ -31,7 +31,7 @@ async fn pair(lab: &Lab, style: &str, names: &[&str]) -> Result<(Process, Proces
             recorded(lab, name, 1).await?;
         }
     }
-    Ok((leader, lab.operator().args(["--style", style]).start().await?))
+    Ok((leader, lab.operator().args(["--style", style, "--debug"]).start().await?))
 }
 
 fn changes(operator: &Process, name: &str) -> Vec<String> {
@@ -63,7 +63,14 @@ async fn the_heir_goes_on_from_the_marks_that_a_replace_took(style: &str) -> Res
     assert_eq!(changes(&heir, "same"), [""; 0]);
     assert_eq!(changes(&heir, "edited"), ["update 2"]);
     assert_eq!(changes(&heir, "deleted"), ["delete 1"]);
-    assert_eq!(changes(&heir, "reborn"), ["delete 1", "create 3"]);
+    assert_eq!(
+        changes(&heir, "reborn"),
+        ["delete 1", "create 3"],
+        "{:#?} {:#?} {:?}",
+        heir.log(),
+        heir.calls(),
+        leader.calls()
+    );
     Ok(())
 }
 

@@ -133,13 +133,13 @@ async fn a_guarded_patch_passes_whatever_the_values_that_it_tests() -> Result<()
     .await
 }
 
-fn privileged_deployment(name: &str) -> Value {
-    let container = json!({ "name": "c", "image": "c", "securityContext": { "privileged": true } });
+fn host_deployment(name: &str) -> Value {
+    let pod = json!({ "hostNetwork": true, "containers": [{ "name": "c", "image": "c" }] });
     json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name },
         "spec": {
             "selector": { "matchLabels": { "app": name } },
-            "template": { "metadata": { "labels": { "app": name } }, "spec": { "containers": [container] } },
+            "template": { "metadata": { "labels": { "app": name } }, "spec": pod },
         },
     })
 }
@@ -147,7 +147,7 @@ fn privileged_deployment(name: &str) -> Value {
 #[tokio::test]
 async fn a_servers_warning_is_logged_once_and_reported_on_each_object() -> Result<()> {
     async fn deploy(widget: Arc<Widget>, cx: Context) -> hearken::Result<Action> {
-        let child: Deployment = serde_json::from_value(privileged_deployment(&widget.name_any()))?;
+        let child: Deployment = serde_json::from_value(host_deployment(&widget.name_any()))?;
         if widget.name_any() == "child" {
             cx.apply_children([child]).await?;
         } else {
@@ -163,7 +163,7 @@ async fn a_servers_warning_is_logged_once_and_reported_on_each_object() -> Resul
         for name in ["child", "client"] {
             lab.widgets().create(name, 1).await?;
             event(&lab, name, &["ServerWarning", "would violate PodSecurity \"baseline"]).await?;
-            reports.explained(name, &["warning:", "privileged"]).await?;
+            reports.explained(name, &["warning:", "hostNetwork"]).await?;
         }
         assert_eq!(reports.lines(&["WARN", "would violate PodSecurity"]).len(), 1);
         let metrics = reports.probes.metrics().await?;
