@@ -3,6 +3,7 @@
 mod api;
 mod connection;
 mod discovery;
+mod go_json;
 mod review;
 
 pub(crate) use api::{Api, send};
