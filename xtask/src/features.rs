@@ -11,6 +11,11 @@ use crate::{
     workspace::Workspace,
 };
 
+const JSON: &str = "hearken-json";
+/// What a user's build may have. The workspace's tests have `raw_value` alone.
+const SERDE_JSON_FEATURES: [&str; 2] =
+    ["", "serde_json/arbitrary_precision,serde_json/preserve_order,serde_json/raw_value"];
+
 pub(crate) fn check(workspace: &Workspace, crates: &[&str]) -> Result<()> {
     let mut failures = Vec::new();
     for package in workspace.choose(crates)? {
@@ -20,6 +25,13 @@ pub(crate) fn check(workspace: &Workspace, crates: &[&str]) -> Result<()> {
             command.args(feature.map(|feature| format!("--features={feature}")));
             // They choose k8s-openapi's version, so this also shows that docs.rs can build it.
             command.args(&package.docs_args).args(["--no-deps", "--", "-D", "warnings"]);
+            failures.extend(run(&mut command).err().map(|error| error.to_string()));
+        }
+    }
+    if crates.is_empty() || crates.contains(&JSON) {
+        for features in SERDE_JSON_FEATURES {
+            let mut command = cargo("test");
+            command.args(["--locked", "--package", JSON, "--features", features]);
             failures.extend(run(&mut command).err().map(|error| error.to_string()));
         }
     }

@@ -233,7 +233,7 @@ impl TestContext {
         let of_kind = applied.iter().filter(|((version, kind, _), _)| {
             *version == C::api_version(&()) && *kind == C::kind(&())
         });
-        of_kind.map(|(_, child)| Ok(C::deserialize(child)?)).collect()
+        of_kind.map(|(_, child)| Ok(hearken_json::from_value(child)?)).collect()
     }
 
     /// The Events that were posted since this was last called.

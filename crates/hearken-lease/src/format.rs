@@ -88,7 +88,7 @@ impl Record {
         let seconds = spec.and_then(|s| s.lease_duration_seconds?.try_into().ok());
         let duration = seconds.map_or(default_duration, Duration::from_secs).min(Timings::LONGEST);
         let text = lease.metadata.annotations.as_ref().and_then(|all| all.get(ANNOTATION));
-        let stamp = match text.map(|text| serde_json::from_str::<Layout>(text)) {
+        let stamp = match text.map(|text| hearken_json::from_str::<Layout>(text)) {
             None => Stamp::Absent,
             Some(Ok(layout)) if layout.v == VERSION => Stamp::Known(layout),
             Some(_) => Stamp::Unreadable,

@@ -84,7 +84,7 @@ impl fmt::Debug for Baseline {
 }
 
 fn parse(text: &str) -> Option<Value> {
-    serde_json::from_str(text).ok()
+    hearken_json::parse(text).ok()
 }
 
 /// The first 128 bits of SHA-256 over the parts, each followed by a zero byte, as base64url.

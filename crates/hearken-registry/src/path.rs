@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use hearken_json::Reader;
 use serde_json::Value;
 
 /// The keys that lead to a field, such as `spec.size`.
@@ -55,13 +56,14 @@ impl FromStr for FieldPath {
         let mut rest = path;
         while !rest.is_empty() || keys.is_empty() {
             if let Some(inside) = rest.strip_prefix('[') {
-                let mut strings = serde_json::Deserializer::from_str(inside).into_iter::<String>();
-                let Some(Ok(key)) = strings.next() else {
+                let json = Reader::new(inside).skip().unwrap_or_default();
+                let (Some(key), Some(after)) =
+                    (hearken_json::string(json), inside.trim_ascii_start().strip_prefix(json))
+                else {
                     return Err(fail("brackets hold a quoted key; lists cannot be indexed"));
                 };
-                let after = inside.get(strings.byte_offset()..).and_then(|s| s.strip_prefix(']'));
-                rest = after.ok_or_else(|| fail("a bracket is not closed"))?;
-                keys.push(key);
+                rest = after.strip_prefix(']').ok_or_else(|| fail("a bracket is not closed"))?;
+                keys.push(key.into_owned());
                 continue;
             }
             if !keys.is_empty() {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
@@ -15,8 +15,8 @@ use crate::{
 const ERROR_CHARS: usize = 256;
 
 /// Exists from a cycle's first failure, wait or finished step until the handler succeeds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Progress {
     /// The fingerprint of the version that the attempts ran on.
     pub(crate) on: String,

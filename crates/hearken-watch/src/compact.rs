@@ -1,16 +1,14 @@
 //! Turns an object's JSON into a [`RawObject`] in one pass.
 //!
-//! Only the top level and `metadata` are looked into. Every other value is checked and copied as a
-//! [`RawValue`], which serde_json scans without recursion, so no nesting is too deep.
+//! Only the top level and `metadata` are looked into. Every other value is checked for its grammar
+//! alone and copied, so nothing that an object holds can fail the list or the stream that it is in.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
+use hearken_json::{Malformed, Reader};
 use kube_core::ApiResource;
-use serde::{
-    Deserializer, Serialize,
-    de::{DeserializeSeed, MapAccess, Visitor},
-};
-use serde_json::{Value, value::RawValue};
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::{DecodeError, RawObject, object::Layout};
 
@@ -45,6 +43,11 @@ pub(crate) struct Compactor {
 pub(crate) struct Scanned<'de> {
     api_version: Option<&'de str>,
     kind: Option<&'de str>,
+    pub(crate) metadata: Metadata<'de>,
+}
+
+#[derive(Default)]
+pub(crate) struct Metadata<'de> {
     namespace: Cow<'de, str>,
     name: Cow<'de, str>,
     uid: Cow<'de, str>,
@@ -64,20 +67,38 @@ impl Compactor {
     }
 
     pub(crate) fn object(&mut self, json: &[u8]) -> Result<RawObject, DecodeError> {
-        let text = str::from_utf8(json).map_err(|_| DecodeError::new(".", "it is not UTF-8"))?;
+        let text = hearken_json::text(json);
         // Room for the identity too, so that the buffer never has to grow.
         self.scratch.clear();
         self.scratch.reserve(text.len() + 128);
-        let mut parser = serde_json::Deserializer::from_str(text);
-        let scanned = (&mut *self).deserialize(&mut parser);
-        let scanned = scanned.and_then(|scanned| parser.end().map(|()| scanned));
-        self.finish(&scanned.map_err(|error| DecodeError::from_serde(".", &error))?)
+        let scanned = Reader::whole(&text, |json| self.scan(json));
+        self.finish(&scanned.map_err(|fault| DecodeError::new(".", &fault.to_string()))?)
     }
 
     pub(crate) fn resource(&mut self, resource: &impl Serialize) -> Result<RawObject, DecodeError> {
         let json = serde_json::to_vec(resource)
             .map_err(|_| DecodeError::new(".", "it does not serialize to JSON"))?;
         self.object(&json)
+    }
+
+    /// Reads the next value. One that is no object comes out as an object without a name.
+    pub(crate) fn scan<'de>(&mut self, json: &mut Reader<'de>) -> Result<Scanned<'de>, Malformed> {
+        let (mut scanned, out) = (Scanned::default(), &mut self.scratch);
+        out.clear();
+        if !json.is_object() {
+            return json.skip().map(|_| scanned);
+        }
+        out.push('{');
+        json.object(|key, value| {
+            match &*key.name {
+                "apiVersion" => scanned.api_version = Some(value.skip()?),
+                "kind" => scanned.kind = Some(value.skip()?),
+                "metadata" => scanned.metadata = Metadata::scan(value, out)?,
+                _ => out.extend([key.json, ":", value.skip()?, ","]),
+            }
+            Ok(())
+        })?;
+        Ok(scanned)
     }
 
     /// Whether the object that was scanned last is the bookmark that ends a streamed list.
@@ -87,8 +108,13 @@ impl Compactor {
 
     /// Completes the object that was scanned last.
     pub(crate) fn finish(&mut self, scanned: &Scanned<'_>) -> Result<RawObject, DecodeError> {
-        if scanned.name.is_empty() {
+        let Metadata { namespace, name, uid, version, managed_fields } = &scanned.metadata;
+        if name.is_empty() {
             return Err(DecodeError::new("metadata.name", "it is missing, or not a string"));
+        }
+        // The first slash of a key ends its namespace.
+        if namespace.contains('/') {
+            return Err(DecodeError::new("metadata.namespace", "it holds a slash"));
         }
         let own = scanned.api_version.zip(scanned.kind);
         let (api_version, kind) = match (own, &self.types) {
@@ -98,108 +124,52 @@ impl Compactor {
             (Some(own), _) => own,
             (None, None) => return Err(DecodeError::new(".", "it lacks apiVersion or kind")),
         };
-        let key = scanned.namespace.len() + 1 + scanned.name.len();
-        let uid = key + scanned.uid.len();
-        let identity_len = u32::try_from(uid + scanned.version.len())
+        let key_end = namespace.len() + 1 + name.len();
+        let uid_end = key_end + uid.len();
+        let identity_len = u32::try_from(uid_end + version.len())
             .map_err(|_| DecodeError::new("metadata.resourceVersion", "it is too long"))?;
-        let (Ok(key), Ok(uid)) = (key.try_into(), uid.try_into()) else {
+        let (Ok(key_end), Ok(uid_end)) = (key_end.try_into(), uid_end.try_into()) else {
             return Err(DecodeError::new("metadata", "namespace, name and uid exceed 64 KiB"));
         };
         let out = &mut self.scratch;
         out.extend([r#""apiVersion":"#, api_version, r#","kind":"#, kind, "}"]);
         let json_len = out.len();
-        out.extend([&*scanned.namespace, "/", &scanned.name, &scanned.uid, &scanned.version]);
-        if self.keeps_managed_fields && scanned.managed_fields.starts_with('[') {
-            out.push_str(scanned.managed_fields);
+        out.extend([&**namespace, "/", name, uid, version]);
+        if self.keeps_managed_fields && managed_fields.starts_with('[') {
+            out.push_str(managed_fields);
         }
-        Ok(RawObject::new(out, json_len, identity_len, Layout { key, uid }))
+        Ok(RawObject::new(out, json_len, identity_len, Layout { key: key_end, uid: uid_end }))
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Compactor {
-    type Value = Scanned<'de>;
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Self::Value, D::Error> {
-        parser.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for &mut Compactor {
-    type Value = Scanned<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Kubernetes object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut scanned = Scanned::default();
-        let out = &mut self.scratch;
-        out.clear();
-        out.push('{');
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            match key.get() {
-                r#""apiVersion""# => {
-                    scanned.api_version = Some(map.next_value::<&RawValue>()?.get())
-                }
-                r#""kind""# => scanned.kind = Some(map.next_value::<&RawValue>()?.get()),
-                r#""metadata""# => map.next_value_seed(Metadata { out, scanned: &mut scanned })?,
-                key => out.extend([key, ":", map.next_value::<&RawValue>()?.get(), ","]),
-            }
+impl<'de> Metadata<'de> {
+    fn scan(json: &mut Reader<'de>, out: &mut String) -> Result<Self, Malformed> {
+        let mut metadata = Self::default();
+        if !json.is_object() {
+            return json.skip().map(|_| metadata);
         }
-        Ok(scanned)
-    }
-}
-
-struct Metadata<'a, 'de> {
-    out: &'a mut String,
-    scanned: &'a mut Scanned<'de>,
-}
-
-impl<'de> DeserializeSeed<'de> for Metadata<'_, 'de> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        parser.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Metadata<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of metadata")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        self.out.push_str(r#""metadata":{"#);
+        out.push_str(r#""metadata":{"#);
         let mut separator = "";
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            let value = map.next_value::<&RawValue>()?.get();
-            match key.get() {
-                r#""managedFields""# => {
-                    self.scanned.managed_fields = value;
-                    continue;
+        json.object(|key, value| {
+            let value = value.skip()?;
+            // Go escapes `<`, `>` and `&`, which the names of some kinds may hold.
+            let text = || hearken_json::string(value).unwrap_or_default();
+            match &*key.name {
+                "managedFields" => {
+                    metadata.managed_fields = value;
+                    return Ok(());
                 }
-                r#""namespace""# => self.scanned.namespace = unquote(value),
-                r#""name""# => self.scanned.name = unquote(value),
-                r#""uid""# => self.scanned.uid = unquote(value),
-                r#""resourceVersion""# => self.scanned.version = unquote(value),
+                "namespace" => metadata.namespace = text(),
+                "name" => metadata.name = text(),
+                "uid" => metadata.uid = text(),
+                "resourceVersion" => metadata.version = text(),
                 _ => {}
             }
-            self.out.extend([separator, key.get(), ":", value]);
+            out.extend([separator, key.json, ":", value]);
             separator = ",";
-        }
-        self.out.push_str("},");
-        Ok(())
-    }
-}
-
-/// The text of a JSON string; empty for any other value. Go escapes `<`, `>` and `&`, which the
-/// names of some kinds may hold.
-fn unquote(json: &str) -> Cow<'_, str> {
-    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(text) if !text.contains('\\') => text.into(),
-        Some(_) => serde_json::from_str::<String>(json).unwrap_or_default().into(),
-        None => "".into(),
+            Ok(())
+        })?;
+        out.push_str("},");
+        Ok(metadata)
     }
 }

@@ -20,10 +20,6 @@ impl DecodeError {
         Self { object: None, path: printable(path), reason: printable(reason) }
     }
 
-    pub(crate) fn from_serde(path: &str, error: &serde_json::Error) -> Self {
-        Self::new(path, &without_values(error))
-    }
-
     /// Names the object, by its `namespace/name`.
     pub(crate) fn of(self, key: &str) -> Self {
         Self { object: Some(key.trim_start_matches('/').to_owned()), ..self }
@@ -56,11 +52,8 @@ impl fmt::Display for DecodeError {
 impl std::error::Error for DecodeError {}
 
 pub(crate) fn typed<K: DeserializeOwned>(json: &str) -> Result<K, DecodeError> {
-    // Tracking the path allocates for every key, so only a failure pays for it.
-    serde_json::from_str(json).or_else(|_| {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
-            .map_err(|error| DecodeError::from_serde(&error.path().to_string(), error.inner()))
-    })
+    hearken_json::from_str(json)
+        .map_err(|error| DecodeError::new(error.path(), &without_values(error.cause())))
 }
 
 /// Keeps the parts of serde's message that come from the type, and none that come from the data.

@@ -107,6 +107,7 @@ impl RawObject {
     ///
     /// # Errors
     /// If it does not fit `K`, or if a part that `K` reads is nested more than 127 levels deep.
+    /// Also if `K` would misread [a key that serde_json reserves](hearken_json).
     pub fn decode<K: DeserializeOwned>(&self) -> Result<K, DecodeError> {
         decode::typed(self.json()).map_err(|error| error.of(self.identity().key()))
     }

@@ -112,7 +112,7 @@ impl Object {
         let failed = |cause: String| Setback::Failed(format!("cannot {verb} {self}: {cause}"));
         let request = request.map_err(|error| failed(chain(&error)))?;
         match timeout(TIMEOUT, client.request_text(request)).await {
-            Ok(Ok(text)) => match serde_json::from_str(&text) {
+            Ok(Ok(text)) => match hearken_json::parse(&text) {
                 Ok(object @ Value::Object(_)) => Ok(Some(object)),
                 _ => Err(failed("the answer is not a JSON object".into())),
             },

@@ -14,6 +14,7 @@ mod manifests;
 mod metrics;
 mod model;
 mod observability;
+mod odd_json;
 mod odd_objects;
 mod owed;
 mod rig;

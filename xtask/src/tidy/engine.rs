@@ -138,7 +138,7 @@ impl Folder {
 
 fn is_hearken_machinery(path: &[&str]) -> bool {
     match path {
-        [] | [_] | ["hearken_registry", ..] => false,
+        [] | [_] | ["hearken_json" | "hearken_registry", ..] => false,
         ["hearken_watch", item, ..] => !WATCH_DATA.contains(item),
         [name, ..] => name.starts_with("hearken"),
     }

@@ -4,12 +4,14 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::workspace::{Package, Workspace};
 
+const JSON: &str = "hearken-json";
 const TESTKIT: &str = "hearken-testkit";
 
 /// What a crate may pull in, directly or through others.
 struct Layer {
     name: &'static str,
-    /// The Hearken crates that it may use. Where there are none, its tests may use only the test kit.
+    /// The Hearken crates that it may use. Where there are none but the one for JSON, its tests
+    /// may use only the test kit.
     may_use: &'static [&'static str],
     /// Other crates that it must not use. A final `*` stands for any ending.
     must_not_use: &'static [&'static str],
@@ -17,25 +19,27 @@ struct Layer {
 
 const LAYERS: &[Layer] = &[
     Layer { name: "hearken-supervisor", may_use: &[], must_not_use: &["kube*", "k8s*"] },
+    Layer { name: JSON, may_use: &[], must_not_use: &["kube*", "k8s*", "tokio*"] },
     Layer { name: "hearken-vault", may_use: &[], must_not_use: &[] },
-    Layer { name: "hearken-watch", may_use: &[], must_not_use: &[] },
-    Layer { name: "hearken-registry", may_use: &[], must_not_use: &["tokio*", "kube-client"] },
+    Layer { name: "hearken-watch", may_use: &[JSON], must_not_use: &[] },
+    Layer { name: "hearken-registry", may_use: &[JSON], must_not_use: &["tokio*", "kube-client"] },
     Layer { name: "hearken-probe", may_use: &[], must_not_use: &[] },
     Layer { name: TESTKIT, may_use: &[], must_not_use: &[] },
-    Layer { name: "hearken-lease", may_use: &["hearken-watch"], must_not_use: &[] },
+    Layer { name: "hearken-lease", may_use: &[JSON, "hearken-watch"], must_not_use: &[] },
     Layer {
         name: "hearken-engine",
-        may_use: &["hearken-registry", "hearken-supervisor", "hearken-watch"],
+        may_use: &[JSON, "hearken-registry", "hearken-supervisor", "hearken-watch"],
         must_not_use: &["clap*"],
     },
     Layer {
         name: "hearken-webhook",
-        may_use: &["hearken-registry", "hearken-supervisor", "hearken-watch"],
+        may_use: &[JSON, "hearken-registry", "hearken-supervisor", "hearken-watch"],
         must_not_use: &[],
     },
     Layer {
         name: "hearken-cli",
         may_use: &[
+            JSON,
             "hearken-engine",
             "hearken-lease",
             "hearken-probe",
@@ -75,7 +79,7 @@ impl Layer {
         }
         for dependency in root.dev_dependencies.iter().filter_map(|id| workspace.packages.get(id)) {
             let name = &dependency.name;
-            if self.may_use.is_empty()
+            if self.may_use.iter().all(|name| *name == JSON)
                 && dependency.is_member
                 && name != TESTKIT
                 && name != self.name

@@ -5,6 +5,7 @@ mod engine;
 mod files;
 #[cfg(test)]
 mod fixture;
+mod json;
 mod layers;
 mod source;
 
@@ -22,6 +23,9 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
         for crate_root in &package.crate_roots {
             let source = Crate::load(crate_root)?;
             problems.extend(cycles::check(&source));
+            if package.is_published && !json::EXEMPT.contains(&&*package.name) {
+                problems.extend(json::check(&source));
+            }
             if package.name == engine::PACKAGE {
                 problems.extend(engine::check(&source)?);
             }

@@ -6,15 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use hearken_registry::Object;
 use hearken_watch::RawObject;
+use http::header::{CONTENT_TYPE, HeaderValue};
 use http_body_util::{BodyExt as _, Limited};
 use kube_core::{
     ApiResource, DynamicObject, Request, Resource as _,
     params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
 };
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::Value;
 
-use super::connection::Transport;
+use super::{connection::Transport, page::Page};
 use crate::model::{self, Failure, Name, Reply, with_causes};
 
 /// The vault has tighter deadlines of its own; a stock client has none.
@@ -41,20 +41,6 @@ pub(crate) async fn send(
     };
     let late = |_| Failure::other(format_args!("no answer in {DEADLINE:?}"));
     tokio::time::timeout(DEADLINE, exchange).await.map_err(late)?
-}
-
-#[derive(Deserialize)]
-struct List<'a> {
-    #[serde(default)]
-    metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-struct ListMeta {
-    #[serde(default, rename = "continue")]
-    next: String,
 }
 
 #[derive(Clone, Copy)]
@@ -87,9 +73,8 @@ impl<'a> Api<'a> {
             Err(failure) if failure.is(404) => return Ok(Reply::Unserved),
             body => body?,
         };
-        let list: List<'_> = serde_json::from_slice(&body).map_err(malformed)?;
-        let item = list.items.and_then(|items| items.first().copied());
-        item.map_or(Ok(Reply::Absent), |item| self.item(item).map(Reply::Object))
+        let item = Page::read(&body, self.resource)?.items.into_iter().next();
+        item.map_or(Ok(Reply::Absent), |item| item.map(Reply::Object).map_err(Failure::other))
     }
 
     /// The object that has this name, if any has.
@@ -115,29 +100,13 @@ impl<'a> Api<'a> {
         let mut params = ListParams::default().limit(500);
         loop {
             let body = self.send(self.request(namespace).list(&params)).await?;
-            let list: List<'_> = serde_json::from_slice(&body).map_err(malformed)?;
-            for item in list.items.into_iter().flatten() {
-                each(self.item(item)?);
-            }
-            if list.metadata.next.is_empty() {
+            let mut page = Page::read(&body, self.resource)?;
+            page.objects().for_each(&mut each);
+            if page.next.is_empty() {
                 return Ok(());
             }
-            params.continue_token = Some(list.metadata.next);
+            params.continue_token = Some(page.next);
         }
-    }
-
-    /// Items of built-in kinds come without their type.
-    fn item(self, item: &RawValue) -> Result<RawObject, Failure> {
-        #[derive(Deserialize)]
-        struct Typed {
-            kind: Option<IgnoredAny>,
-        }
-        let typed = serde_json::from_str::<Typed>(item.get()).map_err(malformed)?.kind.is_some();
-        let text = match item.get().strip_prefix('{').filter(|_| !typed) {
-            Some(fields) => format!("{},{fields}", self.types().to_string().trim_end_matches('}')),
-            None => item.get().to_owned(),
-        };
-        read(text.as_bytes())
     }
 
     /// The metadata of the objects that `keep` accepts, read in pages.
@@ -152,24 +121,15 @@ impl<'a> Api<'a> {
         let mut kept = Vec::new();
         loop {
             let body = self.send(self.request(namespace).list_metadata(&params)).await?;
-            let list: List<'_> = serde_json::from_slice(&body).map_err(malformed)?;
-            for item in list.items.into_iter().flatten() {
-                #[derive(Deserialize)]
-                struct Item {
-                    metadata: Value,
-                }
-                let Ok(Item { metadata }) = serde_json::from_str(item.get()) else { continue };
-                let mut json = self.types();
-                json["metadata"] = metadata;
-                let object = Object::new(json);
-                if keep(&object) {
-                    kept.push(RawObject::from_resource(object.json()).map_err(Failure::other)?);
-                }
-            }
-            if list.metadata.next.is_empty() {
+            let mut page = Page::read(&body, self.resource)?;
+            kept.extend(
+                page.objects()
+                    .filter(|raw| Object::lazy(raw.json()).is_some_and(|object| keep(&object))),
+            );
+            if page.next.is_empty() {
                 return Ok(kept);
             }
-            params.continue_token = Some(list.metadata.next);
+            params.continue_token = Some(page.next);
         }
     }
 
@@ -180,18 +140,20 @@ impl<'a> Api<'a> {
         status: bool,
         manager: String,
     ) -> Result<RawObject, Failure> {
-        let patch = match patch {
-            model::Patch::Merge(body) => Patch::Merge(body),
-            model::Patch::Json(body) => {
-                Patch::Json(serde_json::from_value(body).map_err(Failure::invalid)?)
-            }
+        // kube's type for a JSON Patch cannot be made from every value, so only the header differs.
+        let (patch, media_type) = match patch {
+            model::Patch::Merge(body) => (Patch::Merge(body), "application/merge-patch+json"),
+            model::Patch::Json(body) => (Patch::Merge(body), "application/json-patch+json"),
         };
         let params = PatchParams { field_manager: Some(manager), ..PatchParams::default() };
         let request = self.request(name.namespace());
-        let request = match status {
+        let mut request = match status {
             true => request.patch_subresource("status", name.name(), &params, &patch),
             false => request.patch(name.name(), &params, &patch),
         };
+        if let Ok(request) = &mut request {
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        }
         read(&self.send(request).await?)
     }
 
@@ -217,10 +179,6 @@ impl<'a> Api<'a> {
         }
     }
 
-    fn types(self) -> Value {
-        json!({ "apiVersion": self.resource.api_version, "kind": self.resource.kind })
-    }
-
     fn request(self, namespace: Option<&str>) -> Request {
         Request::new(DynamicObject::url_path(self.resource, namespace))
     }
@@ -232,8 +190,4 @@ impl<'a> Api<'a> {
 
 fn read(body: &[u8]) -> Result<RawObject, Failure> {
     RawObject::from_json(body).map_err(Failure::other)
-}
-
-fn malformed(error: serde_json::Error) -> Failure {
-    Failure::other(format_args!("the response is malformed from column {}", error.column()))
 }

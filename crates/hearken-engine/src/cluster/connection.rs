@@ -6,8 +6,6 @@ use futures::{FutureExt as _, TryFutureExt as _, future::BoxFuture};
 use http_body_util::BodyExt as _;
 use kube_client::{Client, client::Body};
 
-use serde_json::Value;
-
 use crate::model::{BoxError, Redactor};
 
 type Request = http::Request<Body>;
@@ -82,7 +80,7 @@ async fn learn(
 ) -> Result<http::Response<Body>, BoxError> {
     let (head, body) = response.into_parts();
     let body = body.collect().await?.to_bytes();
-    let json: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let json = hearken_json::parse(&hearken_json::text(&body)).unwrap_or_default();
     for secret in json["items"].as_array().into_iter().flatten().chain([&json]) {
         redactor.learn(secret);
         Redactor::learn_in_call(|| secret.clone());

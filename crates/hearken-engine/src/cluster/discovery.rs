@@ -18,7 +18,7 @@ pub(crate) async fn offers(client: &dyn Transport) -> Result<Vec<Offer>, Failure
         let request = http::Request::get(path).header("accept", ACCEPT_AGGREGATED_DISCOVERY_V2);
         let body = send(client, request.body(Vec::new()).map_err(Failure::other)?).await?;
         let groups: APIGroupDiscoveryList =
-            serde_json::from_slice(&body).map_err(Failure::other)?;
+            hearken_json::from_slice(&body).map_err(Failure::other)?;
         for group in groups.items {
             let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             let first = offers.len();

@@ -3,6 +3,7 @@
 mod api;
 mod connection;
 mod discovery;
+mod page;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence};

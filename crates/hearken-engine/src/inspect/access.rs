@@ -170,6 +170,6 @@ async fn is_allowed(
     let request = http::Request::post(path).header("content-type", "application/json");
     let request = request.body(review.to_string().into_bytes()).map_err(Failure::other)?;
     let answer: Value =
-        serde_json::from_slice(&send(client, request).await?).map_err(Failure::other)?;
+        hearken_json::from_slice(&send(client, request).await?).map_err(Failure::other)?;
     Ok(answer["status"]["allowed"] == true)
 }

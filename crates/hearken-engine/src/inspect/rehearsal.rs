@@ -5,7 +5,6 @@ use std::time::Duration;
 use hearken_registry::{Call, Cause, Outcome};
 use hearken_watch::RawObject;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::{
     handler::Callback,
@@ -108,7 +107,8 @@ fn answer(object: &RawObject, request: Request) -> Reply {
     let Request::Write { patch: Patch::Merge(patch), .. } = request else {
         return Reply::Object(object.clone());
     };
-    let written = object.decode::<Value>().and_then(|mut json| {
+    let written = Version::parse(object.clone()).and_then(|version| {
+        let mut json = version.object.json().clone();
         json_patch::merge(&mut json, &patch);
         RawObject::from_resource(&json)
     });

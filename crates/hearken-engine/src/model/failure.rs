@@ -28,7 +28,7 @@ impl Failure {
     }
 
     pub(crate) fn from_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let explained = serde_json::from_slice::<kube_core::Status>(body).map(|s| s.message);
+        let explained = hearken_json::from_slice::<kube_core::Status>(body).map(|s| s.message);
         let explained = explained.ok().filter(|message| !message.is_empty());
         // A rejected patch may be quoted back whole, Secret data and all.
         let explained = explained.map(|message| match message.find("Invalid value: \"{") {

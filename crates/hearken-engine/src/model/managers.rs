@@ -4,23 +4,24 @@
 //! in the status, and whether somebody else has put back our state.
 
 use hearken_watch::RawObject;
-use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
 /// The API server's limit.
 const MANAGER_BYTES: usize = 128;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Entry {
-    manager: String,
-    #[serde(default)]
+    manager: Value,
     fields_v1: Value,
 }
 
-fn entries(text: &str) -> Vec<Entry> {
-    serde_json::from_str(text).unwrap_or_default()
+fn entries(object: &RawObject) -> Vec<Entry> {
+    let entry = |text| {
+        let mut entry = hearken_json::parse(text).ok()?;
+        let mut take = |key| entry.get_mut(key).map(Value::take).unwrap_or_default();
+        Some(Entry { manager: take("manager"), fields_v1: take("fieldsV1") })
+    };
+    split(object).into_iter().filter_map(entry).collect()
 }
 
 /// The field managers of one handler.
@@ -55,8 +56,7 @@ impl Author {
         let is_ours = |entry: &Entry| {
             entry.manager == self.status || (self.only && entry.manager == self.operator)
         };
-        let (ours, others): (Vec<_>, Vec<_>) =
-            entries(object.managed_fields()).into_iter().partition(is_ours);
+        let (ours, others): (Vec<_>, Vec<_>) = entries(object).into_iter().partition(is_ours);
         let others = Vec::from_iter(others.iter().map(|entry| &entry.fields_v1["f:status"]));
         for Entry { mut fields_v1, .. } in ours {
             if let Some(Value::Object(owned)) = fields_v1.get_mut("f:status") {
@@ -106,8 +106,7 @@ pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
 
 /// Each entry as text. Most are of no interest, and a search is far cheaper than a parse.
 fn split(object: &RawObject) -> Vec<&str> {
-    let entries: Vec<&RawValue> = serde_json::from_str(object.managed_fields()).unwrap_or_default();
-    entries.into_iter().map(RawValue::get).collect()
+    hearken_json::elements(object.managed_fields()).unwrap_or_default()
 }
 
 #[cfg(test)]

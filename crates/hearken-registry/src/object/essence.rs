@@ -18,7 +18,7 @@ pub(crate) fn of(object: &Object) -> Arc<str> {
     metadata.extend(labels.map(|labels| ("labels".to_owned(), labels.clone().into())));
     metadata.extend(user_annotations(object).map(|kept| ("annotations".to_owned(), kept)));
     if !metadata.is_empty() {
-        fields.insert("metadata", canonical(metadata.into()).to_string().into());
+        fields.insert("metadata".into(), canonical(metadata.into()).to_string().into());
     }
     join(fields)
 }
@@ -29,7 +29,7 @@ pub(crate) fn without_metadata(object: &Object) -> Arc<str> {
 }
 
 /// Top-level fields, each as canonical JSON.
-type Fields<'a> = BTreeMap<&'a str, Cow<'a, str>>;
+type Fields<'a> = BTreeMap<Cow<'a, str>, Cow<'a, str>>;
 
 fn body(object: &Object) -> Fields<'_> {
     match object.partial() {
@@ -37,7 +37,8 @@ fn body(object: &Object) -> Fields<'_> {
         None => {
             let all = object.json().as_object().into_iter().flatten();
             let body = all.filter(|(key, _)| !is_head(key));
-            body.map(|(key, value)| (&**key, canonical(value.clone()).to_string().into())).collect()
+            body.map(|(key, value)| (key.into(), canonical(value.clone()).to_string().into()))
+                .collect()
         }
     }
 }

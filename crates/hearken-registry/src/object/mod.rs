@@ -42,7 +42,7 @@ impl Object {
     }
 
     /// Wraps JSON text, and parses no more than its head until the rest is asked for. Gives `None`
-    /// unless it is sure that all of it would parse.
+    /// unless all of it would parse.
     pub fn lazy(json: &str) -> Option<Self> {
         Partial::split(json).map(|(head, partial)| Self::of(head, Some(partial)))
     }
@@ -53,7 +53,7 @@ impl Object {
 
     /// The raw JSON.
     pub fn json(&self) -> &Value {
-        self.0.partial.as_ref().map_or(&self.0.head, |partial| partial.whole(&self.0.head))
+        self.0.partial.as_ref().map_or(&self.0.head, Partial::whole)
     }
 
     /// JSON that has at least the object's `apiVersion`, `kind`, `metadata` and `status`.
@@ -83,7 +83,7 @@ impl Object {
         if let Some(known) = decoded.iter().find_map(|any| Arc::clone(any).downcast().ok()) {
             return Ok(known);
         }
-        let direct = self.partial().and_then(|partial| serde_json::from_str(partial.text()).ok());
+        let direct = self.partial().and_then(|partial| hearken_json::from_str(partial.text()).ok());
         let typed = Arc::new(direct.map_or_else(|| decode::<K>(self.json()), Ok)?);
         decoded.push(typed.clone());
         Ok(typed)
@@ -174,13 +174,12 @@ fn canonical(mut value: Value) -> Arc<str> {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, DecodeError> {
-    // Tracking the path allocates for every key, so only a failure pays for it.
-    T::deserialize(json).or_else(|_| serde_path_to_error::deserialize(json)).map_err(|error| {
-        let path = match error.path().to_string() {
-            root if root == "." => "the object".to_owned(),
+    hearken_json::from_value(json).map_err(|error| {
+        let path = match error.path() {
+            "." => "the object",
             path => path,
         };
-        DecodeError { path, reason: without_values(&error.inner().to_string()) }
+        DecodeError { path: path.to_owned(), reason: without_values(&error.cause().to_string()) }
     })
 }
 

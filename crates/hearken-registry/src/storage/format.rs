@@ -1,10 +1,14 @@
 //! Format 1 of the state annotation. Every later release must read what this one writes.
+//!
+//! Baselines stay text, which is quick and keeps a deep object within the parser's nesting limit.
+//! What else holds any JSON is read field by field, since a derived reader would refuse some keys.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value, value::RawValue};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
+use super::fields::{Corrupt, Fields, bad};
 use crate::{
     Object,
     baseline::Baseline,
@@ -17,6 +21,12 @@ const FORMAT: u64 = 1;
 pub(super) enum Unreadable {
     Corrupt(String),
     Newer(u64),
+}
+
+impl From<Corrupt> for Unreadable {
+    fn from(Corrupt(reason): Corrupt) -> Self {
+        Self::Corrupt(reason)
+    }
 }
 
 /// The object that a record was written on.
@@ -58,14 +68,9 @@ struct State<'a> {
     #[serde(skip_serializing_if = "is_default")]
     copy: bool,
     handlers: BTreeMap<&'a str, StoredEntry>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    baselines: Vec<StoredBaseline>,
-    #[serde(flatten)]
-    unknown: &'a Map<String, Value>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Serialize)]
 struct StoredEntry {
     #[serde(skip_serializing_if = "is_default")]
     runs: u64,
@@ -84,14 +89,6 @@ struct StoredEntry {
     unknown: Map<String, Value>,
 }
 
-/// Values stay raw, which is quick and keeps a deep object within the parser's nesting limit.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum StoredBaseline {
-    Value(Box<RawValue>),
-    Digest(String),
-}
-
 /// The record as its next serial, with `room` bytes for baselines in full.
 pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String {
     let mut distinct: Vec<&Baseline> = Vec::new();
@@ -107,17 +104,16 @@ pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String
         let stored = StoredEntry { runs, done, idle, field, baseline, progress, unknown };
         handlers.insert(entry.key.as_str(), stored);
     }
-    let baselines = distinct.into_iter().map(|baseline| {
+    let baselines = Vec::from_iter(distinct.into_iter().map(|baseline| {
         if let Baseline::Text(text) = baseline
             && let Some(left) = room.checked_sub(text.len())
-            && let Ok(raw) = RawValue::from_string(text.to_string())
         {
             room = left;
-            return StoredBaseline::Value(raw);
+            return format!(r#"{{"value":{text}}}"#);
         }
         let (Baseline::Digest(digest) | Baseline::Text(digest)) = baseline.concealed(&record.salt);
-        StoredBaseline::Digest(digest.to_string())
-    });
+        format!(r#"{{"digest":{}}}"#, Value::from(&*digest))
+    }));
     let state = State {
         format: FORMAT,
         serial: record.serial.saturating_add(1),
@@ -127,66 +123,88 @@ pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String
         epoch: record.epoch.as_deref(),
         copy: record.copy,
         handlers,
-        baselines: baselines.collect(),
-        unknown: &record.unknown,
     };
     // Serialising fails only for maps whose keys are not strings.
-    serde_json::to_string(&state).unwrap_or_default()
+    let mut text = serde_json::to_string(&state).unwrap_or_default();
+    text.pop();
+    if !baselines.is_empty() {
+        text.extend([r#","baselines":["#, &baselines.join(","), "]"]);
+    }
+    text.extend(
+        record.unknown.iter().map(|(key, value)| format!(",{}:{value}", Value::from(&**key))),
+    );
+    text + "}"
 }
 
 /// The object and the generation that a record was written on, and the record.
 pub(super) fn read(text: &str) -> Result<(Identity, Option<u64>, Record), Unreadable> {
-    let fields = serde_json::from_str(text).map_err(|error| {
-        Unreadable::Corrupt(format!("it is not a JSON object, from column {}", error.column()))
-    })?;
-    let mut fields = Fields(fields);
+    let mut fields = Fields::of(text)?;
     match fields.require("format")? {
         FORMAT => {}
-        0 => return Err(bad("format")),
+        0 => return Err(bad("format").into()),
         newer => return Err(Unreadable::Newer(newer)),
     }
     let object: Identity = fields.require("object")?;
-    let baselines: Vec<StoredBaseline> = fields.take("baselines")?.unwrap_or_default();
-    let baselines = Vec::from_iter(baselines.into_iter().map(|stored| match stored {
-        StoredBaseline::Value(raw) => Baseline::Text(raw.get().into()),
-        StoredBaseline::Digest(digest) => Baseline::Digest(digest.into()),
-    }));
-    let handlers: BTreeMap<String, StoredEntry> = fields.require("handlers")?;
+    let baselines = fields.text("baselines").map_or(Some(Vec::new()), |all| {
+        hearken_json::elements(all).ok()?.into_iter().map(baseline).collect()
+    });
+    let baselines = baselines.ok_or_else(|| bad("baselines"))?;
+    let handlers = fields.text("handlers").and_then(|all| hearken_json::members(all).ok());
+    let handlers = handlers.ok_or_else(|| bad("handlers"))?;
     let mut entries = Vec::with_capacity(handlers.len());
-    for (key, StoredEntry { runs, done, idle, field, baseline, progress, unknown }) in handlers {
+    for (key, text) in handlers {
+        let StoredEntry { runs, done, idle, field, baseline, progress, unknown } =
+            entry(text).map_err(|_| bad("handlers"))?;
         let baseline =
             baseline.map(|at| baselines.get(at).cloned().ok_or_else(|| bad("baselines")));
-        let baseline = baseline.transpose()?;
+        let (key, baseline) = (key.into_owned(), baseline.transpose()?);
         entries.push(Entry { key, runs, done, idle, field, baseline, progress, unknown });
     }
     let serial = fields.require("serial")?;
     let salt = fields.take("salt")?.unwrap_or_else(|| object.uid.clone());
     let (generation, epoch) = (fields.take("generation")?, fields.take("epoch")?);
-    let copy = fields.take("copy")?.unwrap_or_default();
+    let copy = fields.or_default("copy")?;
     let unknown = fields.rest()?;
     Ok((object, generation, Record { serial, salt, epoch, copy, entries, unknown, written: None }))
 }
 
-struct Fields<'a>(BTreeMap<String, &'a RawValue>);
-
-impl Fields<'_> {
-    fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Unreadable> {
-        self.0
-            .remove(key)
-            .map(|raw| serde_json::from_str(raw.get()).map_err(|_| bad(key)))
-            .transpose()
-    }
-
-    fn require<T: DeserializeOwned>(&mut self, key: &str) -> Result<T, Unreadable> {
-        self.take(key)?.ok_or_else(|| bad(key))
-    }
-
-    fn rest(mut self) -> Result<Map<String, Value>, Unreadable> {
-        let keys: Vec<_> = self.0.keys().cloned().collect();
-        keys.into_iter().map(|key| self.require(&key).map(|value| (key, value))).collect()
+fn baseline(text: &str) -> Option<Baseline> {
+    let mut fields = hearken_json::members(text).ok().filter(|fields| fields.len() == 1)?;
+    let (key, json) = fields.pop_first()?;
+    match &*key {
+        "value" => Some(Baseline::Text(json.into())),
+        "digest" => Some(Baseline::Digest(hearken_json::string(json)?.into())),
+        _ => None,
     }
 }
 
-fn bad(key: &str) -> Unreadable {
-    Unreadable::Corrupt(format!("its field {key:?} is missing or malformed"))
+fn entry(text: &str) -> Result<StoredEntry, Corrupt> {
+    let mut fields = Fields::of(text)?;
+    let unfinished = fields.text("progress").filter(|text| *text != "null");
+    Ok(StoredEntry {
+        runs: fields.or_default("runs")?,
+        done: fields.or_default("done")?,
+        idle: fields.or_default("idle")?,
+        field: fields.or_default("field")?,
+        baseline: fields.or_default("baseline")?,
+        progress: unfinished.map(progress).transpose()?.map(Box::new),
+        unknown: fields.rest()?,
+    })
+}
+
+fn progress(text: &str) -> Result<Progress, Corrupt> {
+    let mut fields = Fields::of(text)?;
+    Ok(Progress {
+        on: fields.or_default("on")?,
+        since: fields.or_default("since")?,
+        failures: fields.or_default("failures")?,
+        retry_at: fields.or_default("retryAt")?,
+        message: fields.or_default("message")?,
+        gave_up: fields.or_default("gaveUp")?,
+        waiting: fields.or_default("waiting")?,
+        steps: Fields::of(fields.text("steps").unwrap_or("{}"))?.rest()?,
+        private_steps: BTreeMap::new(),
+        outdated: fields.or_default("outdated")?,
+        unknown: fields.rest()?,
+    })
 }

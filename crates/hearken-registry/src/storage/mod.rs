@@ -1,6 +1,7 @@
 //! Where records are kept.
 
 mod annotation;
+mod fields;
 mod format;
 mod kopf;
 

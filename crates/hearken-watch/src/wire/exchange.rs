@@ -216,6 +216,6 @@ async fn refusal(response: Response<Body>) -> Failure {
     let retry_after = retry_after.and_then(|seconds| seconds.trim().parse().ok()).unwrap_or(0);
     let body = tokio::time::timeout(ERROR_DEADLINE, collect(body, MAX_ERROR)).await;
     let body = body.ok().and_then(Result::ok).unwrap_or_default();
-    let status: Status = serde_json::from_slice(&body).unwrap_or_default();
+    let status: Status = hearken_json::from_slice(&body).unwrap_or_default();
     Failure::from_status(&status.with_code(head.status.as_u16())).retry_after(retry_after)
 }

@@ -1,9 +1,11 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ApiResource;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::DecodeError;
 
 fn compactor() -> Compactor {
     Compactor::new(&ApiResource::erase::<Secret>(&()))
@@ -46,6 +48,12 @@ fn an_escaped_name_is_unescaped() {
 }
 
 #[test]
+fn a_slash_in_a_namespace_cannot_give_an_object_the_key_of_another() {
+    let object = br#"{"metadata":{"namespace":"a/b","name":"c"}}"#;
+    assert_eq!(compactor().object(object).unwrap_err().path(), "metadata.namespace");
+}
+
+#[test]
 fn only_a_real_list_counts_as_empty() {
     assert!(page(br#"{"items":null}"#, &mut compactor()).unwrap().objects.is_empty());
     for body in ["", "{}", "[]", "<html>", r#"{"kind":"Status"}"#, r#"{"items":[{"#] {
@@ -64,6 +72,29 @@ fn an_error_event_keeps_its_code_and_delay() {
 }
 
 #[test]
+fn nothing_in_one_object_fails_its_line_or_its_page() {
+    let oddities: [&[u8]; 6] = [
+        br#"{"$serde_json::private::RawValue":"x"}"#,
+        br#"{"\u0024serde_json::private::Number":[]}"#,
+        br#"{"\ud800":"\udc00"}"#,
+        br#"{"a":"\u0000","a":1e999}"#,
+        b"\"\xff\"",
+        b"null",
+    ];
+    for odd in oddities {
+        let object =
+            [br#"{"metadata":{"name":"odd","x":"#, odd, br#"},"spec":"#, odd, b"}"].concat();
+        let line = [br#"{"type":"ADDED","object":"#, &*object, b"}"].concat();
+        let Frame::Applied(applied) = frame(&line, &mut compactor()) else { panic!("{odd:?}") };
+        assert!(applied.json().contains(&format!(r#""spec":{}"#, String::from_utf8_lossy(odd))));
+
+        let nameless = [odd, br#",{"metadata":"#, odd, b"}"].concat();
+        let list = [br#"{"items":["#, &*nameless, b",", &object, b"]}"].concat();
+        assert_eq!(page(&list, &mut compactor()).unwrap().objects, [applied]);
+    }
+}
+
+#[test]
 fn deep_nesting_fails_only_the_decoding() {
     let nest = "[".repeat(500_000) + &"]".repeat(500_000);
     let object = added(&format!(r#"{{"spec":{nest},"metadata":{{"name":"deep","x":{nest}}}}}"#));
@@ -78,7 +109,7 @@ fn a_decode_error_names_the_field_and_never_the_value() {
     enum Colour {
         Red,
     }
-    fn error<T: serde::de::DeserializeOwned + fmt::Debug>(value: &Value) -> DecodeError {
+    fn error<T: serde::de::DeserializeOwned + std::fmt::Debug>(value: &Value) -> DecodeError {
         #[derive(Debug, Deserialize)]
         struct Typed<T> {
             #[serde(rename = "spec")]

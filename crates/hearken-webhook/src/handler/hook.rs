@@ -1,10 +1,9 @@
 //! A handler with its types erased.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use kube_core::{ApiResource, Selector, SelectorExt as _};
-use serde::Deserialize as _;
 use serde_json::Value;
 
 use super::request::{Posted, Request, Surroundings};
@@ -41,7 +40,8 @@ impl Spec {
     fn selects(&self, request: &Request) -> bool {
         let subresource = request.subresource.as_deref().unwrap_or_default();
         let labelled = |object: &Value| {
-            let labels = BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
+            let labels =
+                hearken_json::from_value(&object["metadata"]["labels"]).unwrap_or_default();
             !object.is_null() && self.labels.matches(&labels)
         };
         self.operations.contains(&request.operation)

@@ -1,7 +1,6 @@
 use std::fmt;
 
-use json_patch::PatchOperation;
-use serde::Deserialize;
+use json_patch::{AddOperation, PatchOperation, ReplaceOperation, TestOperation};
 use serde_json::Value;
 
 use super::rebase::rebase;
@@ -67,13 +66,27 @@ impl Mutation {
 fn operations(patch: &Value) -> Result<Vec<PatchOperation>, Denial> {
     let all = patch.as_array().ok_or_else(|| Denial::internal("the JSON Patch is not an array"))?;
     let parse = |(index, operation)| {
-        PatchOperation::deserialize(operation).map_err(|_| {
+        self::operation(operation).ok_or_else(|| {
             Denial::internal(format!(
                 "operation {index} of the JSON Patch is malformed; check its op, path and value"
             ))
         })
     };
     all.iter().enumerate().map(parse).collect()
+}
+
+/// The value may be any JSON, so it is moved into the operation and not decoded.
+fn operation(json: &Value) -> Option<PatchOperation> {
+    let mut json = json.clone();
+    let given = json.get_mut("value").map(Value::take);
+    let mut operation = hearken_json::from_value(&json).ok()?;
+    if let PatchOperation::Add(AddOperation { value, .. })
+    | PatchOperation::Replace(ReplaceOperation { value, .. })
+    | PatchOperation::Test(TestOperation { value, .. }) = &mut operation
+    {
+        *value = given?;
+    }
+    Some(operation)
 }
 
 /// Leaves out the values, which may be secrets.
@@ -96,6 +109,13 @@ mod tests {
         let diff = Review::<ConfigMap>::update(&old, &new).unwrap().diff();
         assert_eq!(diff, json!([{ "op": "replace", "path": "/data/a", "value": "2" }]));
         assert_eq!(Mutation::json_patch(diff).apply(&old), Ok(new));
+    }
+
+    #[test]
+    fn a_patch_may_hold_a_key_that_serde_json_reserves() {
+        let value = json!({ "$serde_json::private::RawValue": "1" });
+        let patch = json!([{ "op": "add", "path": "/a", "value": value }]);
+        assert_eq!(Mutation::json_patch(patch).apply(&json!({})), Ok(json!({ "a": value })));
     }
 
     #[test]

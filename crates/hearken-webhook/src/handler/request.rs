@@ -6,7 +6,7 @@ use http::{Extensions, HeaderMap};
 use kube_core::{GroupVersionKind, GroupVersionResource};
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use crate::{Denial, Operation, UserInfo};
 
@@ -33,10 +33,29 @@ pub(crate) struct Posted {
     user_info: UserInfo,
     dry_run: Option<bool>,
     // Parsed later, so that an object that nests too deeply still gets a denial.
-    object: Option<Box<RawValue>>,
-    old_object: Option<Box<RawValue>>,
-    #[serde(default)]
-    options: Value,
+    #[serde(skip)]
+    object: Option<String>,
+    #[serde(skip)]
+    old_object: Option<String>,
+    #[serde(skip)]
+    options: Option<String>,
+}
+
+impl Envelope {
+    /// The error says where the body is at fault, and quotes nothing of it.
+    pub(crate) fn read(body: &[u8]) -> Result<Self, String> {
+        let body = hearken_json::text(body);
+        let mut envelope: Self = hearken_json::from_str(&body).map_err(|error| {
+            format!("line {}, column {}", error.cause().line(), error.cause().column())
+        })?;
+        let request = hearken_json::members(&body)
+            .and_then(|review| hearken_json::members(review.get("request").unwrap_or(&"")))
+            .map_err(|fault| format!("column {}", fault.column()))?;
+        let Posted { object, old_object, options, .. } = &mut envelope.request;
+        [*object, *old_object, *options] = ["object", "oldObject", "options"]
+            .map(|key| request.get(key).copied().map(String::from));
+        Ok(envelope)
+    }
 }
 
 /// What the server adds to a request.
@@ -65,9 +84,9 @@ pub(crate) struct Request {
 
 impl Request {
     pub(crate) fn parse(posted: Posted, around: Surroundings) -> Result<Self, Denial> {
-        let parse = |raw: Option<Box<RawValue>>| match raw {
+        let parse = |raw: Option<String>| match raw {
             None => Ok(Value::Null),
-            Some(raw) => serde_json::from_str(raw.get())
+            Some(raw) => hearken_json::parse(&raw)
                 .map_err(|error| Denial::new(format!("cannot read the object: {error}"))),
         };
         Ok(Self {
@@ -80,7 +99,7 @@ impl Request {
             dry_run: posted.dry_run.unwrap_or(false),
             new: parse(posted.object)?,
             old: parse(posted.old_object)?,
-            options: posted.options,
+            options: parse(posted.options)?,
             around,
         })
     }
@@ -93,8 +112,8 @@ impl Request {
 
 /// Gives `raw` its type. A denial names the field, and never its value, which may be a secret.
 pub(crate) fn decode<K: DeserializeOwned>(raw: &Value, what: &str) -> Result<K, Denial> {
-    serde_path_to_error::deserialize(raw).map_err(|error| {
-        let text = error.inner().to_string();
+    hearken_json::from_value(raw).map_err(|error| {
+        let text = error.cause().to_string();
         let standard = ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant "];
         let cause = match text.rsplit_once(", expected ") {
             Some((_, expected)) if standard.iter().any(|start| text.starts_with(start)) => {

@@ -113,9 +113,7 @@ impl Routes {
         let (body, _room) = timeout_at(deadline, self.read(body)).await.map_err(|_| {
             (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {limit:?}"))
         })??;
-        // The parser's message may quote the body.
-        let Envelope { api_version, request } = serde_json::from_slice(&body).map_err(|error| {
-            let place = format!("line {}, column {}", error.line(), error.column());
+        let Envelope { api_version, request } = Envelope::read(&body).map_err(|place| {
             (
                 StatusCode::BAD_REQUEST,
                 format!("the body is not an AdmissionReview request ({place})"),

@@ -6,5 +6,6 @@ mod certificates;
 mod configurations;
 mod handlers;
 mod limits;
+mod odd_json;
 mod setup;
 mod support;

@@ -30,7 +30,7 @@ impl Context {
         let finished = self.0.steps.lock().get(&name).cloned();
         if let Some(value) = finished {
             let changed = |_| format!("step {name:?} finished with a result of another type");
-            return serde_json::from_value(value).map_err(changed).map_err(Error::permanent);
+            return hearken_json::from_value(&value).map_err(changed).map_err(Error::permanent);
         }
         if !self.steps_have_room(name.len()) {
             return Err(too_large());
@@ -46,7 +46,7 @@ impl Context {
             return Err(Error::permanent(format!("step {name:?} returned the Secret's data")));
         }
         // Reading it back here makes a result that could never be replayed fail now.
-        serde_json::from_str::<[[[[T; 1]; 1]; 1]; 1]>(&format!("[[[[{text}]]]]")).map_err(
+        hearken_json::from_str::<[[[[T; 1]; 1]; 1]; 1]>(&format!("[[[[{text}]]]]")).map_err(
             |_| Error::permanent(format!("the result of step {name:?} cannot be read back")),
         )?;
         self.0.steps.lock().insert(name.clone(), value.clone());

@@ -96,7 +96,7 @@ pub(super) fn same(a: &Value, b: &Value) -> bool {
 }
 
 pub(super) fn same_text(a: &str, b: &str) -> bool {
-    let parse = |text| serde_json::from_str(text).ok();
+    let parse = |text| hearken_json::parse(text).ok();
     a == b || parse(a).zip(parse(b)).is_some_and(|(a, b)| same(&a, &b))
 }
 

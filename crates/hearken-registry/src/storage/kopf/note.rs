@@ -59,7 +59,10 @@ impl Note {
     }
 
     pub(super) fn steps(&self) -> Option<BTreeMap<String, Value>> {
-        serde_json::from_str(self.hearken_steps.as_deref()?).ok()
+        match hearken_json::parse(self.hearken_steps.as_deref()?) {
+            Ok(Value::Object(steps)) => Some(steps.into_iter().collect()),
+            _ => None,
+        }
     }
 
     /// The ids of the sub-handlers, each with its name as a step.

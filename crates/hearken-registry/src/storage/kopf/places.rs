@@ -29,7 +29,7 @@ fn corrupt(path: &[String], reason: impl Into<String>) -> StateError {
 }
 
 fn parse(path: &[String], text: &str) -> Result<Value, StateError> {
-    serde_json::from_str(text)
+    hearken_json::parse(text)
         .map_err(|error| corrupt(path, format!("it is not JSON, from column {}", error.column())))
 }
 

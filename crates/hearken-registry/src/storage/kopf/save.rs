@@ -166,14 +166,14 @@ fn unfinished(purpose: &str, progress: &Progress) -> Note {
 /// The object with what these handlers last saw put back, unless some of that is unknown.
 fn rewound(object: &Object, handlers: &[&Standing<'_>]) -> Option<Value> {
     let seen = |standing: &Standing<'_>| match &standing.entry.baseline {
-        Some(Baseline::Text(text)) => serde_json::from_str::<Value>(text).ok(),
+        Some(Baseline::Text(text)) => hearken_json::parse(text).ok(),
         Some(Baseline::Digest(_)) => None,
         None => Some(Value::Null),
     };
     let mut json = object.json().clone();
     if let Some(standing) = handlers.iter().find(|standing| standing.handler.field.is_none()) {
         let Value::Object(mut old) = seen(standing)? else { return None };
-        let current: Value = serde_json::from_str(object.essence()).ok()?;
+        let current = hearken_json::parse(object.essence()).ok()?;
         let was = old.remove("metadata").unwrap_or_default();
         // kopf counts some annotations that we do not, so those stay as they are.
         let mut annotations = object.meta("annotations").as_object().cloned().unwrap_or_default();
