@@ -5,11 +5,13 @@ mod cargo;
 mod doc;
 mod drill;
 mod features;
+mod fuzz;
 mod package;
 mod semver;
 mod simulate;
 mod suite;
 mod tidy;
+mod tool;
 mod workspace;
 
 use std::{env, os::unix::process::CommandExt as _, process::ExitCode};
@@ -29,6 +31,7 @@ Usage: cargo xtask <command>
   drill [name] [--release]  Time the recovery from each fault, or from one
   soak [options]            Strike an operator with random faults, then check its work
   simulate [options]        Run the engine against a model of the API server, on many seeds
+  fuzz [target] [options]   Fuzz each parser, or one, for ten minutes or for --minutes N
   bench [options]           Measure the reference operator beside kube-rs and kopf
   bench micro [filter]      Run the Criterion benchmarks
   cluster                   Keep a control plane up, and print its kubeconfig
@@ -57,7 +60,8 @@ fn dispatch(args: &[&str]) -> Result<()> {
     match args {
         ["help" | "--help" | "-h"]
         | [
-            "test" | "tidy" | "ci" | "doc" | "features" | "package-check" | "semver" | "old-manual",
+            "test" | "fuzz" | "tidy" | "ci" | "doc" | "features" | "package-check" | "semver"
+            | "old-manual",
             "--help" | "-h",
         ] => {
             println!("{USAGE}");
@@ -70,6 +74,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["bench", "micro", filter @ ..] => bench::micro(filter),
         ["bench", options @ ..] => bench::compare(options),
         ["simulate", options @ ..] => simulate::run(options),
+        ["fuzz", options @ ..] => fuzz::run(&Workspace::load()?, options),
         ["tidy"] => tidy::run(&Workspace::load()?),
         ["python"] => python(),
         ["ci"] => ci(),
@@ -91,7 +96,9 @@ fn dispatch(args: &[&str]) -> Result<()> {
 
 fn ci() -> Result<()> {
     run(cargo("fmt").args(["--all", "--check"]))?;
-    run(cargo::on_workspace("clippy").args(["--all-targets", "--", "-D", "warnings"]))?;
+    // The cfg reaches only the workspace's own crates, and adds the code that the fuzzer runs.
+    let lints = ["--all-targets", "--", "-D", "warnings", "--cfg", "fuzzing"];
+    run(cargo::on_workspace("clippy").args(lints))?;
     run(cargo::on_workspace("check").arg("--all-targets"))?;
     let workspace = Workspace::load()?;
     tidy::run(&workspace)?;

@@ -27,6 +27,8 @@ mod baseline;
 mod call;
 mod diff;
 mod filter;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handler;
 mod kind;
 mod names;

@@ -64,3 +64,5 @@ pub use stock::{from_watcher, into_watcher};
 pub use trouble::{Trouble, TroubleKind, Verb};
 pub use version::compare_versions;
 pub use watch::Watch;
+#[cfg(fuzzing)]
+pub use wire::fuzzing;

@@ -1,10 +1,6 @@
 //! Compares the crates' API with a revision's, using cargo-semver-checks.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-};
+use std::{collections::BTreeSet, path::Path, process::Stdio};
 
 use anyhow::{Context as _, Result, bail};
 
@@ -14,7 +10,8 @@ use super::{
     revision::Revision,
 };
 use crate::{
-    cargo::{cargo, program, run},
+    cargo::program,
+    tool,
     workspace::{Package, Workspace},
 };
 
@@ -33,7 +30,7 @@ pub(super) fn check(
     revision: &Revision,
     upgrades: &Upgrades,
 ) -> Result<Vec<String>> {
-    let tool = tool(workspace)?;
+    let tool = tool::pinned(workspace, "semver-checks", VERSION)?;
     let mut problems = Vec::new();
     for Package { name, .. } in packages {
         if !revision.has_crate(name)? {
@@ -73,25 +70,4 @@ fn compare(
         (Some(0 | FOUND_BREAKS), _) => bail!("cannot understand the report on {package}"),
         _ => bail!("{TOOL} could not compare {package} ({})", output.status),
     }
-}
-
-/// The pinned version, from the `PATH` if it is there.
-fn tool(workspace: &Workspace) -> Result<PathBuf> {
-    let root = workspace.target.join("tools");
-    let own = root.join("bin").join(TOOL);
-    let is_pinned = |path: &PathBuf| {
-        let answer = Command::new(path).args(["semver-checks", "--version"]).output();
-        answer.is_ok_and(|answer| {
-            answer.stdout.trim_ascii_end().ends_with(format!(" {VERSION}").as_bytes())
-        })
-    };
-    if let Some(found) = [TOOL.into(), own.clone()].into_iter().find(is_pinned) {
-        return Ok(found);
-    }
-    let mut install = cargo("install");
-    // Optimising it would take longer than all that it then saves.
-    install.args([TOOL, "--version", VERSION, "--locked", "--debug", "--root"]).arg(root);
-    run(install.env("CARGO_PROFILE_DEV_DEBUG", "false"))
-        .with_context(|| format!("cannot install {TOOL} {VERSION}; put it on the PATH"))?;
-    Ok(own)
 }

@@ -1,6 +1,8 @@
 //! Carries out one of the cursor's requests over HTTP, and turns the response into its replies.
 
 mod exchange;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod lines;
 mod parse;
 mod race;
