@@ -60,10 +60,21 @@ impl Ledger {
         self.troubles.raise(TroubleKind::LoginFailing, source, cause);
     }
 
-    fn logged_in(&mut self, source: usize, login: &Login, costly: bool) {
+    /// `replaces` is the expiry of the credentials in use.
+    fn logged_in(
+        &mut self,
+        source: usize,
+        login: &Login,
+        replaces: Option<Timestamp>,
+        costly: bool,
+    ) {
         let left = |expiry: Timestamp| expiry.duration_since(Timestamp::now());
         let lifetime = login.expires_at.map(|expiry| left(expiry).try_into().unwrap_or_default());
-        self.refresh.finish(source, Outcome::LoggedIn { lifetime }, costly, now());
+        let outcome = match lifetime {
+            Some(lifetime) if login.expires_at == replaces => Outcome::SameExpiry { lifetime },
+            _ => Outcome::LoggedIn { lifetime },
+        };
+        self.refresh.finish(source, outcome, costly, now());
         self.sources[source].logins += 1;
         self.troubles.clear(|kind, of| match kind {
             TroubleKind::Unauthorized => false,
@@ -104,7 +115,7 @@ impl Shared {
         costly: bool,
         timeouts: Timeouts,
     ) -> Self {
-        ledger.logged_in(source, &login, costly);
+        ledger.logged_in(source, &login, None, costly);
         let first = Generation {
             number: 1,
             serial: ledger.refresh.serial(),
@@ -138,7 +149,7 @@ impl Shared {
     fn install(&self, ledger: &mut Ledger, source: usize, login: Login, costly: bool) {
         let old = self.current();
         let was_rejected = ledger.refresh.is_rejected();
-        ledger.logged_in(source, &login, costly);
+        ledger.logged_in(source, &login, old.expires_at, costly);
         let (serial, expires_at) = (ledger.refresh.serial(), login.expires_at);
         if login.access == *old.access {
             if was_rejected {

@@ -24,10 +24,10 @@ impl Keeper {
     ) -> Result<(Self, String), Error> {
         let mut failures: Vec<(Error, bool)> = Vec::new();
         for (source, reader) in readers.iter_mut().enumerate() {
-            let mut result = reader.log_in(true, timeouts.login).await;
+            let mut result = reader.log_in(true, None).await;
             // Other failures would only repeat themselves, but a plugin may well hang just once.
             if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout) {
-                result = reader.log_in(true, timeouts.login).await;
+                result = reader.log_in(true, None).await;
             }
             let login = match result {
                 Ok(login) => login,
@@ -66,10 +66,8 @@ impl Keeper {
                 self.rest(poll_at).await;
                 continue;
             };
-            let limit = self.shared.timeouts.login;
-            let limit = attempt.patience.map_or(limit, |patience| patience.min(limit));
             let reader = &mut self.readers[attempt.source];
-            let result = reader.log_in(attempt.reuse, limit).await;
+            let result = reader.log_in(attempt.reuse, attempt.patience).await;
             self.shared.finish_login(attempt.source, result, reader.is_costly());
         }
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 pub(crate) struct Timeouts {
     pub connect: Duration,
     pub response: Duration,
-    pub login: Duration,
+    /// Unless it is set, [`LOGIN`] or [`ATTENDED_LOGIN`].
+    pub login: Option<Duration>,
 }
 
 impl Default for Timeouts {
@@ -17,7 +18,7 @@ impl Default for Timeouts {
             connect: Duration::from_secs(5),
             // Priority and fairness may queue a request for 15 s before it sends any header.
             response: Duration::from_secs(20),
-            login: Duration::from_secs(30),
+            login: None,
         }
     }
 }
@@ -53,8 +54,19 @@ pub(crate) const FILE_POLL: Duration = Duration::from_millis(400);
 pub(crate) const FILE_BYTES: u64 = 16 << 20;
 /// For a plugin's output and an OIDC issuer's answers.
 pub(crate) const CREDENTIAL_BYTES: usize = 1 << 20;
+/// Requests for an OIDC issuer's discovery document, as in Go.
+pub(crate) const REDIRECTS: usize = 10;
 /// Several times the largest tokens in use, which list hundreds of groups.
 pub(crate) const TOKEN_BYTES: usize = 128 << 10;
+
+pub(crate) const LOGIN: Duration = Duration::from_secs(30);
+/// For a plugin outside a pod. The codes of a login in a browser last about this long.
+pub(crate) const ATTENDED_LOGIN: Duration = Duration::from_secs(15 * 60);
+/// A plugin that takes longer is named in the log.
+pub(crate) const SLOW_PLUGIN: Duration = Duration::from_secs(5);
+/// For kubectl's lock on a kubeconfig, which it holds only while it writes.
+pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(1);
+pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
 
 /// The least time between two logins at one source. It doubles until the server accepts one.
 pub(crate) const LOGIN_GAP: Duration = Duration::from_millis(250);
@@ -66,6 +78,8 @@ pub(crate) const RETURN_GAP: Duration = Duration::from_secs(1);
 pub(crate) const RETURN_GAP_CAP: Duration = Duration::from_secs(60);
 pub(crate) const HINT_GAP: Duration = Duration::from_secs(2);
 pub(crate) const RENEWAL_GAP: Duration = Duration::from_secs(1);
+/// How long before the expiry a source with a cache is asked. Go's oauth2 lets go at 10 s.
+pub(crate) const LATE_RENEWAL: Duration = Duration::from_secs(8);
 /// A renewal is never cut shorter than this to make room for a second try.
 pub(crate) const RENEWAL_PATIENCE: Duration = Duration::from_secs(2);
 

@@ -149,7 +149,7 @@ impl Credentials {
         self
     }
 
-    /// The vault logs in again halfway to this time.
+    /// The vault logs in again halfway to this time, or just before it if the function has a cache.
     pub fn expires_at(mut self, time: Timestamp) -> Self {
         self.expires_at = Some(time);
         self

@@ -136,9 +136,10 @@ impl VaultBuilder {
         self
     }
 
-    /// The limit for one login, after which a plugin is killed. The default is 30 s.
+    /// The limit for one login, after which a plugin is killed. The default is 30 s. Outside a pod
+    /// a plugin gets 15 minutes, since it may be waiting for a person.
     pub fn login_timeout(mut self, limit: Duration) -> Self {
-        self.timeouts.login = limit.min(LONGEST_WAIT);
+        self.timeouts.login = Some(limit.min(LONGEST_WAIT));
         self
     }
 

@@ -49,7 +49,7 @@ pub(super) async fn hung_plugin(sheet: Sheet) -> Result<()> {
     };
     issue(LIFETIME)?;
     let issued = Instant::now();
-    let operator = lab.operator().standalone().kubeconfig(plugin.kubeconfig(&lab)).start().await?;
+    let operator = plugin.in_a_pod(&lab).start().await?;
     plugin.hang_once()?;
     issue(LIFETIME * 10)?;
 

@@ -9,6 +9,7 @@ mod budget;
 mod credentials;
 mod kubeconfigs;
 mod load;
+mod logins;
 mod plugin;
 mod replicas;
 mod responses;
@@ -55,6 +56,8 @@ macro_rules! each_drill {
             credentials::short_lived_certificates,
             credentials::hung_plugin,
             credentials::emptied_ca_file,
+            logins::login_in_a_browser,
+            logins::plugin_with_a_cache,
             kubeconfigs::odd_kubeconfigs,
             shutdown::obstructed_shutdown,
             budget::budget_20_watches,

@@ -1,4 +1,4 @@
-//! The expiry that a credential states itself. Nothing is verified: it only times the renewal.
+//! The expiry that a token states itself. Nothing is verified: it only times the renewal.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
@@ -9,10 +9,4 @@ pub(super) fn of_token(token: &str) -> Option<Timestamp> {
     let claims: Value =
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
     Timestamp::from_second(claims.get("exp")?.as_f64()? as i64).ok()
-}
-
-pub(super) fn of_certificate(pem: &str) -> Option<Timestamp> {
-    let chain = super::pem::certificates(pem).ok()?;
-    let (_, leaf) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
-    Timestamp::from_second(leaf.validity().not_after.timestamp()).ok()
 }

@@ -42,18 +42,18 @@ impl Stamp {
 pub(super) struct Files(Vec<(PathBuf, Option<Stamp>)>);
 
 impl Files {
-    pub(super) async fn read(&mut self, path: &Path) -> Result<String, Error> {
+    pub(super) async fn read(&mut self, path: &Path) -> Result<Vec<u8>, Error> {
         self.read_if_present(path).await?.ok_or_else(|| unreadable(path, "no such file"))
     }
 
-    pub(super) async fn read_if_present(&mut self, path: &Path) -> Result<Option<String>, Error> {
+    pub(super) async fn read_if_present(&mut self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
         // Stamped first, so that a write during the read shows as a change.
         let metadata = tokio::fs::metadata(path).await;
         self.0.push((path.to_owned(), Stamp::of(&metadata)));
         match metadata {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(unreadable(path, error)),
-            Ok(_) if path == Path::new("/dev/null") => return Ok(Some(String::new())),
+            Ok(_) if path == Path::new("/dev/null") => return Ok(Some(Vec::new())),
             // A pipe could block for ever, and cannot be read again at the next login.
             Ok(metadata) if !metadata.is_file() => {
                 return Err(unreadable(path, "not a regular file"));
@@ -67,7 +67,12 @@ impl Files {
         if read.await.map_err(|error| unreadable(path, error))? as u64 > FILE_BYTES {
             return Err(unreadable(path, format!("larger than {} MiB", FILE_BYTES >> 20)));
         }
-        decode(&bytes).map(Some).ok_or_else(|| unreadable(path, "not UTF-8 or UTF-16 text"))
+        Ok(Some(bytes))
+    }
+
+    /// Counts a change of this file too, without reading it.
+    pub(super) async fn watch(&mut self, path: &Path) {
+        self.0.push((path.to_owned(), Stamp::of(&tokio::fs::metadata(path).await)));
     }
 
     pub(super) async fn changed(&self) -> bool {
@@ -82,18 +87,4 @@ impl Files {
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::config(format!("cannot read {path:?}: {cause}"))
-}
-
-/// Windows tools write byte order marks, and PowerShell's `>` writes UTF-16.
-pub(super) fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let units = odd.is_empty().then(|| pairs.iter().copied().map(unit))?;
-        char::decode_utf16(units).collect::<Result<String, _>>().ok()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    }
 }

@@ -3,14 +3,15 @@
 //! Every source is first read into a `kube::Config`, which `resolve` then carries out. No error
 //! from here quotes a file's content or a plugin's output.
 
+mod decode;
 mod document;
 mod exec;
 mod expiry;
 mod files;
+mod headers;
 mod in_cluster;
 mod kubeconfig;
 mod oidc;
-mod pem;
 mod resolve;
 
 use std::{panic::AssertUnwindSafe, path::PathBuf, time::Duration};
@@ -19,13 +20,14 @@ use futures::FutureExt;
 use http::HeaderMap;
 use jiff::Timestamp;
 use kube_client::Config;
+use tokio::time::{Instant, timeout_at};
 
-use self::files::Files;
+use self::{files::Files, kubeconfig::UserEntry};
 use crate::{
     Credentials, Error, ErrorKind, Source,
     environment::Environment,
     error::chain,
-    limits::Timeouts,
+    limits::{ATTENDED_LOGIN, LOGIN, Timeouts},
     source::Kind,
     transport::{Dialer, Proxy, Route},
 };
@@ -56,11 +58,14 @@ struct Recipe {
     /// What an error puts before the name of a cluster's field, and of a user's.
     cluster_at: String,
     user_at: String,
+    /// Where new OIDC tokens are saved.
+    user_entry: Option<UserEntry>,
 }
 
 impl From<Credentials> for Recipe {
     fn from(Credentials { config, expires_at }: Credentials) -> Self {
-        Self { config, expires_at, proxy: None, cluster_at: String::new(), user_at: String::new() }
+        let (cluster_at, user_at) = Default::default();
+        Self { config, expires_at, proxy: None, cluster_at, user_at, user_entry: None }
     }
 }
 
@@ -103,20 +108,33 @@ impl Reader {
         self.files.changed().await
     }
 
-    pub(crate) async fn log_in(&mut self, reuse: bool, limit: Duration) -> Result<Login, Error> {
+    /// `patience` shortens the limit, to leave time for another try.
+    pub(crate) async fn log_in(
+        &mut self,
+        reuse: bool,
+        patience: Option<Duration>,
+    ) -> Result<Login, Error> {
         (self.files, self.costly) = (Files::default(), false);
         self.waiting_for = "reading the credential files".to_owned();
-        let login = AssertUnwindSafe(async {
-            let recipe = self.recipe().await?;
-            self.resolve(recipe, reuse).await
-        });
-        let result = tokio::time::timeout(limit, login.catch_unwind()).await;
-        match result {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(Error::login(format!("{} panicked", self.waiting_for))),
-            Err(_) => {
-                let message = format!("{} timed out after {limit:.1?}", self.waiting_for);
-                Err(Error::new(ErrorKind::Timeout, message))
+        let began = Instant::now();
+        let mut limit = self.timeouts.login.unwrap_or(LOGIN).min(patience.unwrap_or(Duration::MAX));
+        let recipe = bounded(began + limit, self.recipe()).await;
+        let recipe = recipe.map_err(|end| self.failure(end, limit))??;
+        // Outside a pod a plugin may be waiting for a person, and cutting it short undoes their work.
+        if recipe.config.auth_info.exec.is_some() && self.timeouts.login.is_none() && !self.in_pod()
+        {
+            limit = ATTENDED_LOGIN;
+        }
+        let login = bounded(began + limit, self.resolve(recipe, reuse)).await;
+        login.map_err(|end| self.failure(end, limit))?
+    }
+
+    fn failure(&self, end: Unfinished, limit: Duration) -> Error {
+        let whom = &self.waiting_for;
+        match end {
+            Unfinished::Panicked => Error::login(format!("{whom} panicked")),
+            Unfinished::TimedOut => {
+                Error::new(ErrorKind::Timeout, format!("{whom} timed out after {limit:.1?}"))
             }
         }
     }
@@ -148,7 +166,7 @@ impl Reader {
         }
         let home = self.env.get("HOME").or_else(|| self.env.get("USERPROFILE"));
         let default = home.map(|home| PathBuf::from(home).join(".kube").join("config"));
-        let in_pod = self.env.get(in_cluster::HOST).is_some();
+        let in_pod = self.in_pod();
         if let Some(path) = default {
             // A pod's user often may not even look into the image's home directory.
             let exists = tokio::fs::try_exists(&path).await.unwrap_or(!in_pod);
@@ -166,4 +184,14 @@ impl Reader {
         self.source.kind = Kind::InCluster;
         self.in_cluster().await
     }
+}
+
+enum Unfinished {
+    Panicked,
+    TimedOut,
+}
+
+async fn bounded<T>(deadline: Instant, step: impl Future<Output = T>) -> Result<T, Unfinished> {
+    let result = timeout_at(deadline, AssertUnwindSafe(step).catch_unwind()).await;
+    result.map_err(|_| Unfinished::TimedOut)?.map_err(|_| Unfinished::Panicked)
 }

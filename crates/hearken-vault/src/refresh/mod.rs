@@ -3,6 +3,7 @@
 //! Sources are numbered by preference, from 0. Each successful login has a serial number, and a
 //! request remembers the serial that it was sent under.
 
+mod renewal;
 #[cfg(test)]
 mod tests;
 
@@ -11,9 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use self::renewal::Timing;
 use crate::limits::{
     COSTLY_LOGIN_GAP_CAP, FILE_LOGIN_GAP_CAP, HINT_GAP, LOGIN_GAP, LOGIN_START_WAIT, LOGIN_WAIT,
-    LONGEST_WAIT, RENEWAL_GAP, RENEWAL_PATIENCE, RETURN_GAP, RETURN_GAP_CAP,
+    LONGEST_WAIT, RENEWAL_PATIENCE, RETURN_GAP, RETURN_GAP_CAP,
 };
 
 /// A login that the driver must carry out, and report to [`Refresh::finish`].
@@ -29,7 +31,13 @@ pub(crate) struct Attempt {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Outcome {
     Failed,
-    LoggedIn { lifetime: Option<Duration> },
+    LoggedIn {
+        lifetime: Option<Duration>,
+    },
+    /// The credentials expire when those in use do.
+    SameExpiry {
+        lifetime: Duration,
+    },
 }
 
 /// What a request that got a 401 does next.
@@ -53,6 +61,7 @@ struct Standing {
     /// It has had its second chance: the next 401 opens the way for other sources.
     suspect: bool,
     files_changed: bool,
+    timing: Timing,
 }
 
 #[derive(Debug)]
@@ -184,12 +193,16 @@ impl Refresh {
         Some(Attempt {
             source,
             reuse: standing.last.is_none() || (in_use && !(self.wanted || self.hinted || renewal)),
-            patience: left.filter(|_| in_use).map(|left| (left / 2).max(RENEWAL_PATIENCE)),
+            // A late renewal has no time for a second try, so the first gets all there is.
+            patience: left
+                .filter(|_| in_use && standing.timing == Timing::Halfway)
+                .map(|left| (left / 2).max(RENEWAL_PATIENCE)),
         })
     }
 
     pub(crate) fn finish(&mut self, source: usize, outcome: Outcome, costly: bool, now: Instant) {
-        self.running_since = None;
+        let began = self.running_since.take();
+        let was_renewal = began.zip(self.renew_at).is_some_and(|(began, due)| due <= began);
         let standing = &mut self.sources[source];
         *standing = Standing {
             attempts: standing.attempts.saturating_add(1),
@@ -199,18 +212,25 @@ impl Refresh {
             failing: matches!(outcome, Outcome::Failed),
             suspect: standing.suspect || self.rejected,
             files_changed: false,
+            timing: standing.timing,
         };
-        let Outcome::LoggedIn { lifetime } = outcome else { return };
+        // Reading a file again costs nothing, so it is never put off.
+        let cached = costly && source == self.active;
+        let (lifetime, timing) = match outcome {
+            Outcome::Failed => return,
+            Outcome::LoggedIn { lifetime } => (lifetime, standing.timing.afresh()),
+            Outcome::SameExpiry { lifetime } if cached && was_renewal => {
+                (Some(lifetime), standing.timing.later())
+            }
+            Outcome::SameExpiry { lifetime } => (Some(lifetime), standing.timing),
+        };
+        standing.timing = timing;
         self.active = source;
         self.serial += 1;
         (self.wanted, self.rejected, self.hinted) = (false, false, false);
         let lifetime = lifetime.map(|lifetime| lifetime.min(LONGEST_WAIT * 365));
         self.expires_at = lifetime.map(|lifetime| now + lifetime);
-        self.renew_at = lifetime.map(|lifetime| match lifetime {
-            // Expired on arrival. A clock may be wrong, so the server decides.
-            Duration::ZERO => now + COSTLY_LOGIN_GAP_CAP,
-            _ => now + (lifetime / 2).max(RENEWAL_GAP),
-        });
+        self.renew_at = lifetime.map(|lifetime| now + timing.delay(lifetime));
     }
 
     /// For a request that was sent under `serial` and got its 401 at `since`.

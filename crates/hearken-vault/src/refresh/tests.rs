@@ -89,6 +89,41 @@ fn renewal_leaves_time_for_a_second_try() {
     assert!(wait < Duration::from_secs(1) && attempt.patience.is_none() && !attempt.reuse);
 }
 
+/// Renews a day of tokens that last an hour, from a source that keeps each until `margin` is left.
+/// Returns the logins that brought nothing, and the least time left at one that did.
+fn renew_from_a_cache(margin: u64) -> (usize, Duration) {
+    let mut world = World::new(1, true, lasting(3600));
+    let mut expiry = world.now + Duration::from_secs(3600);
+    let (mut tokens, mut useless, mut least) = (0, 0, Duration::MAX);
+    while tokens < 24 {
+        let due = world.core.next().unwrap().0;
+        let lifetime = expiry.checked_duration_since(due).unwrap();
+        if lifetime > Duration::from_secs(margin) {
+            world.log_in(Outcome::SameExpiry { lifetime });
+            useless += 1;
+        } else {
+            assert_eq!(world.log_in(lasting(3600)).1.patience, None);
+            expiry = due + Duration::from_secs(3600);
+            (tokens, least) = (tokens + 1, least.min(lifetime));
+        }
+    }
+    (useless, least)
+}
+
+#[test]
+fn a_source_with_a_cache_is_asked_late_and_given_all_its_time() {
+    assert_eq!(renew_from_a_cache(10), (1, crate::limits::LATE_RENEWAL));
+    assert_eq!(renew_from_a_cache(0), (1 + 24, Duration::ZERO));
+}
+
+#[test]
+fn only_a_renewal_shows_that_a_source_has_a_cache() {
+    let mut world = World::new(1, true, lasting(3602));
+    world.core.hint();
+    world.log_in(Outcome::SameExpiry { lifetime: Duration::from_secs(3600) });
+    assert_eq!(world.log_in(lasting(3600)).0.as_secs(), 1800);
+}
+
 #[test]
 fn a_source_is_read_again_before_the_next_takes_over_and_is_returned_to() {
     let mut world = World::new(2, false, OK);

@@ -12,30 +12,14 @@ use hyper_util::client::legacy::connect::{
     Connected, Connection, HttpConnector,
     proxy::{SocksV5, Tunnel},
 };
-use kube_client::{Config, client::ConfigExt};
-use rustls::{ClientConfig, crypto::CryptoProvider, pki_types::ServerName};
-use secrecy::{ExposeSecret, SecretString};
+use rustls::{ClientConfig, pki_types::ServerName};
 use tower::{Service, ServiceExt};
 
 use super::{
-    Proxy,
+    Identity, Proxy, tls,
     url::{port, server_url},
 };
 use crate::{BoxError, Error, ErrorKind, error::chain, limits::PING_INTERVAL};
-
-/// A client certificate chain and its key, in PEM.
-#[derive(Clone)]
-pub(crate) struct Identity {
-    pub certificate: String,
-    pub key: SecretString,
-}
-
-impl PartialEq for Identity {
-    fn eq(&self, other: &Self) -> bool {
-        self.certificate == other.certificate
-            && self.key.expose_secret() == other.key.expose_secret()
-    }
-}
 
 /// All that a connection depends on.
 #[derive(Clone, Default, PartialEq)]
@@ -47,6 +31,13 @@ pub(crate) struct Route {
     pub roots: Option<Vec<Vec<u8>>>,
     pub insecure: bool,
     pub identity: Option<Identity>,
+}
+
+impl Route {
+    pub(super) fn uses_tls(&self) -> bool {
+        let proxy = self.proxy.as_ref().map(|proxy| &proxy.url);
+        proxy.into_iter().chain([&self.server]).any(|url| url.scheme_str() == Some("https"))
+    }
 }
 
 pub(crate) trait Io: Read + Write + Connection + Send + Unpin {}
@@ -70,9 +61,8 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    /// Fails if the key is unusable or does not belong to the certificate.
     pub(crate) fn new(route: Route, timeout: Duration) -> Result<Self, Error> {
-        let tls = tls_config(&route)?;
+        let tls = tls::client_config(&route)?;
         let offering = |protocols: &[&[u8]]| {
             let mut tls = tls.clone();
             tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
@@ -129,8 +119,8 @@ impl Dialer {
             }
             return self.secure(socks).await;
         }
-        // As in kubectl, an https proxy is verified against the cluster's roots.
-        let to_proxy = HttpsConnector::from((tcp, Arc::clone(&self.http1)));
+        // As in kubectl, an https proxy is verified against the cluster's roots and server name.
+        let to_proxy = HttpsConnector::new(tcp, Arc::clone(&self.http1), false, self.name());
         let mut tunnel = Tunnel::new(proxy.url.clone(), to_proxy);
         if let Some((user, password)) = &proxy.user_and_password {
             let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
@@ -143,33 +133,14 @@ impl Dialer {
     where
         C: Service<Uri, Response: Io + 'static, Future: Send + 'static, Error: Into<BoxError>>,
     {
-        let name: Arc<dyn ResolveServerName + Send + Sync> = match &self.route.server_name {
-            Some(name) => Arc::new(FixedServerNameResolver::new(name.clone())),
-            None => Arc::new(DefaultServerNameResolver::default()),
-        };
-        let tls = HttpsConnector::new(connector, Arc::clone(&self.any_version), false, name);
+        let tls = HttpsConnector::new(connector, Arc::clone(&self.any_version), false, self.name());
         Ok(Box::new(tls.oneshot(self.address.clone()).await?))
     }
-}
 
-/// kube builds it, from a configuration with nothing left in it to read or run.
-fn tls_config(route: &Route) -> Result<ClientConfig, Error> {
-    // rustls does the same, but panics if some other dependency has enabled a second provider.
-    if CryptoProvider::get_default().is_none() {
-        #[expect(deprecated, reason = "ring is kube's default; a program may install another")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+    fn name(&self) -> Arc<dyn ResolveServerName + Send + Sync> {
+        match &self.route.server_name {
+            Some(name) => Arc::new(FixedServerNameResolver::new(name.clone())),
+            None => Arc::new(DefaultServerNameResolver::default()),
+        }
     }
-    let mut urls = std::iter::once(&route.server).chain(route.proxy.iter().map(|proxy| &proxy.url));
-    let verifies = !route.insecure && urls.any(|url| url.scheme_str() == Some("https"));
-    let mut config = Config::new(route.server.clone());
-    config.accept_invalid_certs = route.insecure;
-    // An image without system roots must not fail where none are needed.
-    config.root_cert = if verifies { route.roots.clone() } else { Some(Vec::new()) };
-    if let Some(Identity { certificate, key }) = &route.identity {
-        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
-        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key.expose_secret()).into());
-    }
-    config
-        .rustls_client_config()
-        .map_err(|error| Error::config(format!("cannot set up TLS: {}", chain(&error))))
 }

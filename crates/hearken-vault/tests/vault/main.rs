@@ -5,9 +5,11 @@
 
 mod connections;
 mod kubeconfigs;
+mod kubectl;
 mod logins;
 mod mocks;
 mod oidc;
 mod renewal;
 mod routes;
 mod support;
+mod terminal;

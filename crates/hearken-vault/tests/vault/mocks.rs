@@ -8,6 +8,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::{DEFAULT_VERSIONS, SupportedProtocolVersion, pki_types::pem::PemObject};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -22,6 +23,7 @@ pub(crate) struct Mock {
     _task: JoinSet<()>,
 }
 
+type Answer = Response<Full<Bytes>>;
 type Log = Arc<Mutex<Vec<String>>>;
 
 impl Mock {
@@ -51,20 +53,20 @@ impl Mock {
         Self::start(move |client, log| tunnel(client, log, upstream)).await
     }
 
-    /// The same behind TLS, with the certificate to trust.
-    pub(crate) async fn https_proxy(upstream: SocketAddr) -> (Self, String) {
-        let (tls, certificate) = acceptor(&[b"http/1.1"]);
-        let serve = move |client, log| {
+    /// The same behind TLS. The identity is a certificate and its key, in PEM.
+    pub(crate) async fn https_proxy(identity: &str, upstream: SocketAddr) -> Self {
+        let tls = acceptor(identity, DEFAULT_VERSIONS, &[b"http/1.1"]);
+        Self::start(move |client, log| {
             let handshake = tls.accept(client);
             async move { tunnel(handshake.await?, log, upstream).await }
-        };
-        (Self::start(serve).await, certificate)
+        })
+        .await
     }
 
     /// An HTTP/2 server that refuses its first request, and answers the others with `{}`. For the
     /// path `/quit` it says goodbye, and hangs up with that request unanswered.
     pub(crate) async fn fickle_http2() -> Self {
-        let (tls, _) = acceptor(&[b"h2"]);
+        let tls = acceptor(&self_signed(), DEFAULT_VERSIONS, &[b"h2"]);
         Self::start(move |client, log| {
             let handshake = tls.accept(client);
             async move {
@@ -107,7 +109,7 @@ impl Mock {
     /// The far end of an exec, behind TLS: it prints `hello` and hangs up. Like the API server,
     /// it prefers HTTP/2, on which the upgrade would fail.
     pub(crate) async fn exec_endpoint() -> Self {
-        let (tls, _) = acceptor(&[b"h2", b"http/1.1"]);
+        let tls = acceptor(&self_signed(), DEFAULT_VERSIONS, &[b"h2", b"http/1.1"]);
         Self::start(move |client, log| {
             let handshake = tls.accept(client);
             let agree = move |request: &Request<()>, mut response: Response<()>| {
@@ -128,26 +130,49 @@ impl Mock {
 
     /// Plain HTTP/1.1.
     pub(crate) async fn http(
-        answer: impl Fn(Request<Bytes>) -> Response<Full<Bytes>> + Clone + Send + Sync + 'static,
+        answer: impl Fn(Request<Bytes>) -> Answer + Clone + Send + Sync + 'static,
     ) -> Self {
+        Self::start(move |client, _| serve(client, answer.clone())).await
+    }
+
+    /// The same behind TLS 1.2, which the API server would never choose.
+    pub(crate) async fn tls12(identity: &str, answer: fn(Request<Bytes>) -> Answer) -> Self {
+        let tls = acceptor(identity, &[&rustls::version::TLS12], &[b"http/1.1"]);
         Self::start(move |client, _| {
-            let answer = answer.clone();
-            let service =
-                hyper::service::service_fn(move |request: Request<hyper::body::Incoming>| {
-                    let answer = answer.clone();
-                    async move {
-                        let (head, body) = request.into_parts();
-                        let body = body.collect().await.unwrap().to_bytes();
-                        Ok::<_, Infallible>(answer(Request::from_parts(head, body)))
-                    }
-                });
-            let http = hyper::server::conn::http1::Builder::new();
-            async move {
-                http.serve_connection(TokioIo::new(client), service).await.map_err(io::Error::other)
-            }
+            let handshake = tls.accept(client);
+            async move { serve(handshake.await?, answer).await }
         })
         .await
     }
+}
+
+/// Answers a `SelfSubjectReview` with the request's `Authorization` header for a name.
+pub(crate) fn echo_user(request: Request<Bytes>) -> Answer {
+    let name = request.headers().get("authorization").map_or("nobody", |it| it.to_str().unwrap());
+    let review = serde_json::json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "SelfSubjectReview",
+        "metadata": {},
+        "status": { "userInfo": { "username": name } },
+    });
+    let response = Response::builder().header("content-type", "application/json");
+    response.body(review.to_string().into()).unwrap()
+}
+
+async fn serve(
+    client: impl AsyncRead + AsyncWrite + Unpin,
+    answer: impl Fn(Request<Bytes>) -> Answer + Clone,
+) -> io::Result<()> {
+    let service = hyper::service::service_fn(move |request: Request<hyper::body::Incoming>| {
+        let answer = answer.clone();
+        async move {
+            let (head, body) = request.into_parts();
+            let body = body.collect().await.unwrap().to_bytes();
+            Ok::<_, Infallible>(answer(Request::from_parts(head, body)))
+        }
+    });
+    let http = hyper::server::conn::http1::Builder::new();
+    http.serve_connection(TokioIo::new(client), service).await.map_err(io::Error::other)
 }
 
 /// Skips some bytes, and reads a string that has its length before it.
@@ -158,16 +183,26 @@ async fn field(client: &mut TcpStream, skip: usize) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn acceptor(protocols: &[&[u8]]) -> (TlsAcceptor, String) {
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = issued.signing_key.serialize_der().try_into().unwrap();
+/// A certificate for `localhost` and its key, in PEM.
+pub(crate) fn self_signed() -> String {
+    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    issued.cert.pem() + &issued.signing_key.serialize_pem()
+}
+
+fn acceptor(
+    identity: &str,
+    versions: &[&'static SupportedProtocolVersion],
+    protocols: &[&[u8]],
+) -> TlsAcceptor {
+    let certificate = PemObject::from_pem_slice(identity.as_bytes()).unwrap();
+    let key = PemObject::from_pem_slice(identity.as_bytes()).unwrap();
     #[expect(deprecated, reason = "ring is the workspace's only provider")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = rustls::ServerConfig::builder_with_provider(provider);
-    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let mut config = builder.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
+    let builder = builder.with_protocol_versions(versions).unwrap().with_no_client_auth();
+    let mut config = builder.with_single_cert(vec![certificate], key).unwrap();
     config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-    (Arc::new(config).into(), issued.cert.pem())
+    Arc::new(config).into()
 }
 
 async fn tunnel(

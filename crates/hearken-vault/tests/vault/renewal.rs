@@ -23,7 +23,7 @@ async fn a_short_lived_certificate_is_renewed_in_time_though_the_plugin_hangs_on
     let first = scene.client_certificate(&scene.account.username(), HOUR / 120).unwrap();
     scene.write("credential", printed(&first));
     let script = format!("if [ -e hang ]; then rm hang; {HANG}; fi; cat credential");
-    let vault = scene.vault(scene.plugin(&script)).await;
+    let vault = scene.builder(scene.plugin(&script)).environment(IN_A_POD).connect().await.unwrap();
     scene.write("hang", "");
     scene.write("credential", printed(&scene.client_certificate("second", HOUR).unwrap()));
 
@@ -41,7 +41,7 @@ async fn dropping_the_vault_kills_a_running_plugin() {
     let builder = scene.builder(scene.plugin(&format!(
         "if [ -e credential ]; then cat credential; rm credential; else {HANG}; fi"
     )));
-    let vault = builder.login_timeout(HOUR).connect().await.unwrap();
+    let vault = builder.environment(IN_A_POD).login_timeout(HOUR).connect().await.unwrap();
     vault.relogin();
     until("the plugin hangs", async || scene.path("pid").exists()).await;
     assert!(is_running(&scene.path("pid")));
@@ -54,14 +54,15 @@ async fn a_bad_plugin_gives_one_clear_error() {
     let scene = Scene::new().await;
     for (script, expected) in [
         ("yes hunter2", "printed more than 1 MiB"),
-        ("echo hunter2", "malformed JSON at line 1"),
+        ("echo hunter2", "output: expected a mapping"),
         ("echo hunter2; exit 3", "exit status: 3"),
     ] {
         let error = scene.builder(scene.plugin(script)).connect().await.unwrap_err().to_string();
         assert!(error.contains(expected) && error.contains("users[0].user.exec"), "{error}");
         assert!(!error.contains("hunter2"), "{error}");
     }
-    let builder = scene.builder(scene.plugin(HANG)).login_timeout(Duration::from_millis(300));
+    let builder =
+        scene.builder(scene.plugin("exec sleep 300")).login_timeout(Duration::from_millis(300));
     assert_eq!(builder.connect().await.unwrap_err().kind(), ErrorKind::Timeout);
 }
 

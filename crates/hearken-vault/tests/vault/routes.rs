@@ -35,7 +35,8 @@ async fn proxies_get_their_password_and_resolve_the_name() {
     let seen = through("http", Mock::connect_proxy(scene.address()).await, "").await;
     assert!(seen.starts_with("CONNECT cluster.invalid:6443 "), "{seen}");
     assert!(seen.contains("Basic bWU6cEBzcw==") && !seen.contains("Bearer"), "{seen}");
-    let (proxy, root) = Mock::https_proxy(scene.address()).await;
+    let root = crate::mocks::self_signed();
+    let proxy = Mock::https_proxy(&root, scene.address()).await;
     assert_eq!(through("https", proxy, &root).await, seen);
     let seen = through("socks5", Mock::socks_proxy(scene.address()).await, "").await;
     assert_eq!(seen, "me:p@ss cluster.invalid:6443");

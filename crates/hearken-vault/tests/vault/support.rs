@@ -32,7 +32,10 @@ impl Deref for Scene {
 
 impl Scene {
     pub(crate) async fn new() -> Self {
-        let plane = ControlPlane::shared().await.unwrap();
+        Self::on(ControlPlane::shared().await.unwrap()).await
+    }
+
+    pub(crate) async fn on(plane: &'static ControlPlane) -> Self {
         let namespace = plane.namespace("vault").await.unwrap();
         let account = plane.service_account(&namespace, "operator").await.unwrap();
         account.grant(&namespace, [Permission::all()]).await.unwrap();
@@ -89,6 +92,9 @@ impl Scene {
 pub(crate) fn isolated() -> VaultBuilder {
     Vault::builder().environment::<&str, &str>([])
 }
+
+/// Where a plugin gets no terminal and little time.
+pub(crate) const IN_A_POD: [(&str, &str); 1] = [("KUBERNETES_SERVICE_HOST", "127.0.0.1")];
 
 pub(crate) fn exec_credential(status: Value) -> String {
     let version = "client.authentication.k8s.io/v1";

@@ -1,13 +1,13 @@
 //! Collects and parses what a plugin prints.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::Pieces};
 use secrecy::SecretString;
 use serde_json::Value;
 
 use crate::{
     Error,
     limits::CREDENTIAL_BYTES,
-    login::{document::Node, files::decode, pem, resolve::bearer},
+    login::{decode, document::Node, headers::bearer},
     transport::Identity,
 };
 
@@ -32,12 +32,11 @@ impl Output {
     }
 
     pub(super) fn parse(&self, version: &str) -> Result<Issued, Error> {
-        let text = decode(&self.0).ok_or_else(|| Error::login("output: is not text"))?;
-        let document = serde_json::from_str(&text).map_err(|error| {
-            let (line, column) = (error.line(), error.column());
-            Error::login(format!("output: malformed JSON at line {line}, column {column}"))
-        })?;
-        credential(&document, version).map_err(|error| Error::login(error.to_string()))
+        let document = decode::text(&self.0).and_then(|text| decode::yaml(&text));
+        document
+            .map_err(|error| error.at("output"))
+            .and_then(|document| credential(&document, version))
+            .map_err(|error| Error::login(error.to_string()))
     }
 }
 
@@ -49,22 +48,36 @@ fn credential(document: &Value, version: &str) -> Result<Issued, Error> {
         }
     }
     let status = root.get("status")?;
-    let checked = |key, check: fn(&str) -> Result<(), Error>| {
-        let (field, text) = (status.get(key)?, status.text(key)?);
-        text.as_deref().map(check).transpose().map_err(|error| error.at(field.place()))?;
-        Ok::<_, Error>(text)
-    };
-    let token = checked("token", |token| bearer(token).map(drop))?;
-    let certificate = checked("clientCertificateData", |pem| pem::certificates(pem).map(drop))?;
-    let identity = match (certificate, checked("clientKeyData", pem::check_key)?) {
-        (Some(certificate), Some(key)) => Some(Identity { certificate, key: key.into() }),
+    let token = field(&status, "token", |token| bearer(token).map(|_| token.into()))?;
+    let chain =
+        field(&status, "clientCertificateData", |pem| decode::certificates(pem.as_bytes()))?;
+    let key = field(&status, "clientKeyData", |pem| decode::private_key(pem.as_bytes()))?;
+    let identity = match (chain, key) {
+        (Some(chain), Some(key)) => {
+            Some(Identity::new(chain, key).map_err(|error| error.at(status.place()))?)
+        }
         (None, None) if token.is_some() => None,
         _ => return Err(status.error("needs token, or clientCertificateData with clientKeyData")),
     };
-    let expiry = status.get("expirationTimestamp")?;
-    let expires_at = status.text("expirationTimestamp")?.map(|text| text.parse()).transpose();
-    let expires_at = expires_at.map_err(|_| expiry.error("is not an RFC 3339 time"))?;
-    Ok(Issued { token: token.map(Into::into), identity, expires_at })
+    let expires_at = field(&status, "expirationTimestamp", time)?;
+    Ok(Issued { token, identity, expires_at })
+}
+
+fn time(text: &str) -> Result<Timestamp, Error> {
+    // The usual way to say "never" is the last day of 9999, which a `Timestamp` just fails to reach.
+    if Pieces::parse(text).is_ok_and(|time| time.date().year() == 9999) {
+        return Ok(Timestamp::MAX);
+    }
+    text.parse().map_err(|_| Error::config("is not an RFC 3339 time"))
+}
+
+fn field<T>(
+    status: &Node,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let (field, text) = (status.get(key)?, status.text(key)?);
+    text.as_deref().map(parse).transpose().map_err(|error| error.at(field.place()))
 }
 
 #[cfg(test)]
@@ -106,8 +119,9 @@ mod tests {
             (printed(json!({ "clientKeyData": SECRET })), "status.clientKeyData: holds no"),
             (printed(json!({ "token": "a", "expirationTimestamp": SECRET })), "RFC 3339"),
             (json!({ "apiVersion": SECRET }).to_string().into(), "apiVersion: must be"),
-            (SECRET.into(), "malformed JSON at line 1"),
-            (vec![b'['; 100_000], "malformed JSON"),
+            (SECRET.into(), "output: expected a mapping"),
+            (format!("{{\"token\": \"{SECRET}").into(), "malformed YAML at line 1"),
+            (vec![b'['; 100_000], "YAML"),
         ] {
             let error = parse(&output, 7).unwrap_err();
             assert!(error.contains(expected) && !error.contains(SECRET), "{error}");

@@ -11,8 +11,8 @@ use super::Entry;
 use crate::{
     Credentials, Error,
     environment::Environment,
-    login::{Recipe, pem},
-    transport::{Proxy, is_loopback, server_url},
+    login::{Recipe, decode},
+    transport::{Proxy, server_url},
 };
 
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
@@ -27,22 +27,14 @@ pub(super) fn recipe(
         |field: &'static str| move |error: Error| error.at(format!("{}{field}", node.prefix()));
     cluster.at_most_one("certificate-authority", "certificate-authority-data")?;
     let roots_file = cluster.path("certificate-authority")?;
-    let roots = node
-        .text("certificate-authority-data")?
-        .map(|data| pem::from_base64(&data).and_then(|pem| pem::roots(&pem)));
-    let roots = roots.transpose().map_err(at("certificate-authority-data"))?;
-    let has_roots = roots.is_some() || roots_file.is_some();
+    let roots_data = node.text("certificate-authority-data")?;
+    let has_roots = roots_data.is_some() || roots_file.is_some();
     let insecure = node.flag("insecure-skip-tls-verify")?;
-    if insecure && has_roots {
-        let field = node.get("insecure-skip-tls-verify")?;
-        return Err(field.error("cannot be combined with a certificate authority"));
-    }
-    let mut auth = user.map(|user| user.auth_info(cluster)).transpose()?.unwrap_or_default();
+    let auth = user.map(|user| user.auth_info(cluster)).transpose()?.unwrap_or_default();
 
     let mut server = node.required("server")?.trim().to_owned();
     if !server.contains("://") {
-        let certified = auth.client_certificate.is_some() || auth.client_certificate_data.is_some();
-        let scheme = if has_roots || insecure || certified { "https" } else { "http" };
+        let scheme = if has_roots || insecure || has_certificate(&auth) { "https" } else { "http" };
         server = format!("{scheme}://{server}");
     }
     let server = server_url(&server).map_err(at("server"))?;
@@ -50,18 +42,29 @@ pub(super) fn recipe(
         Some(url) => Some(Proxy::parse(&url).map_err(at("proxy-url"))?),
         None => Proxy::from_environment(env, &server)?,
     };
-    if server.scheme_str() == Some("http") && (!is_loopback(&server) || proxy.is_some()) {
-        // kubectl sends no credentials in the clear.
-        (auth.token, auth.token_file, auth.username, auth.password) = (None, None, None, None);
-        (auth.exec, auth.auth_provider) = (None, None);
-    }
 
     let mut config = Config::new(server);
-    config.root_cert = roots;
-    config.root_cert_file = roots_file.map(Into::into);
-    config.accept_invalid_certs = insecure;
-    config.tls_server_name = node.text("tls-server-name")?;
-    config.auth_info = auth;
+    if config.cluster_url.scheme_str() == Some("https") {
+        if insecure && has_roots {
+            let field = node.get("insecure-skip-tls-verify")?;
+            return Err(field.error("cannot be combined with a certificate authority"));
+        }
+        let roots = roots_data.map(|data| decode::roots(&decode::base64(&data)?));
+        config.root_cert = roots.transpose().map_err(at("certificate-authority-data"))?;
+        config.root_cert_file = roots_file.map(Into::into);
+        config.accept_invalid_certs = insecure;
+        config.tls_server_name = node.text("tls-server-name")?;
+        config.auth_info = auth;
+    } else {
+        // Without TLS kubectl sends no credentials, not even to loopback. It still impersonates.
+        config.auth_info = AuthInfo {
+            impersonate: auth.impersonate,
+            impersonate_uid: auth.impersonate_uid,
+            impersonate_groups: auth.impersonate_groups,
+            impersonate_user_extra: auth.impersonate_user_extra,
+            ..AuthInfo::default()
+        };
+    }
     Ok(Recipe {
         proxy,
         cluster_at: node.prefix().to_owned(),
@@ -70,13 +73,18 @@ pub(super) fn recipe(
     })
 }
 
+fn has_certificate(auth: &AuthInfo) -> bool {
+    auth.client_certificate.is_some() || auth.client_certificate_data.is_some()
+}
+
 impl Entry<'_> {
     fn path(&self, key: &str) -> Result<Option<String>, Error> {
         Ok(self.node.text(key)?.map(|path| self.anchored(&path)))
     }
 
+    /// A relative path starts at the file that holds it.
     fn anchored(&self, path: &str) -> String {
-        self.dir.join(path).to_string_lossy().into_owned()
+        self.file.parent().unwrap_or(self.file).join(path).to_string_lossy().into_owned()
     }
 
     fn at_most_one(&self, one: &str, other: &str) -> Result<(), Error> {
@@ -88,13 +96,14 @@ impl Entry<'_> {
 
     fn auth_info(&self, cluster: &Entry) -> Result<AuthInfo, Error> {
         self.at_most_one("client-certificate", "client-certificate-data")?;
-        self.at_most_one("client-key", "client-key-data")?;
         self.at_most_one("token", "username")?;
+        self.at_most_one("token", "password")?;
+        self.at_most_one("tokenFile", "username")?;
         self.at_most_one("exec", "auth-provider")?;
         let node = &self.node;
         let extra = node.get("as-user-extra")?.entries()?;
         let extra = extra.into_iter().map(|(key, values)| Ok((key, values.strings()?)));
-        Ok(AuthInfo {
+        let auth = AuthInfo {
             username: node.text("username")?,
             password: node.text("password")?.map(Into::into),
             token: node.text("token")?.map(Into::into),
@@ -110,7 +119,19 @@ impl Entry<'_> {
             auth_provider: self.auth_provider()?,
             exec: self.exec(cluster)?,
             ..AuthInfo::default()
-        })
+        };
+        if has_certificate(&auth) {
+            self.at_most_one("client-key", "client-key-data")?;
+        }
+        let describes_somebody = auth.impersonate_uid.is_some()
+            || auth.impersonate_groups.as_ref().is_some_and(|groups| !groups.is_empty())
+            || auth.impersonate_user_extra.as_ref().is_some_and(|extra| !extra.is_empty());
+        if describes_somebody && auth.impersonate.is_none() {
+            return Err(node
+                .get("as")?
+                .error("must be set with as-uid, as-groups or as-user-extra"));
+        }
+        Ok(auth)
     }
 
     fn auth_provider(&self) -> Result<Option<AuthProviderConfig>, Error> {
@@ -138,7 +159,13 @@ impl Entry<'_> {
         }
         let extensions = cluster.node.get("extensions")?.items()?;
         let extension = extensions.iter().find(|item| item.value()["name"] == EXEC_EXTENSION);
-        let always = node.text("interactiveMode")?.is_some_and(|mode| mode == "Always");
+        let mode = node.get("interactiveMode")?;
+        let mode = match mode.string()? {
+            "Never" => ExecInteractiveMode::Never,
+            "IfAvailable" | "" => ExecInteractiveMode::IfAvailable,
+            "Always" => ExecInteractiveMode::Always,
+            _ => return Err(mode.error("must be Never, IfAvailable or Always")),
+        };
         Ok(Some(ExecConfig {
             api_version: Some(node.required("apiVersion")?),
             // A bare name is looked up in PATH.
@@ -151,7 +178,7 @@ impl Entry<'_> {
             env: Some(env),
             drop_env: None,
             install_hint: node.text("installHint")?,
-            interactive_mode: always.then_some(ExecInteractiveMode::Always),
+            interactive_mode: Some(mode),
             provide_cluster_info: node.flag("provideClusterInfo")?,
             cluster: Some(ExecAuthCluster {
                 proxy_url: cluster.node.text("proxy-url")?,
