@@ -41,6 +41,10 @@ struct MigratingFromKopf;
 struct MigratingFromKubeRuntime;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/odd-json.md")]
+struct OddJson;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/performance.md")]
 struct Performance;
 

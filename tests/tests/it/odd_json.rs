@@ -1,6 +1,6 @@
 //! JSON that the API server stores, and that serde_json refuses or misreads.
 //!
-//! This package turns on `raw_value`, as axum and sqlx do, so serde_json reserves a key here.
+//! This package turns on `raw_value`, as axum does, so serde_json reserves a key here.
 
 use std::{collections::BTreeMap, sync::Arc};
 
