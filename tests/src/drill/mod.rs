@@ -12,6 +12,7 @@ mod kubeconfigs;
 mod load;
 mod logs;
 mod namespaces;
+mod logins;
 mod plugin;
 mod replicas;
 mod responses;
@@ -58,6 +59,8 @@ macro_rules! each_drill {
             credentials::short_lived_certificates,
             credentials::hung_plugin,
             credentials::emptied_ca_file,
+            logins::login_in_a_browser,
+            logins::plugin_with_a_cache,
             kubeconfigs::odd_kubeconfigs,
             shutdown::obstructed_shutdown,
             logs::unread_log,

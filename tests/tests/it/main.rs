@@ -17,6 +17,7 @@ mod metrics;
 mod model;
 mod observability;
 mod obstacles;
+mod odd_json;
 mod odd_objects;
 mod owed;
 mod rig;

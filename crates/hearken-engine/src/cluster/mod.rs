@@ -5,6 +5,7 @@ mod connection;
 mod discovery;
 mod go_json;
 mod review;
+mod page;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence};
