@@ -4,12 +4,20 @@ groups:
   - name: hearken
     rules:
       # A replica that is down or blocked serves no metric, so no other rule can fire for it.
+      # A Pod that is gone leaves no `up` either, so the second part looks for an operator that has
+      # vanished. It is remembered for a day. The third part is for when none has been seen at all.
       - alert: HearkenDown
-        expr: up == 0 and on (job, instance) last_over_time(hearken_ready[1d])
+        expr: |
+          (up == 0 and on (job, instance) last_over_time(hearken_ready[1d]))
+            or (group by (job, namespace) (last_over_time(hearken_ready[1d])) unless on (job, namespace) hearken_ready)
+            or absent_over_time(hearken_ready[1d])
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.job }} on {{ $labels.instance }} does not answer scrapes"
+          summary: >-
+            {{ if $labels.instance }}{{ $labels.job }} on {{ $labels.instance }} does not answer scrapes
+            {{- else if $labels.job }}{{ $labels.job }} has no replica that answers scrapes
+            {{- else }}No operator answers scrapes{{ end }}
 
       - alert: HearkenNotReady
         expr: hearken_checks_failing > 0

@@ -29,6 +29,13 @@ jobs:
       - run: echo "$CONDA/condabin" >> "$GITHUB_PATH"
       - run: cargo +1.95 xtask ${{ matrix.command }}
 
+  alerts:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/alerts
+
   semver:
     runs-on: ubuntu-latest
     timeout-minutes: 60

@@ -1,0 +1,56 @@
+# promtool test rules deploy/alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: one of two replicas stops answering
+    interval: 1m
+    input_series:
+      - { series: 'up{job="widgets", instance="a"}', values: 1x20 }
+      - { series: 'hearken_ready{job="widgets", instance="a"}', values: 1x20 }
+      - { series: 'up{job="widgets", instance="b"}', values: 1x4 0x15 }
+      - { series: 'hearken_ready{job="widgets", instance="b"}', values: 1x4 stale }
+      - { series: 'up{job="not-hearken", instance="c"}', values: 0x20 }
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: HearkenDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: widgets, instance: b }
+            exp_annotations: { summary: widgets on b does not answer scrapes }
+
+  - name: every Pod of one installation is gone, while another of the same job runs
+    interval: 1m
+    input_series:
+      - { series: 'up{job="widgets", namespace="shop", instance="a"}', values: 1x4 stale }
+      - { series: 'hearken_ready{job="widgets", namespace="shop", instance="a"}', values: 1x4 stale }
+      - { series: 'up{job="widgets", namespace="lab", instance="b"}', values: 1x20 }
+      - { series: 'hearken_ready{job="widgets", namespace="lab", instance="b"}', values: 1x20 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: HearkenDown, exp_alerts: [] }
+      - eval_time: 11m
+        alertname: HearkenDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: widgets, namespace: shop }
+            exp_annotations: { summary: widgets has no replica that answers scrapes }
+
+  - name: no Pod has ever started
+    interval: 1m
+    input_series:
+      - { series: 'up{job="not-hearken", instance="c"}', values: 1x20 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: HearkenDown
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: No operator answers scrapes }
+
+  - name: a rollout replaces the only Pod
+    interval: 1m
+    input_series:
+      - { series: 'up{job="widgets", instance="a"}', values: 1x4 stale }
+      - { series: 'hearken_ready{job="widgets", instance="a"}', values: 1x4 stale }
+      - { series: 'up{job="widgets", instance="b"}', values: _x7 1x20 }
+      - { series: 'hearken_ready{job="widgets", instance="b"}', values: _x7 1x20 }
+    alert_rule_test:
+      - { eval_time: 6m, alertname: HearkenDown, exp_alerts: [] }
+      - { eval_time: 15m, alertname: HearkenDown, exp_alerts: [] }
