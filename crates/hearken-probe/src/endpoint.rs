@@ -10,8 +10,8 @@ use crate::paths::Route;
 
 /// An address to listen on and, optionally, one more path that answers as `/livez` does.
 ///
-/// It is parsed from `http://host:port/path`. An empty host means `0.0.0.0`, no port means 80, and
-/// port 0 picks a free one.
+/// It is parsed from `http://host:port/path`. `0.0.0.0`, `[::]` and an empty host all mean every
+/// address of the host, IPv4 and IPv6. No port means 80, and port 0 picks a free one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     host: String,

@@ -40,6 +40,7 @@ mod check;
 mod endpoint;
 mod guard;
 mod health;
+mod listener;
 mod paths;
 mod probes;
 mod routes;

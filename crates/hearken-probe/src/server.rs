@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Endpoint, Probes, routes::Routes};
+use crate::{Endpoint, Probes, listener::listen, routes::Routes};
 
 /// A quarter of the usual limit on open files.
 const MAX_CONNECTIONS: usize = 256;
@@ -48,8 +48,11 @@ impl Probes {
     /// If the host does not resolve, or the address is in use or not ours to take.
     pub async fn bind(self, endpoint: &Endpoint) -> Result<Server, BindError> {
         let failed = |source| BindError { endpoint: endpoint.clone(), source };
-        let listener =
-            TcpListener::bind((endpoint.host(), endpoint.port())).await.map_err(failed)?;
+        let listener = match endpoint.host().parse() {
+            Ok(ip) => listen(SocketAddr::new(ip, endpoint.port())).await,
+            Err(_) => TcpListener::bind((endpoint.host(), endpoint.port())).await,
+        };
+        let listener = listener.map_err(failed)?;
         let addr = listener.local_addr().map_err(failed)?;
         let routes = Routes { probes: self, liveness_alias: endpoint.path().map(str::to_owned) };
         Ok(Server { listener, addr, routes: Arc::new(routes) })

@@ -7,7 +7,7 @@
 
 use std::{
     future::{pending, ready},
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, Mutex, RwLock},
     time::Duration,
 };
@@ -52,6 +52,21 @@ async fn send(addr: SocketAddr, request: &str) -> String {
 async fn get(addr: SocketAddr, target: &str) -> String {
     let answer = send(addr, &format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n")).await;
     format!("{} {}", &answer[9..12], answer.split_once("\r\n\r\n").unwrap().1)
+}
+
+#[tokio::test]
+async fn every_way_to_say_any_address_takes_ipv4_and_ipv6() {
+    for host in ["", "0.0.0.0", "[::]"] {
+        let server =
+            Probes::new().bind(&format!("http://{host}:0").parse().unwrap()).await.unwrap();
+        let port = server.local_addr().port();
+        let ask = async {
+            for ip in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+                assert!(get((ip, port).into(), "/livez").await.starts_with("200"), "{host} {ip}");
+            }
+        };
+        server.run(ask).await;
+    }
 }
 
 #[tokio::test]
