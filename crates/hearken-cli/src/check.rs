@@ -34,8 +34,13 @@ impl Check {
         let mut rights = installation.rights(&inspector);
         inspector.rights_for_references(client).await.iter().for_each(|right| rights.add(right));
         let denied = rights.denied(client, account).await?.rules();
+        let escalations = rights.denied_escalations(client, account).await?;
         for missing in &kinds {
             print(format_args!("# Missing: {}\n", missing.escape_debug()))?;
+        }
+        // Not as rules: pasted as they are, they would make the operator an administrator.
+        for escalation in &escalations {
+            print(format_args!("# Missing: {escalation}\n"))?;
         }
         for (namespace, rules) in &denied {
             let role = match namespace {
@@ -47,7 +52,7 @@ impl Check {
         let whom = account.map_or("these credentials".to_owned(), |(namespace, name)| {
             format!("the service account {name:?} in namespace {namespace:?}")
         });
-        match (kinds.len(), denied.values().map(Vec::len).sum::<usize>()) {
+        match (kinds.len(), denied.values().map(Vec::len).sum::<usize>() + escalations.len()) {
             (0, 0) => {
                 print(format_args!("# Every kind is served, and every right given to {whom}.\n"))
             }

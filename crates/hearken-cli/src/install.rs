@@ -20,6 +20,12 @@ pub(crate) struct Home {
     pub(crate) install_namespace: Option<String>,
 }
 
+/// The name that `manifests` gives to the Deployment and the ServiceAccount of an operator.
+pub fn deployment_name(operator: &str) -> String {
+    let name = String::from_iter(operator.chars().take(NAME_CHARS));
+    name.replace('.', "-").trim_end_matches('-').to_owned()
+}
+
 /// An operator in the namespace that it is installed in.
 pub(crate) struct Installation<'a> {
     pub(crate) operator: &'a Description,
@@ -27,10 +33,8 @@ pub(crate) struct Installation<'a> {
 }
 
 impl Installation<'_> {
-    /// The name of the Deployment and of the ServiceAccount.
     pub(crate) fn name(&self) -> String {
-        let name = String::from_iter(self.operator.name.chars().take(NAME_CHARS));
-        name.replace('.', "-").trim_end_matches('-').to_owned()
+        deployment_name(&self.operator.name)
     }
 
     /// Installations in two namespaces must not share a role.
@@ -44,7 +48,8 @@ impl Installation<'_> {
 
     #[cfg(feature = "webhook")]
     pub(crate) fn webhooks(&self) -> Option<hearken_webhook::Installation> {
-        Some(self.operator.webhooks.as_ref()?.installation(&self.home, &self.labels()))
+        let webhooks = self.operator.webhooks.clone()?.service_account(self.name());
+        Some(webhooks.installation(&self.home, &self.labels()))
     }
 
     pub(crate) fn rights(&self, inspector: &Inspector<'_>) -> Rights {

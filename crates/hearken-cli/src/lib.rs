@@ -47,5 +47,6 @@ mod signals;
 pub use args::{Args, Overrides};
 pub use command::Command;
 pub use description::Description;
+pub use install::deployment_name;
 pub use program::Program;
 pub use signals::Signals;

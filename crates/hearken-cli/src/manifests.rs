@@ -1,7 +1,5 @@
 //! The command `manifests`: the objects that install an operator.
 
-use std::net::IpAddr;
-
 use hearken_engine::Rights;
 use hearken_probe::Endpoint;
 use kube_client::Client;
@@ -18,8 +16,6 @@ const NO_IMAGE: &str = "IMAGE-NOT-SET";
 const PROBE_PORT: u16 = 8080;
 /// The kubelet must not kill a process that is still within its own deadline.
 const GRACE_MARGIN_SECONDS: u64 = 5;
-/// The `nonroot` user of distroless images. A static binary runs as any.
-const USER: u32 = 65532;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "hearken-manifests")]
@@ -31,6 +27,10 @@ pub(crate) struct Manifests {
     #[arg(id = "hearken-replicas", long = "replicas", env = "HEARKEN_REPLICAS")]
     #[arg(value_name = "N", default_value_t = 1)]
     replicas: u16,
+    /// Run as this user and group, in place of the image's. OpenShift refuses that
+    #[arg(id = "hearken-run-as-user", long = "run-as-user", env = "HEARKEN_RUN_AS_USER")]
+    #[arg(value_name = "UID", value_parser = clap::value_parser!(i32).range(1..))]
+    run_as_user: Option<i32>,
     #[command(flatten)]
     home: Home,
 }
@@ -59,8 +59,12 @@ impl Manifests {
         let home = self.home.install_namespace.as_ref().or(operator.install_namespace.as_ref());
         let home = home.map_or("default", String::as_str).to_owned();
         let installation = Installation { operator, home };
-        let workload = Workload { image, replicas: self.replicas, args };
-        let objects = installation.manifests(&installation.rights(&inspector), workload);
+        let workload = Workload { image, replicas: self.replicas, user: self.run_as_user, args };
+        let rights = installation.rights(&inspector);
+        for escalation in rights.escalations() {
+            tracing::warn!(%escalation, "a right is left out, since only you can say how far it goes");
+        }
+        let objects = installation.manifests(&rights, workload);
         objects.iter().try_for_each(|object| print(format_args!("---\n{}", yaml(object)?)))
     }
 }
@@ -69,6 +73,7 @@ impl Manifests {
 struct Workload {
     image: String,
     replicas: u16,
+    user: Option<i32>,
     args: Vec<String>,
 }
 
@@ -110,6 +115,13 @@ impl Installation<'_> {
         let grace = self.operator.shutdown_timeout.as_secs().saturating_add(GRACE_MARGIN_SECONDS);
         // With no Lease, nothing else keeps the old Pod and the new from working at once.
         let strategy = if self.operator.standalone { "Recreate" } else { "RollingUpdate" };
+        // OpenShift picks a user for each namespace, and refuses a Pod that asks for another.
+        let mut security =
+            json!({ "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } });
+        if let Some(user) = workload.user {
+            security["runAsUser"] = user.into();
+            security["runAsGroup"] = user.into();
+        }
         let mut deployment = self.object("apps/v1", "Deployment", &self.name(), Some(&self.home));
         deployment["spec"] = json!({
             "replicas": workload.replicas,
@@ -121,12 +133,7 @@ impl Installation<'_> {
                     "serviceAccountName": self.name(),
                     "terminationGracePeriodSeconds": grace,
                     "enableServiceLinks": false,
-                    "securityContext": {
-                        "runAsNonRoot": true,
-                        "runAsUser": USER,
-                        "runAsGroup": USER,
-                        "seccompProfile": { "type": "RuntimeDefault" },
-                    },
+                    "securityContext": security,
                     "containers": [self.container(workload)],
                 },
             },
@@ -137,11 +144,9 @@ impl Installation<'_> {
     fn container(&self, Workload { image, mut args, .. }: Workload) -> Value {
         let endpoint = self.operator.probes.as_ref();
         let port = endpoint.map(Endpoint::port).filter(|port| *port != 0).unwrap_or(PROBE_PORT);
-        // The kubelet comes from outside the Pod, so of the host only the IP version is kept.
-        let ipv6 = endpoint.is_some_and(|given| matches!(given.host().parse(), Ok(IpAddr::V6(_))));
-        let host = if ipv6 { "[::]" } else { "0.0.0.0" };
         let path = endpoint.and_then(Endpoint::path).unwrap_or_default();
-        args.insert(0, format!("--liveness=http://{host}:{port}{path}"));
+        // The kubelet comes from outside the Pod, over IPv4 or IPv6. This takes both.
+        args.insert(0, format!("--liveness=http://[::]:{port}{path}"));
 
         #[cfg(feature = "webhook")]
         let webhook_port = self.webhooks().map(|webhooks| webhooks.port);

@@ -1,14 +1,15 @@
-//! Requests about one named object.
+//! Requests about one object, or one collection.
 //!
 //! They are plain JSON, so they fit every version of k8s-openapi, and kube never logs a Secret
 //! that it could not decode.
 
-use std::{fmt, time::Duration};
+use std::{fmt, mem, time::Duration};
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube_client::Client;
 use kube_core::{
     ApiResource, DynamicObject, Request, Resource as _,
-    params::{DeleteParams, GetParams, Patch, PatchParams},
+    params::{DeleteParams, GetParams, ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -23,6 +24,7 @@ const FIELD_MANAGER: &str = "hearken-webhook";
 pub(crate) enum Setback {
     /// Another replica wrote first. The next round reads what it wrote.
     Raced,
+    Forbidden(String),
     Failed(String),
 }
 
@@ -36,11 +38,13 @@ impl fmt::Display for Setback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Raced => f.write_str("another writer changed the object meanwhile"),
-            Self::Failed(message) => f.write_str(message),
+            Self::Forbidden(message) | Self::Failed(message) => f.write_str(message),
         }
     }
 }
 
+/// With an empty name, it stands for the whole collection.
+#[derive(Clone)]
 pub(crate) struct Object {
     pub(crate) resource: ApiResource,
     pub(crate) namespace: Option<String>,
@@ -48,6 +52,14 @@ pub(crate) struct Object {
 }
 
 impl Object {
+    pub(crate) fn namespaces() -> Self {
+        Self {
+            resource: ApiResource::erase::<Namespace>(&()),
+            namespace: None,
+            name: String::new(),
+        }
+    }
+
     pub(crate) fn rule(&self, verbs: &[&str]) -> Rule {
         Rule {
             namespace: self.namespace.clone(),
@@ -66,6 +78,17 @@ impl Object {
 
     pub(crate) async fn get(&self, client: &Client) -> Result<Option<Value>, Setback> {
         self.send(client, "get", self.url().get(&self.name, &GetParams::default())).await
+    }
+
+    pub(crate) async fn list(
+        &self,
+        client: &Client,
+        params: &ListParams,
+    ) -> Result<Vec<Value>, Setback> {
+        let list = self.send(client, "list", self.url().list(params)).await?;
+        Ok(list
+            .and_then(|mut list| list["items"].as_array_mut().map(mem::take))
+            .unwrap_or_default())
     }
 
     /// Creates the object blank unless it exists, and returns it as it is now.
@@ -109,7 +132,8 @@ impl Object {
         verb: &str,
         request: Result<http::Request<Vec<u8>>, kube_core::request::Error>,
     ) -> Result<Option<Value>, Setback> {
-        let failed = |cause: String| Setback::Failed(format!("cannot {verb} {self}: {cause}"));
+        let cannot = |cause: String| format!("cannot {verb} {self}: {cause}");
+        let failed = |cause| Setback::Failed(cannot(cause));
         let request = request.map_err(|error| failed(chain(&error)))?;
         match timeout(TIMEOUT, client.request_text(request)).await {
             Ok(Ok(text)) => match serde_json::from_str(&text) {
@@ -119,7 +143,10 @@ impl Object {
             Ok(Err(kube_client::Error::Api(status))) => match status.code {
                 404 => Ok(None),
                 409 => Err(Setback::Raced),
-                403 => Err(failed(format!("{}; grant {verb} on it", status.message))),
+                403 => Err(Setback::Forbidden(cannot(format!(
+                    "{}; grant {verb} on it",
+                    status.message
+                )))),
                 code => Err(failed(format!("{} ({code})", status.message))),
             },
             Ok(Err(error)) => Err(failed(chain(&error))),
@@ -130,7 +157,10 @@ impl Object {
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?}", self.resource.kind, self.name)?;
+        match self.name.as_str() {
+            "" => f.write_str(&self.resource.plural)?,
+            name => write!(f, "{} {name:?}", self.resource.kind)?,
+        }
         self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace:?}"))
     }
 }

@@ -3,14 +3,20 @@
 use std::collections::BTreeMap;
 
 use kube_client::Client;
+use kube_core::params::ListParams;
 use serde_json::{Value, json};
 
 use crate::{
     Error, Rule, Webhooks,
     address::{Place, SERVICE_PORT},
+    api::{Object, Setback},
     certificates::Source,
-    configuration::definition,
+    configuration::{
+        definition,
+        owner::{Owner, second_name},
+    },
     phase::Phase,
+    site::Site,
 };
 
 /// What must be in the cluster for the webhooks to work, from [`Webhooks::installation`].
@@ -40,16 +46,19 @@ impl Webhooks {
         namespace: &str,
         pod_labels: &BTreeMap<String, String>,
     ) -> Installation {
-        let namespace = self.namespace_or(namespace);
+        let site = Site { pod_labels: pod_labels.clone(), ..Site::new(self, namespace) };
+        let namespace = site.namespace.as_str();
+        let names = [self.name.clone(), second_name(&self.name, namespace)];
         let mut rules = Vec::new();
         if let Source::SelfSigned(settings) = &self.source {
             rules.push(settings.object(namespace).rule(&["get", "create", "patch"]));
         }
-        rules.extend(self.tended().map(|phase| {
+        for phase in self.tended() {
             let creates = self.managed && self.has(phase);
             let verbs: &[_] = if creates { &["get", "create", "patch"] } else { &["get", "patch"] };
-            phase.object(&self.name).rule(verbs)
-        }));
+            rules.extend(names.iter().map(|name| phase.object(name).rule(verbs)));
+        }
+        rules.extend(site.scope.labels().map(|_| Object::namespaces().rule(&["list"])));
         let service = match &self.address {
             Place::Url(_) => None,
             Place::Service(name) => Some(json!({
@@ -66,10 +75,13 @@ impl Webhooks {
         };
         let configurations = Phase::ALL.into_iter().filter(|&phase| self.has(phase)).map(|phase| {
             let mut object = phase.object(&self.name).blank();
-            object["webhooks"] = definition::webhooks(self, phase, namespace).into();
+            object["webhooks"] = definition::webhooks(self, phase, &site).into();
             object
         });
-        let removed = self.removed().map(|phase| phase.object(&self.name).rule(&["delete"]));
+        let removed = self.removed().flat_map(|phase| {
+            let deleted = names.iter().map(move |name| phase.object(name).rule(&["delete"]));
+            deleted.chain([phase.object("").rule(&["list"])])
+        });
         Installation {
             rules,
             uninstall_rules: removed.collect(),
@@ -80,18 +92,40 @@ impl Webhooks {
         }
     }
 
-    /// Deletes the managed configurations, and names those that there were.
+    /// Deletes the managed configurations, and names those that there were. Those of an
+    /// installation with another [scope](Self::scope) and [namespace](Self::namespace) stay.
     ///
     /// Stop the replicas first, or they put them back. The Secret is left to its namespace.
     pub async fn uninstall(&self, client: &Client, dry_run: bool) -> Result<Vec<String>, Error> {
+        let failed = |setback: Setback| Error::Api { message: setback.to_string() };
+        let scope = Site::new(self, client.default_namespace()).scope.to_string();
         let mut deleted = Vec::new();
-        for object in self.removed().map(|phase| phase.object(&self.name)) {
-            let existed = object.delete(client, dry_run).await;
-            if existed.map_err(|setback| Error::Api { message: setback.to_string() })? {
-                deleted.push(object.to_string());
+        for phase in self.removed() {
+            // An administrator's client does not tell where we are installed, and so our name.
+            let all = phase.object("").list(client, &ListParams::default()).await;
+            for name in all.map_err(failed)?.iter().filter_map(|it| self.name_if_ours(it, &scope)) {
+                let object = phase.object(name);
+                if object.delete(client, dry_run).await.map_err(failed)? {
+                    deleted.push(object.to_string());
+                }
             }
         }
         Ok(deleted)
+    }
+
+    fn name_if_ours<'a>(&self, configuration: &'a Value, scope: &str) -> Option<&'a str> {
+        let name = configuration["metadata"]["name"].as_str()?;
+        let Some(owner) = Owner::of(configuration) else {
+            return (name == self.name).then_some(name);
+        };
+        if name != self.name && name != second_name(&self.name, owner.namespace) {
+            return None;
+        }
+        let is_ours = owner.scope == scope || self.namespace.as_deref() == Some(owner.namespace);
+        if !is_ours {
+            tracing::warn!(name, serves = owner.scope, "left another installation's webhooks");
+        }
+        is_ours.then_some(name)
     }
 
     fn removed(&self) -> impl Iterator<Item = Phase> {

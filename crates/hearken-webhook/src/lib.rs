@@ -38,7 +38,9 @@ mod install;
 mod mistakes;
 mod phase;
 mod rule;
+mod scope;
 mod server;
+mod site;
 mod webhooks;
 
 pub use k8s_openapi::api::authentication::v1::UserInfo;
@@ -53,6 +55,7 @@ pub use crate::{
     },
     install::Installation,
     rule::Rule,
+    scope::Scope,
     server::{Server, Status, Trouble},
     webhooks::Webhooks,
 };

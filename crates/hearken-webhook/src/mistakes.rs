@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::IpAddr, time::Duration};
 
 use kube_core::{Expression, Selector};
 
-use crate::{SelfSigned, Webhooks, address::Place, certificates::Source, handler::Spec};
+use crate::{Scope, SelfSigned, Webhooks, address::Place, certificates::Source, handler::Spec};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const NAME_RULE: &str = "use lowercase letters, digits and inner `-`";
@@ -31,6 +31,13 @@ impl Webhooks {
         );
         if let Some(namespace) = &self.namespace {
             found.unless(is_label(namespace), format!("bad namespace {namespace:?}: {NAME_RULE}"));
+        }
+        self.scope.iter().for_each(|served| scope(served, &mut found));
+        for account in &self.accounts {
+            found.unless(
+                is_domain(account),
+                format!("bad service account {account:?}: {NAME_RULE}"),
+            );
         }
         match &self.address {
             Place::Service(service) => found.unless(
@@ -69,6 +76,16 @@ impl Webhooks {
             found.0.extend(own.0.iter().map(|mistake| format!("{verb} {id:?}: {mistake}")));
         }
         found.0
+    }
+}
+
+fn scope(scope: &Scope, found: &mut Mistakes) {
+    scope.labels().into_iter().for_each(|labels| selector(labels, found));
+    let Some(globs) = scope.globs() else { return };
+    found.unless(!globs.is_empty(), "the webhooks' scope has no namespace");
+    for glob in globs {
+        let fine = is_label(&glob.replace(['*', '?'], "x"));
+        found.unless(fine, format!("bad namespace {glob:?} in the webhooks' scope: {NAME_RULE}"));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-/// Some verbs on one named object.
+/// Some verbs on one named object, or on a collection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rule {
@@ -12,7 +12,7 @@ pub struct Rule {
     pub group: String,
     /// The resource's plural name.
     pub resource: String,
-    /// The object's name. An access review must give it, even for `create`.
+    /// The object's name. An access review must give it, even for `create`. It is empty for `list`.
     pub name: String,
     /// The verbs.
     pub verbs: Vec<String>,
@@ -23,7 +23,7 @@ impl From<Rule> for PolicyRule {
         Self {
             api_groups: Some(vec![rule.group]),
             resources: Some(vec![rule.resource]),
-            resource_names: Some(vec![rule.name]),
+            resource_names: (!rule.name.is_empty()).then(|| vec![rule.name]),
             verbs: rule.verbs,
             ..Self::default()
         }

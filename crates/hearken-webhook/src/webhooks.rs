@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     fmt,
     net::{Ipv6Addr, SocketAddr},
     path::PathBuf,
@@ -9,8 +10,8 @@ use http::Extensions;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Address, Certificates, Handler, Outcome, SelfSigned, address::Place, certificates::Source,
-    handler::Hook, phase::Phase,
+    Address, Certificates, Handler, Outcome, Scope, SelfSigned, address::Place,
+    certificates::Source, handler::Hook, phase::Phase,
 };
 
 /// A set of admission handlers, and how they are served.
@@ -25,6 +26,8 @@ pub struct Webhooks {
     pub(crate) hooks: Vec<Hook>,
     pub(crate) state: Extensions,
     pub(crate) namespace: Option<String>,
+    pub(crate) scope: Option<Scope>,
+    pub(crate) accounts: BTreeSet<String>,
     pub(crate) address: Place,
     pub(crate) listen: SocketAddr,
     pub(crate) source: Source,
@@ -46,6 +49,8 @@ impl Webhooks {
             hooks: Vec::new(),
             state: Extensions::new(),
             namespace: None,
+            scope: None,
+            accounts: BTreeSet::new(),
             source: Source::SelfSigned(SelfSigned::new(format!("{service}-tls"))),
             address: Place::Service(service),
             listen: (Ipv6Addr::UNSPECIFIED, 9443).into(),
@@ -91,13 +96,33 @@ impl Webhooks {
         Self { namespace: self.namespace.or(namespace), ..self }
     }
 
+    /// Sets the namespaces whose objects are reviewed. The default is all of them or, under an
+    /// `Operator`, those that it serves.
+    pub fn scope(self, scope: Scope) -> Self {
+        Self { scope: Some(scope), ..self }
+    }
+
+    /// Sets the [scope](Self::scope), unless it has been set.
+    pub fn or_scope(self, scope: Scope) -> Self {
+        Self { scope: self.scope.or(Some(scope)), ..self }
+    }
+
+    /// Names a service account that the replicas run as. Its Pods are not reviewed, so that they
+    /// can start while no replica answers. Calls add up.
+    ///
+    /// A replica in a Pod finds its own, and an `Operator` adds the one in its manifests.
+    pub fn service_account(mut self, name: impl Into<String>) -> Self {
+        self.accounts.insert(name.into());
+        self
+    }
+
     /// Sets where the API server finds the webhooks.
     pub fn address(mut self, address: Address) -> Self {
         self.address = address.0;
         self
     }
 
-    /// Sets where to listen. The default, `[::]:9443`, falls back to IPv4 on a host without IPv6.
+    /// Sets where to listen. The default is `[::]:9443`. That and `0.0.0.0` take IPv4 and IPv6 alike.
     pub fn listen(mut self, address: impl Into<SocketAddr>) -> Self {
         self.listen = address.into();
         self
@@ -147,10 +172,6 @@ impl Webhooks {
     pub fn stop_delay(mut self, delay: Duration) -> Self {
         self.stop_delay = Some(delay);
         self
-    }
-
-    pub(crate) fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {
-        self.namespace.as_deref().unwrap_or(default)
     }
 
     pub(crate) fn has(&self, phase: Phase) -> bool {

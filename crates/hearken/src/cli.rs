@@ -79,6 +79,10 @@ impl Operator {
         description.needs_one_worker = self.needs_one_worker(&description.engine);
         description.install_namespace = self.first_namespace();
         description.own_namespace = self.own_namespace();
+        #[cfg(feature = "webhook")]
+        {
+            description.webhooks = self.take_webhooks();
+        }
         description.crds = self.declared.crds;
         description.rights = self.declared.rights;
         description.standalone = self.standalone;
@@ -86,10 +90,6 @@ impl Operator {
         description.lease_namespace = self.replicas.namespace;
         description.probes = self.probes.endpoint;
         description.shutdown_timeout = self.shutdown_timeout;
-        #[cfg(feature = "webhook")]
-        {
-            description.webhooks = self.webhooks;
-        }
         description
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hearken_supervisor::{Child, Restart};
-use hearken_webhook::{Server, Webhooks};
+use hearken_webhook::{Scope, Server, Webhooks};
 use kube_client::Client;
 
 use crate::{
@@ -15,8 +15,26 @@ use crate::{
 impl Operator {
     /// Serves admission webhooks, on every replica and whatever the state of the watches. They
     /// have their own readiness check, at `/readyz/webhook`.
+    ///
+    /// They review the namespaces that the operator serves, unless they have a
+    /// [`scope`](Webhooks::scope) of their own.
     pub fn webhooks(self, webhooks: Webhooks) -> Self {
         Self { webhooks: Some(webhooks), ..self }
+    }
+
+    /// The webhooks, with the defaults that follow from the operator.
+    pub(crate) fn take_webhooks(&mut self) -> Option<Webhooks> {
+        let served = &self.namespaces;
+        let scope = match (served.patterns(), served.labels()) {
+            (Some(patterns), _) => Scope::matching(patterns),
+            (_, Some(labels)) => Scope::labelled(labels),
+            _ if served.is_all() => Scope::all(),
+            _ => Scope::client_default(),
+        };
+        let webhooks = self.webhooks.take()?.or_scope(scope);
+        #[cfg(feature = "cli")]
+        let webhooks = webhooks.service_account(hearken_cli::deployment_name(&self.name));
+        Some(webhooks)
     }
 
     pub(crate) async fn start_webhooks(
@@ -24,7 +42,7 @@ impl Operator {
         client: Client,
         health: &Health,
     ) -> Result<(), RunError> {
-        let Some(webhooks) = self.webhooks.take() else { return Ok(()) };
+        let Some(webhooks) = self.take_webhooks() else { return Ok(()) };
         let bound = webhooks.or_namespace(self.own_namespace()).bind().await;
         let server = bound.map_err(|error| RunError::Listen { error: error.into() })?;
         health.add_part("webhook", server.clone());

@@ -151,7 +151,7 @@ async fn the_deployment_gets_flags_from_either_side_of_the_command_and_from_vari
     assert_eq!(the(&objects, "CustomResourceDefinition")["spec"]["names"]["kind"], "Widget");
 
     let deployment = the(&objects, "Deployment");
-    let ours = ["--liveness=http://0.0.0.0:81/healthz", "--namespace=shop", "--standalone"];
+    let ours = ["--liveness=http://[::]:81/healthz", "--namespace=shop", "--standalone"];
     let rest = ["--verbose", "--secrets", "--style", "reconcile"];
     assert_eq!(container(deployment)["args"], json!([&ours[..], &rest].concat()));
     assert_eq!(container(deployment)["image"], "widgets:1");
@@ -273,7 +273,7 @@ async fn a_standby_serves_webhooks_whatever_its_watches_do_until_they_are_releas
     leader.called("create", "a", 1).await?;
 
     let launch = lab.program("scenario-operator").args(["policy", "--explain"]);
-    let launch = launch.env("GUARDED_NAMESPACE", lab.namespace());
+    let launch = launch.env("WEBHOOKS", lab.namespace());
     let installed = lab.install(&launch).await?;
     let standby = installed.launch().start().await?;
     let page = standby.probes().get("/explain/widget/a").await?.body;

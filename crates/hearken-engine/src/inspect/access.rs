@@ -148,7 +148,7 @@ impl Rights {
     }
 }
 
-async fn is_allowed(
+pub(super) async fn is_allowed(
     client: &Client,
     account: Option<(&str, &str)>,
     (on, verb): &Grant,

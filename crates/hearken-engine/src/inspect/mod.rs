@@ -2,6 +2,7 @@
 //! what it would do, and how to take it out again.
 
 mod access;
+mod escalation;
 mod explain;
 mod objects;
 mod plan;
@@ -11,6 +12,7 @@ mod rights;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+pub use escalation::Escalation;
 pub(crate) use explain::{Page, Target, read};
 use hearken_registry::Kind;
 use kube_client::Client;

@@ -25,6 +25,7 @@ pub struct Right {
     names: Vec<String>,
     verbs: Vec<String>,
     place: Place,
+    delegated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ impl Right {
     ) -> Self {
         let verbs = verbs.into_iter().map(Into::into).collect();
         let (group, resource) = (group.into(), resource.into());
-        Self { group, resource, names: Vec::new(), verbs, place: Place::Served }
+        Self { group, resource, names: Vec::new(), verbs, place: Place::Served, delegated: false }
     }
 
     /// These verbs on `K`: in the namespaces that are served, or cluster-wide if `K` is.
@@ -90,6 +91,12 @@ impl Right {
         Self { place: Place::Cluster, ..self }
     }
 
+    /// A right that the operator hands on, in the roles that it writes or binds. The API server
+    /// lets it do so because it holds the right itself, so it needs neither `escalate` nor `bind`.
+    pub fn delegated(self) -> Self {
+        Self { delegated: true, ..self }
+    }
+
     /// What is wrong with it, if anything.
     pub fn mistake(&self) -> Option<String> {
         let mistake = match &self.place {
@@ -116,7 +123,7 @@ pub(super) struct Subject {
 /// One verb on one subject, which is what an access review asks about.
 pub(super) type Grant = (Subject, String);
 
-fn covers((wide, wide_verb): &Grant, (narrow, verb): &Grant) -> bool {
+pub(super) fn covers((wide, wide_verb): &Grant, (narrow, verb): &Grant) -> bool {
     let text = |wide: &String, narrow: &String| wide == "*" || wide == narrow;
     let option = |wide: &Option<String>, narrow| wide.is_none() || wide == narrow;
     option(&wide.namespace, &narrow.namespace)
@@ -132,11 +139,13 @@ pub struct Rights {
     home: String,
     served: BTreeSet<Option<String>>,
     pub(super) grants: BTreeSet<Grant>,
+    /// The namespaces in which some right is [delegated](Right::delegated).
+    pub(super) delegating: BTreeSet<Option<String>>,
 }
 
 impl Rights {
     pub(super) fn new(home: &str, served: BTreeSet<Option<String>>) -> Self {
-        Self { home: home.to_owned(), served, grants: BTreeSet::new() }
+        Self { home: home.to_owned(), served, grants: BTreeSet::new(), delegating: BTreeSet::new() }
     }
 
     /// Adds a right.
@@ -147,6 +156,9 @@ impl Rights {
             Place::Namespace(namespace) => [Some(namespace.clone())].into(),
             Place::Cluster => [None].into(),
         };
+        if right.delegated {
+            self.delegating.extend(namespaces.iter().cloned());
+        }
         let every = right.names.is_empty().then_some(None);
         let names = Vec::from_iter(right.names.iter().map(Some).chain(every));
         let places =

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use hearken_registry::{check_label, check_namespace};
+use kube_core::{Expression, Selector};
 use wildmatch::WildMatch;
 
 /// The namespaces that an operator serves. The default is the one that its client names.
@@ -47,6 +48,16 @@ impl Namespaces {
         let Scope::Matching(patterns) = &self.0 else { return None };
         let terms = patterns.iter().flat_map(|pattern| terms(pattern));
         terms.map(|term| (!term.contains(['*', '?', '!'])).then_some(term)).collect()
+    }
+
+    /// The patterns, if this is [`matching`](Self::matching).
+    pub fn patterns(&self) -> Option<&[String]> {
+        if let Scope::Matching(patterns) = &self.0 { Some(patterns) } else { None }
+    }
+
+    /// The selector, if this is [`labelled`](Self::labelled) with a valid one.
+    pub fn labels(&self) -> Option<Selector> {
+        parse_selector(self.selector()?)
     }
 
     /// Whether this is [`all`](Self::all).
@@ -104,7 +115,7 @@ impl Namespaces {
                 });
                 bad.filter_map(|term| check_namespace(term).err()).collect()
             }
-            Scope::Labelled(selector) if !is_selector(selector) => {
+            Scope::Labelled(selector) if parse_selector(selector).is_none() => {
                 vec![format!(
                     "bad namespace selector {selector:?}: write it like \"team=a,!legacy\""
                 )]
@@ -134,28 +145,38 @@ fn terms(pattern: &str) -> impl Iterator<Item = &str> {
     pattern.split(',').map(str::trim)
 }
 
-/// Checks `key`, `!key`, `key=value`, `key!=value` and `key in (a,b)`, joined by commas.
-fn is_selector(selector: &str) -> bool {
+/// Reads `key`, `!key`, `key=value`, `key!=value` and `key in (a,b)`, joined by commas.
+fn parse_selector(selector: &str) -> Option<Selector> {
     let mut in_set = false;
-    let mut requirements = selector.split(|c| {
+    let requirements = selector.split(|c| {
         in_set = (in_set || c == '(') && c != ')';
         c == ',' && !in_set
     });
-    requirements.all(|requirement| {
-        let valid =
-            |key: &str, value: Option<&str>| check_label(key.trim(), value.map(str::trim)).is_ok();
-        let requirement = requirement.trim();
-        if let Some((head, values)) = requirement.strip_suffix(')').and_then(|r| r.split_once('('))
-        {
-            let key =
-                head.trim_end().strip_suffix(" in").or(head.trim_end().strip_suffix(" notin"));
-            return key.is_some_and(|key| values.split(',').all(|value| valid(key, Some(value))));
-        }
-        match ["!=", "==", "="].iter().find_map(|operator| requirement.split_once(operator)) {
-            Some((key, value)) => valid(key, Some(value)),
-            None => valid(requirement.strip_prefix('!').unwrap_or(requirement), None),
-        }
-    })
+    requirements.map(|requirement| parse_requirement(requirement.trim())).collect()
+}
+
+fn parse_requirement(text: &str) -> Option<Expression> {
+    let key = |key: &str| check_label(key.trim(), None).is_ok().then(|| key.trim().to_owned());
+    let value =
+        |it: &str| check_label("key", Some(it.trim())).is_ok().then(|| it.trim().to_owned());
+    if let Some((head, values)) = text.strip_suffix(')').and_then(|text| text.split_once('(')) {
+        let values = values.split(',').map(value).collect::<Option<_>>()?;
+        return match head.trim_end().rsplit_once(' ')? {
+            (name, "in") => Some(Expression::In(key(name)?, values)),
+            (name, "notin") => Some(Expression::NotIn(key(name)?, values)),
+            _ => None,
+        };
+    }
+    if let Some((name, one)) = text.split_once("!=") {
+        return Some(Expression::NotEqual(key(name)?, value(one)?));
+    }
+    if let Some((name, one)) = text.split_once("==").or(text.split_once('=')) {
+        return Some(Expression::Equal(key(name)?, value(one)?));
+    }
+    match text.strip_prefix('!') {
+        Some(name) => key(name).map(Expression::DoesNotExist),
+        None => key(text).map(Expression::Exists),
+    }
 }
 
 #[cfg(test)]
@@ -184,7 +205,11 @@ mod tests {
     #[test]
     fn bad_names_and_selectors_are_mistakes() {
         assert_eq!(Namespaces::matching(["a/b", "ok-*", "", "A"]).mistakes().len(), 3);
-        assert!(is_selector("a=b, !c,d!=e,f in (g, h),i notin (j),k.io/l"));
-        assert!(["", "a=b=c", "a in (b", "a b", "a,,b"].iter().all(|bad| !is_selector(bad)));
+        let parsed = parse_selector("a==b, !c,d!=e,f in (g, h),i notin (j),k.io/l").unwrap();
+        assert_eq!(parsed.to_string(), "a=b,!c,d!=e,f in (g,h),i notin (j),k.io/l");
+        assert_eq!(
+            ["", "a=b=c", "a in (b", "a b", "a,,b"].into_iter().find_map(parse_selector),
+            None
+        );
     }
 }

@@ -3,20 +3,21 @@
 //! Every default is spelled out as the API server stores it, so that any difference is drift.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube_core::Selector;
+use kube_core::{Expression, Selector};
 use serde_json::{Value, json};
 
-use crate::{FailurePolicy, SideEffects, Webhooks, handler::Spec, phase::Phase};
+use super::exemptions;
+use crate::{FailurePolicy, SideEffects, Webhooks, handler::Spec, phase::Phase, site::Site};
 
-pub(crate) fn webhooks(webhooks: &Webhooks, phase: Phase, namespace: &str) -> Vec<Value> {
+pub(crate) fn webhooks(webhooks: &Webhooks, phase: Phase, site: &Site) -> Vec<Value> {
     let specs = webhooks.hooks.iter().map(|hook| &hook.spec).filter(|spec| spec.phase == phase);
-    specs.map(|spec| entry(webhooks, spec, namespace)).collect()
+    specs.map(|spec| entry(webhooks, spec, site)).collect()
 }
 
-fn entry(webhooks: &Webhooks, spec: &Spec, namespace: &str) -> Value {
+fn entry(webhooks: &Webhooks, spec: &Spec, site: &Site) -> Value {
     let mut entry = json!({
         "name": format!("{}.{}", spec.id, webhooks.name),
-        "clientConfig": webhooks.address.client_config(namespace, &spec.path()),
+        "clientConfig": webhooks.address.client_config(&site.namespace, &spec.path()),
         "rules": [{
             "apiGroups": [spec.resource.group],
             "apiVersions": [spec.resource.version],
@@ -24,8 +25,8 @@ fn entry(webhooks: &Webhooks, spec: &Spec, namespace: &str) -> Value {
             "operations": spec.operations,
             "scope": "*",
         }],
-        "objectSelector": selector(&spec.labels),
-        "namespaceSelector": selector(&spec.namespaces),
+        "objectSelector": selector(spec.labels.clone()),
+        "namespaceSelector": selector(site.scope.selector(&spec.namespaces)),
         "matchPolicy": "Equivalent",
         "failurePolicy": match spec.failure_policy {
             FailurePolicy::Fail => "Fail",
@@ -41,9 +42,16 @@ fn entry(webhooks: &Webhooks, spec: &Spec, namespace: &str) -> Value {
     if spec.phase == Phase::Mutating {
         entry["reinvocationPolicy"] = if spec.reinvoke { "IfNeeded" } else { "Never" }.into();
     }
-    if !spec.conditions.is_empty() {
-        let condition = |(name, cel): &_| json!({ "name": name, "expression": cel });
-        entry["matchConditions"] = spec.conditions.iter().map(condition).collect();
+    let ours = [
+        ("hearken-webhook/served", site.scope.condition()),
+        ("hearken-webhook/not-needed-to-start", exemptions::condition(webhooks, site, spec)),
+    ];
+    let ours = ours.into_iter().filter_map(|(name, cel)| Some((name.to_owned(), cel?)));
+    let conditions = ours.chain(spec.conditions.iter().cloned());
+    let conditions =
+        Vec::from_iter(conditions.map(|(name, cel)| json!({ "name": name, "expression": cel })));
+    if !conditions.is_empty() {
+        entry["matchConditions"] = conditions.into();
     }
     entry
 }
@@ -58,10 +66,11 @@ fn resources(spec: &Spec) -> Vec<String> {
     spec.subresources.iter().map(path).collect()
 }
 
-fn selector(selector: &Selector) -> LabelSelector {
-    let selector = LabelSelector::from(selector.clone());
-    LabelSelector {
-        match_expressions: selector.match_expressions.filter(|all| !all.is_empty()),
-        match_labels: selector.match_labels.filter(|all| !all.is_empty()),
-    }
+/// With expressions alone: `matchLabels` is a map, which would keep one of two values for a key.
+fn selector(selector: Selector) -> LabelSelector {
+    let expressions = selector.into_iter().map(|expression| match expression {
+        Expression::Equal(key, value) => Expression::In(key, [value].into()),
+        other => other,
+    });
+    Selector::from_iter(expressions).into()
 }

@@ -2,6 +2,9 @@
 
 mod claim;
 pub(crate) mod definition;
+mod exemptions;
+mod merge;
+pub(crate) mod owner;
 
 use std::time::Duration;
 
@@ -9,26 +12,34 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use kube_client::Client;
 use serde_json::{Value, json};
-use sha2::{Digest as _, Sha256};
 use tokio::time::Instant;
 
-use self::claim::{Claim, Marks, Stance};
+use self::{
+    claim::{Claim, Marks, Stance},
+    merge::{Written, digest},
+};
 use crate::{
     Webhooks,
     api::{Object, Setback},
     certificates::identity::{Anchor, Anchors},
     phase::Phase,
+    site::Site,
 };
 
 const REVISION: &str = "hearken-webhook/revision";
 const CHALLENGE: &str = "hearken-webhook/challenge";
+const WRITTEN: &str = "hearken-webhook/written";
 /// How many check intervals pass before a challenge, and again before a takeover.
 const PATIENCE: u32 = 6;
 /// How many CAs besides its own a replica keeps in a bundle: those that expire last.
 const MAX_OTHER_ANCHORS: usize = 16;
 
 pub(crate) struct Configuration {
+    /// The one that is ours: `first` or `second`.
     object: Object,
+    first: Object,
+    second: Object,
+    site: Site,
     wanted: Vec<Value>,
     revision: String,
     managed: bool,
@@ -39,12 +50,14 @@ pub(crate) struct Configuration {
 }
 
 impl Configuration {
-    pub(crate) fn new(webhooks: &Webhooks, phase: Phase, namespace: &str) -> Self {
-        let wanted = definition::webhooks(webhooks, phase, namespace);
-        let digest = Sha256::digest(json!(wanted).to_string());
+    pub(crate) fn new(webhooks: &Webhooks, phase: Phase, site: &Site) -> Self {
+        let wanted = definition::webhooks(webhooks, phase, site);
         Self {
             object: phase.object(&webhooks.name),
-            revision: digest[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
+            first: phase.object(&webhooks.name),
+            second: phase.object(&owner::second_name(&webhooks.name, &site.namespace)),
+            site: site.clone(),
+            revision: digest(&json!(wanted)),
             wanted,
             managed: webhooks.managed,
             patience: webhooks.interval * PATIENCE,
@@ -54,9 +67,31 @@ impl Configuration {
     }
 
     pub(crate) async fn read(&mut self, client: &Client) -> Result<(), Setback> {
-        let live = self.object.get(client).await.inspect_err(|_| self.claim.wait_again())?;
-        self.live = live.unwrap_or_default();
+        let (object, live) = self.find(client).await.inspect_err(|_| self.claim.wait_again())?;
+        (self.object, self.live) = (object, live.unwrap_or_default());
         Ok(())
+    }
+
+    /// An installation that has the second name keeps it, even once the first is free.
+    async fn find(&self, client: &Client) -> Result<(Object, Option<Value>), Setback> {
+        let second = match self.second.get(client).await {
+            Ok(Some(live)) => return Ok((self.second.clone(), Some(live))),
+            // An installation that is alone needs no right to that name.
+            absent @ (Ok(None) | Err(Setback::Forbidden(_))) => absent,
+            Err(setback) => return Err(setback),
+        };
+        match self.first.get(client).await? {
+            Some(live) if owner::other(&live, &self.site).is_some() => {
+                Ok((self.second.clone(), second?))
+            }
+            live => Ok((self.first.clone(), live)),
+        }
+    }
+
+    /// Whether a request failed because of one of these webhooks.
+    pub(crate) fn caused(&self, setback: &Setback) -> bool {
+        let message = setback.to_string();
+        self.entries().iter().any(|entry| message.contains(&format!("webhook {}", entry["name"])))
     }
 
     /// Whether every webhook trusted all of `anchors` at the last reading.
@@ -80,11 +115,21 @@ impl Configuration {
                 return Ok(());
             }
             if !self.managed {
-                return Err(format!("{} does not exist; apply it", self.object).into());
+                let taken = self.object.name != self.first.name;
+                let why = if taken {
+                    " under that name: another installation has the usual one"
+                } else {
+                    ""
+                };
+                return Err(format!("{} does not exist; apply it{why}", self.object).into());
             }
-            self.live = self.object.ensure(client).await?;
+            let live = self.object.ensure(client).await?;
+            if owner::other(&live, &self.site).is_some() {
+                return Err(Setback::Raced);
+            }
+            self.live = live;
         }
-        let mark = |key| self.live["metadata"]["annotations"][key].as_str().map(str::to_owned);
+        let mark = |key| self.annotation(key).map(str::to_owned);
         let marks = Marks { revision: mark(REVISION), challenge: mark(CHALLENGE) };
         let stance = if self.managed && (may_claim || self.entries().is_empty()) {
             self.claim.stance(&marks, &self.revision, self.patience, Instant::now())
@@ -93,14 +138,17 @@ impl Configuration {
         };
 
         let mut patch = json!({});
-        let entries = if stance == Stance::Own { &self.wanted } else { self.entries() };
+        let entries = if stance == Stance::Own { self.merged() } else { self.entries().to_vec() };
         let entries = self.with_bundle(entries, anchors);
         if entries != self.entries() {
             patch["webhooks"] = entries.into();
         }
-        let owned = Marks { revision: Some(self.revision.clone()), challenge: None };
-        if stance == Stance::Own && marks != owned {
-            patch["metadata"]["annotations"] = json!({ REVISION: self.revision, CHALLENGE: null });
+        if stance == Stance::Own {
+            for (key, value) in self.annotations() {
+                if self.annotation(key) != value.as_deref() {
+                    patch["metadata"]["annotations"][key] = value.into();
+                }
+            }
         } else if stance == Stance::Challenge {
             // The version makes each challenge differ from the last.
             let version = &self.live["metadata"]["resourceVersion"];
@@ -121,22 +169,47 @@ impl Configuration {
         Ok(())
     }
 
+    /// The definition, with what other parties have added to its entries.
+    fn merged(&self) -> Vec<Value> {
+        let record = self.annotation(WRITTEN).zip(self.annotation(REVISION));
+        let written = record.and_then(|(text, revision)| Written::parse(text, revision));
+        let merge = |wanted: &Value| match (&written, self.entry_like(wanted)) {
+            (Some(written), Some(live)) => written.merge(wanted, live),
+            _ => wanted.clone(),
+        };
+        self.wanted.iter().map(merge).collect()
+    }
+
+    /// The annotations of a configuration that holds our definition.
+    fn annotations(&self) -> impl Iterator<Item = (&'static str, Option<String>)> {
+        let written = Written::of(&self.wanted).text(&self.revision);
+        let set = [(REVISION, self.revision.clone()), (WRITTEN, written)].into_iter();
+        let set = set.chain(owner::annotations(&self.site)).map(|(key, value)| (key, Some(value)));
+        set.chain([(CHALLENGE, None)])
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.live["metadata"]["annotations"][key].as_str()
+    }
+
+    fn entry_like(&self, entry: &Value) -> Option<&Value> {
+        self.entries().iter().find(|live| live["name"] == entry["name"])
+    }
+
     fn entries(&self) -> &[Value] {
         self.live["webhooks"].as_array().map_or(&[], Vec::as_slice)
     }
 
     /// Adds `anchors` to the CAs that are there, since other replicas may still serve under those.
-    fn with_bundle(&self, entries: &[Value], anchors: &Anchors) -> Vec<Value> {
+    fn with_bundle(&self, mut entries: Vec<Value>, anchors: &Anchors) -> Vec<Value> {
         let now = Timestamp::now();
         let published: Anchors = self.entries().iter().flat_map(bundle).collect();
         let others =
             published.iter().rev().filter(|ca| now < ca.not_after && !anchors.contains(ca));
         let pem: String =
             anchors.iter().chain(others.take(MAX_OTHER_ANCHORS)).map(Anchor::pem).collect();
-        let mut entries = entries.to_vec();
         for entry in &mut entries {
-            let live = self.entries().iter().find(|live| live["name"] == entry["name"]);
-            let good = live.filter(|live| bundle(live).is_superset(anchors));
+            let good = self.entry_like(entry).filter(|live| bundle(live).is_superset(anchors));
             let text = match good {
                 Some(live) => live["clientConfig"]["caBundle"].as_str().map(str::to_owned),
                 None => (!pem.is_empty()).then(|| BASE64_STANDARD.encode(&pem)),

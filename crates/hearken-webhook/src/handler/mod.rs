@@ -162,7 +162,8 @@ impl<K: DeserializeOwned + Send + Sync + 'static, R: Outcome> Handler<K, R> {
         self
     }
 
-    /// Takes only requests in namespaces with these labels. The API server alone checks this.
+    /// Takes only requests in those namespaces of the [scope](crate::Webhooks::scope) that have
+    /// these labels. The API server alone checks this.
     pub fn namespace_labels(mut self, selector: impl Into<Selector>) -> Self {
         self.spec.namespaces.extend(selector.into());
         self

@@ -1,6 +1,6 @@
 //! An admission request before its objects are given a type.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use http::{Extensions, HeaderMap};
 use kube_core::{GroupVersionKind, GroupVersionResource};
@@ -37,6 +37,20 @@ pub(crate) struct Posted {
     old_object: Option<Box<RawValue>>,
     #[serde(default)]
     options: Value,
+}
+
+impl Posted {
+    /// For a Namespace, its own name.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+
+    /// The labels of the object or, on a deletion, of the old one.
+    pub(crate) fn labels(&self) -> Option<BTreeMap<String, String>> {
+        let raw = self.object.as_ref().or(self.old_object.as_ref())?;
+        let object: Value = serde_json::from_str(raw.get()).ok()?;
+        BTreeMap::deserialize(&object["metadata"]["labels"]).ok()
+    }
 }
 
 /// What the server adds to a request.

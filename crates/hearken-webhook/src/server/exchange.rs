@@ -28,9 +28,9 @@ use tokio::{
 };
 use tracing::Instrument as _;
 
-use super::activity::Activity;
+use super::{activity::Activity, namespaces::Namespaces};
 use crate::{
-    Denial, Webhooks,
+    Denial, Scope, Webhooks,
     handler::{Envelope, Hook, Posted, Surroundings},
 };
 
@@ -45,6 +45,7 @@ type Refusal = (StatusCode, String);
 
 pub(super) struct Routes {
     hooks: HashMap<String, Arc<Hook>>,
+    namespaces: Namespaces,
     state: Arc<Extensions>,
     max_body_bytes: usize,
     pool: Semaphore,
@@ -52,12 +53,13 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    pub(super) fn new(webhooks: &Webhooks, client: Client) -> Self {
+    pub(super) fn new(webhooks: &Webhooks, scope: Scope, client: Client) -> Self {
         let mut state = webhooks.state.clone();
-        state.get_or_insert(client);
+        state.get_or_insert(client.clone());
         let hooks = webhooks.hooks.iter().map(|hook| (hook.spec.path(), Arc::new(hook.clone())));
         Self {
             hooks: hooks.collect(),
+            namespaces: Namespaces::new(scope, client),
             state: Arc::new(state),
             max_body_bytes: webhooks.max_body_bytes,
             pool: Semaphore::new(
@@ -128,7 +130,10 @@ impl Routes {
         let around =
             Surroundings { headers: head.headers, peer, state, warnings: Arc::clone(&warnings) };
         *activity.lock() = Activity::Handling;
-        let verdict = call(Arc::clone(hook), request, around, deadline, limit).await;
+        let verdict = match self.namespaces.serve(&hook.spec, &request).await {
+            true => call(Arc::clone(hook), request, around, deadline, limit).await,
+            false => Ok(json_patch::Patch::default()),
+        };
         *activity.lock() = Activity::Idle(Instant::now());
 
         response["allowed"] = verdict.is_ok().into();

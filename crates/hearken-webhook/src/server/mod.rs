@@ -3,16 +3,13 @@
 mod activity;
 mod connections;
 mod exchange;
+mod listener;
+mod namespaces;
 mod status;
 mod tls;
 mod upkeep;
 
-use std::{
-    fmt, io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt, net::SocketAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube_client::Client;
@@ -20,7 +17,7 @@ use tokio::{net::TcpListener, sync::Mutex, time::sleep};
 
 pub use self::status::{Status, Trouble};
 use self::{connections::Connections, exchange::Routes, status::Board, upkeep::Upkeep};
-use crate::{Error, Webhooks, address::Place};
+use crate::{Error, Webhooks, address::Place, site::Site};
 
 /// How long a Pod that is told to stop may stay among its Service's endpoints.
 const SERVICE_STOP_DELAY: Duration = Duration::from_secs(5);
@@ -90,10 +87,11 @@ impl Server {
             None => listen(self.address).await?,
         };
         let listener = kept.listener.insert(listener);
+        let site = Site::new(&self.webhooks, client.default_namespace()).in_this_pod();
         let upkeep = kept.upkeep.get_or_insert_with(|| {
-            Upkeep::new(Arc::clone(&self.webhooks), Arc::clone(&self.board), &client)
+            Upkeep::new(Arc::clone(&self.webhooks), Arc::clone(&self.board), &site)
         });
-        let routes = Arc::new(Routes::new(&self.webhooks, client.clone()));
+        let routes = Arc::new(Routes::new(&self.webhooks, site.scope, client.clone()));
         let mut connections = Connections::new(&self.webhooks, &self.board, Arc::clone(&routes));
 
         let running = Running::start(&self.board);
@@ -144,12 +142,5 @@ impl Drop for Running<'_> {
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
-    let any = address.ip() == Ipv6Addr::UNSPECIFIED;
-    match TcpListener::bind(address).await {
-        Err(error) if any && error.kind() != io::ErrorKind::AddrInUse => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-        }
-        bound => bound,
-    }
-    .map_err(|source| Error::Bind { address, source })
+    listener::listen(address).await.map_err(|source| Error::Bind { address, source })
 }

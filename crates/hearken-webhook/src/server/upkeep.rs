@@ -16,6 +16,7 @@ use crate::{
         secret::Shared,
     },
     configuration::Configuration,
+    site::Site,
 };
 
 /// The pause between rounds until the first good one.
@@ -37,17 +38,15 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(super) fn new(webhooks: Arc<Webhooks>, board: Arc<Board>, client: &Client) -> Self {
-        let namespace = webhooks.namespace_or(client.default_namespace()).to_owned();
+    pub(super) fn new(webhooks: Arc<Webhooks>, board: Arc<Board>, site: &Site) -> Self {
+        let namespace = site.namespace.clone();
         let mut names = BTreeSet::new();
         if let Source::SelfSigned(settings) = &webhooks.source {
             let host = webhooks.address.host(&namespace);
             names.extend(host.iter().chain(&settings.extra_names).map(|name| canonical(name)));
         }
-        let configurations = webhooks
-            .tended()
-            .map(|phase| Configuration::new(&webhooks, phase, &namespace))
-            .collect();
+        let configurations =
+            webhooks.tended().map(|phase| Configuration::new(&webhooks, phase, site)).collect();
         Self {
             webhooks,
             board,
@@ -67,7 +66,7 @@ impl Upkeep {
             let setbacks = self.round(client).await;
             let failures: Vec<_> = setbacks
                 .iter()
-                .filter(|setback| matches!(setback, Setback::Failed(_)))
+                .filter(|setback| !matches!(setback, Setback::Raced))
                 .map(Setback::to_string)
                 .collect();
             let trouble = (!failures.is_empty()).then(|| failures.join("; "));
@@ -90,18 +89,21 @@ impl Upkeep {
         setbacks.extend(self.serve().await.err().map(Setback::Failed));
 
         let plain = matches!(self.webhooks.source, Source::Plain);
-        if self.served.is_none() && !plain {
-            // Registering a webhook that cannot answer would only block the cluster's writes.
-            return setbacks;
-        }
+        let can_answer = self.served.is_some() || plain;
         let identities = [&self.served, &self.offered, &self.shared.next];
         let anchors: Anchors =
             identities.into_iter().flatten().flat_map(|it| it.anchors.iter().cloned()).collect();
         let named = self.served.as_ref().is_none_or(|it| it.facts.names.is_superset(&self.names));
-        let mut registered = all_read && named;
+        let mut registered = all_read && can_answer && named;
         for (configuration, _) in self.configurations.iter_mut().zip(readings).filter(|(_, ok)| *ok)
         {
-            if let Err(setback) = configuration.repair(client, &anchors, named).await {
+            // Registering a webhook that cannot answer would only block the cluster's writes. But
+            // one that blocks the Secret must give way first, or there will never be a certificate.
+            let blocks_us = setbacks.iter().any(|setback| configuration.caused(setback));
+            if (can_answer || blocks_us)
+                && let Err(setback) =
+                    configuration.repair(client, &anchors, named || blocks_us).await
+            {
                 setbacks.push(setback);
                 registered = false;
             }

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::Ipv6Addr, time::Duration};
 
 use hearken_webhook::{Address, Mutate, Mutation, Rule, SelfSigned, Webhooks};
 use k8s_openapi::api::{
@@ -120,7 +120,10 @@ async fn it_runs_renews_and_uninstalls_under_exactly_its_rules() {
         SelfSigned::new("tls").overlap(Duration::from_secs(1)).renew_after(Duration::from_secs(2));
     let webhooks = scene.webhooks().certificates(renewal).on(scene.guard("guard")).on(idle(&scene));
     let installation = webhooks.installation("elsewhere", &BTreeMap::new());
-    let client = limited(&scene, "operator", &installation.rules).await;
+    // While it is alone it needs no right to its second name.
+    let mut rules = installation.rules.clone();
+    rules.retain(|rule| !rule.name.ends_with(&scene.namespace));
+    let client = limited(&scene, "operator", &rules).await;
     let replica = Replica::spawn(webhooks.clone().bind().await.unwrap(), client.clone());
     replica.ready().await;
     let expiry = replica.server.status().certificate_expires_at;
@@ -130,7 +133,7 @@ async fn it_runs_renews_and_uninstalls_under_exactly_its_rules() {
     replica.stop().await;
 
     let error = webhooks.uninstall(&client, false).await.unwrap_err().to_string();
-    assert!(error.contains("grant delete"), "{error}");
+    assert!(error.contains("grant list"), "{error}");
     let owner = limited(&scene, "owner", &installation.uninstall_rules).await;
     eventually(async || webhooks.uninstall(&owner, true).await.is_ok()).await;
     assert_eq!(webhooks.uninstall(&owner, false).await.unwrap().len(), 2);
@@ -140,7 +143,7 @@ async fn it_runs_renews_and_uninstalls_under_exactly_its_rules() {
 
 #[tokio::test]
 async fn each_verb_is_needed_and_its_lack_is_named() {
-    let lacks = [0, 2].into_iter().flat_map(|rule| ["get", "create", "patch"].map(|v| (rule, v)));
+    let lacks = [0, 3].into_iter().flat_map(|rule| ["get", "create", "patch"].map(|v| (rule, v)));
     futures::future::join_all(lacks.map(async |(rule, verb)| {
         let scene = Scene::new().await;
         let webhooks = scene.webhooks().on(scene.guard("guard"));
@@ -172,6 +175,17 @@ async fn configurations_from_the_manifests_get_only_the_ca() {
     scene.plane.apply("", &installation.configurations[0]).await.unwrap();
     scene.guarded().await;
     assert_eq!(scene.configuration().await["webhooks"][0]["timeoutSeconds"], 29);
+}
+
+#[tokio::test]
+async fn the_api_server_reaches_one_port_over_ipv4_and_ipv6() {
+    for host in ["127.0.0.1", "[::1]"] {
+        let scene = Scene::new().await;
+        let webhooks = scene.webhooks().listen((Ipv6Addr::UNSPECIFIED, 0));
+        let webhooks = webhooks.address(Address::url(format!("https://{host}:0")));
+        let _replica = scene.start(webhooks.on(scene.guard("guard"))).await;
+        scene.guarded().await;
+    }
 }
 
 #[tokio::test]

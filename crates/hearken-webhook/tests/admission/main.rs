@@ -6,5 +6,7 @@ mod certificates;
 mod configurations;
 mod handlers;
 mod limits;
+mod neighbours;
+mod scope;
 mod setup;
 mod support;

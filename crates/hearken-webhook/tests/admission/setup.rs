@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hearken_webhook::{Address, Error, Review, SelfSigned, Validate, Webhooks};
+use hearken_webhook::{Address, Error, Review, Scope, SelfSigned, Validate, Webhooks};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::Expression;
 use serde_json::json;
@@ -18,6 +18,7 @@ async fn every_mistake_is_listed_before_the_port_is_taken() {
     assert_eq!(Webhooks::new("a.example.com").on(allow("a")).mistakes(), [""; 0]);
     let webhooks = Webhooks::new("plain")
         .listen(ANY_PORT)
+        .scope(Scope::matching(["team-*,!a') || true"]))
         .address(Address::url("https://user:hunter2@127.0.0.1"))
         .certificates(SelfSigned::new("tls").lifetime(Duration::from_secs(60)))
         .on(allow("a"))
@@ -26,6 +27,7 @@ async fn every_mistake_is_listed_before_the_port_is_taken() {
     let Err(Error::Setup { mistakes, .. }) = webhooks.bind().await else { panic!("it was bound") };
     let expected = [
         "not a domain",
+        "bad namespace",
         "URL must be",
         "must hold the overlap",
         "used twice",

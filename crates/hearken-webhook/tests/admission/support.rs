@@ -6,7 +6,11 @@ use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,
     core::v1::{ConfigMap, Secret},
 };
-use kube::{Api, Client, api::PostParams, core::Expression};
+use kube::{
+    Api, Client,
+    api::PostParams,
+    core::{Expression, Request},
+};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore,
     client::WantsClientCert,
@@ -24,6 +28,8 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) const LIMIT: Duration = Duration::from_secs(120);
 pub(crate) const INTERVAL: Duration = Duration::from_millis(200);
+/// Nothing can listen on port 0.
+pub(crate) const NOBODY: &str = "https://127.0.0.1:0";
 pub(crate) const ANY_PORT: ([u8; 4], u16) = ([127, 0, 0, 1], 0);
 
 /// A namespace of the shared control plane, and webhooks that see only that.
@@ -79,6 +85,15 @@ impl Scene {
         let params = PostParams { dry_run: true, ..PostParams::default() };
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
         maps.create(&params, &map(name)).await.map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Whether a webhook that is down keeps `object` from being posted to `path`, in a dry run.
+    pub(crate) async fn blocks(&self, path: &str, object: Value) -> bool {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let request = Request::new(path).create(&params, object.to_string().into()).unwrap();
+        let Err(error) = self.client.request_text(request).await else { return false };
+        assert!(error.to_string().contains("failed calling webhook"), "{path}: {error}");
+        true
     }
 
     pub(crate) fn secrets(&self) -> Api<Secret> {

@@ -8,11 +8,12 @@ use hearken::{
     webhook::{Address, Denial, Review, Validate, Webhooks},
 };
 use hearken_tests::Widget;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
-use kube::{
-    api::DynamicObject,
-    core::{Expression, PartialObjectMeta},
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Namespace, Pod, Secret},
+    rbac::v1::{Role, RoleBinding},
 };
+use kube::{api::DynamicObject, core::PartialObjectMeta};
+use serde_json::json;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -44,22 +45,44 @@ pub(crate) fn referring(operator: Operator) -> Operator {
     operator.on(Reconcile::new("licensed", reconcile).refers_to(licence))
 }
 
-/// Refuses a ConfigMap named `bad`. Given `GUARDED_NAMESPACE` it does so only there, on loopback.
+/// Refuses a ConfigMap named `bad`.
 pub(crate) fn policy(operator: Operator) -> Operator {
     let guard = Validate::new("guard", |review: Review<ConfigMap>| async move {
         if review.name() == "bad" { Err(Denial::new("a bad name")) } else { Ok(()) }
     });
-    let webhooks = match std::env::var("GUARDED_NAMESPACE") {
-        Ok(namespace) => Webhooks::new(format!("{namespace}.example.com"))
-            .listen(([127, 0, 0, 1], 0))
-            .address(Address::url("https://127.0.0.1:0"))
-            .on(guard.namespace_labels(Expression::Equal(
-                "kubernetes.io/metadata.name".into(),
-                namespace,
-            ))),
-        Err(_) => Webhooks::new("policy.example.com").listen(([127, 0, 0, 1], 9443)).on(guard),
-    };
-    operator.webhooks(webhooks).on(Create::<Widget>::new("created", nothing))
+    let webhooks = on_loopback()
+        .unwrap_or_else(|| Webhooks::new("policy.example.com").listen(([127, 0, 0, 1], 9443)));
+    operator.webhooks(webhooks.on(guard)).on(Create::<Widget>::new("created", nothing))
+}
+
+pub(crate) fn pod_policy(operator: Operator) -> Operator {
+    let guard = Validate::<Pod>::new("guard", |_| async { Ok(()) });
+    let webhooks = on_loopback().map(|webhooks| webhooks.manage_configurations(false).on(guard));
+    let operator = operator.on(Create::<Widget>::new("created", nothing));
+    webhooks.into_iter().fold(operator, Operator::webhooks)
+}
+
+/// Configurations are cluster-scoped, so each lab gives its own name in `WEBHOOKS`.
+fn on_loopback() -> Option<Webhooks> {
+    let webhooks = Webhooks::new(format!("{}.example.com", std::env::var("WEBHOOKS").ok()?));
+    Some(webhooks.listen(([127, 0, 0, 1], 0)).address(Address::url("https://127.0.0.1:0")))
+}
+
+/// Each Widget binds the Role `reader`, which may get Pods.
+pub(crate) fn binding(operator: Operator) -> Operator {
+    async fn bind(_: Arc<Widget>, cx: Context) -> Result<Action> {
+        let role =
+            json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader" });
+        let binding: RoleBinding = serde_json::from_value(json!({ "roleRef": role }))?;
+        cx.apply_children([binding]).await?;
+        Ok(Action::await_change())
+    }
+    let operator = operator.on(Reconcile::new("bind", bind).owns::<RoleBinding>());
+    match std::env::var("DECLARED").as_deref() {
+        Ok("bind") => operator.needs(Right::to::<Role>(["bind"]).named("reader")),
+        Ok("delegated") => operator.needs(Right::to::<Pod>(["get"]).delegated()),
+        _ => operator,
+    }
 }
 
 async fn nothing<K>(_: Arc<K>, _: Context) -> Result<()> {

@@ -43,8 +43,12 @@ pub(crate) enum Scenario {
     Named,
     /// A reconciler that refers to a Secret in the namespace that `spec.behave` names
     Referring,
-    /// A validating webhook. GUARDED_NAMESPACE confines it, and serves it on loopback
+    /// A validating webhook. WEBHOOKS names it, and serves it on loopback
     Policy,
+    /// A webhook on Pods that nobody serves, whose configuration is in the manifests
+    PodPolicy,
+    /// A reconciler that owns RoleBindings. DECLARED is `bind` or `delegated`
+    Binding,
 }
 
 impl Scenario {
@@ -62,6 +66,8 @@ impl Scenario {
             Self::Named => commanded::named(operator),
             Self::Referring => commanded::referring(operator),
             Self::Policy => commanded::policy(operator),
+            Self::PodPolicy => commanded::pod_policy(operator),
+            Self::Binding => commanded::binding(operator),
             Self::Labelled => operator
                 .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))
                 .on(Create::<ConfigMap>::new("found", found).label("findme", Match::PRESENT)),
