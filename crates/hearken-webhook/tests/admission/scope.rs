@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hearken_testkit::Permission;
 use hearken_webhook::{Address, Denial, Files, Scope, Validate, Webhooks};
 use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -157,8 +158,16 @@ async fn what_a_replica_needs_to_start_gets_past_webhooks_that_are_down() {
         "" => format!("/api/v1/namespaces/{ns}/{plural}"),
         _ => format!("/apis/{group}/v1/namespaces/{ns}/{plural}"),
     };
+    let mut accounts = Vec::new();
     for name in ["ours", "other"] {
-        scene.plane.service_account(ns, name).await.unwrap();
+        let account = scene.plane.service_account(ns, name).await.unwrap();
+        account.grant(ns, [Permission::all()]).await.unwrap();
+        let token = account.token().await.unwrap();
+        let client = scene.plane.kubeconfig().token(token.expose()).client().await.unwrap();
+        accounts.push((
+            name,
+            Scene { client, plane: scene.plane, namespace: ns.clone(), name: scene.name.clone() },
+        ));
         let mut pod = pod(name);
         (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
         pod["metadata"]["name"] = format!("{name}-1").into();
@@ -181,13 +190,14 @@ async fn what_a_replica_needs_to_start_gets_past_webhooks_that_are_down() {
         assert!(!scene.blocks(&path(group, plural), ours).await, "our {plural}");
         assert!(scene.blocks(&path(group, plural), other).await, "other {plural}");
     }
-    for name in ["ours", "other"] {
+    for (name, as_account) in accounts {
+        let lease = as_account.blocks(&path("coordination.k8s.io", "leases"), named("a")).await;
         let mut binding = named(&format!("{name}-1"));
         binding["target"] = json!({ "name": "node" });
         let scheduled = scene.blocks(&path("", &format!("pods/{name}-1/binding")), binding).await;
         let token = path("", &format!("serviceaccounts/{name}/token"));
         let mounted = scene.blocks(&token, json!({ "spec": { "audiences": [] } })).await;
-        assert_eq!([scheduled, mounted], [name == "other"; 2], "{name}");
+        assert_eq!([lease, scheduled, mounted], [name == "other"; 3], "{name}");
     }
 
     // With no account the Pods are told by their labels, and a mounted certificate by its type.
