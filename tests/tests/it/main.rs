@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod between_leaders;
 mod commands;
 mod deploying;
 mod drills;
@@ -15,6 +16,7 @@ mod manifests;
 mod metrics;
 mod model;
 mod observability;
+mod obstacles;
 mod odd_objects;
 mod owed;
 mod rig;
