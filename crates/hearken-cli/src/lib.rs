@@ -48,6 +48,7 @@ mod stderr;
 pub use args::{Args, Overrides};
 pub use command::Command;
 pub use description::Description;
+pub use install::deployment_name;
 pub use program::Program;
 pub use signals::Signals;
 pub use stderr::dropped_log_lines;

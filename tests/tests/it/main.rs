@@ -5,6 +5,7 @@
 mod between_leaders;
 mod commands;
 mod discovery;
+mod deploying;
 mod drills;
 mod examples;
 mod finalizers;

@@ -7,5 +7,7 @@ mod configurations;
 mod handlers;
 mod limits;
 mod odd_json;
+mod neighbours;
+mod scope;
 mod setup;
 mod support;
