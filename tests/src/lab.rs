@@ -238,7 +238,8 @@ impl Lab {
     }
 }
 
-/// Lists of whole objects. The rollback check and the audit ask for metadata only.
+/// Lists of whole objects, other than Leases. The rollback check and the audit ask for metadata only.
 pub fn full_lists() -> Matcher {
-    Matcher::list().when(|request| !request.header("accept").is_some_and(|a| a.contains("Partial")))
+    let lists = Matcher::list().when(|request| !request.path().ends_with("/leases"));
+    lists.when(|request| !request.header("accept").is_some_and(|a| a.contains("Partial")))
 }

@@ -7,7 +7,10 @@ use hearken_engine::Namespaces;
 use hearken_probe::Endpoint;
 use hearken_vault::Source;
 
-use crate::{check::Check, logging::Logging, manifests::Manifests, plan::Format, scope::Scope};
+use crate::{
+    check::Check, logging::Logging, manifests::Manifests, plan::Format, release::Release,
+    scope::Scope,
+};
 
 /// The flags and commands of every operator. Flatten them into your own clap parser, and pass them
 /// to `Operator::main_with` or `Program::new`. Make your own flags `global`, so that they may follow
@@ -23,6 +26,11 @@ pub struct Args {
     #[arg(id = "hearken-standalone", long = "standalone")]
     #[arg(env = "HEARKEN_STANDALONE", value_parser = BoolishValueParser::new(), global = true)]
     standalone: bool,
+
+    /// Have the deployed replicas stand by while this process runs, as on a laptop
+    #[arg(id = "hearken-take-over", long = "take-over")]
+    #[arg(env = "HEARKEN_TAKE_OVER", value_parser = BoolishValueParser::new(), global = true)]
+    take_over: bool,
 
     /// Split the objects into N shards, which the replicas share
     #[arg(id = "hearken-shards", long = "shards")]
@@ -81,12 +89,7 @@ pub(crate) enum Subcommand {
         output: Format,
     },
     /// Remove the stopped operator's finalizers, state and webhook configurations
-    Release {
-        /// Only say what would be removed
-        #[arg(id = "hearken-dry-run", long = "dry-run", env = "HEARKEN_DRY_RUN")]
-        #[arg(value_parser = BoolishValueParser::new())]
-        dry_run: bool,
-    },
+    Release(Release),
 }
 
 /// What the flags and variables set, in place of what the program has set. `None` and `false`
@@ -98,6 +101,8 @@ pub struct Overrides {
     pub namespaces: Option<Namespaces>,
     /// Whether to use no Leases. It replaces the program's shards too.
     pub standalone: bool,
+    /// Whether to have the other replicas stand by.
+    pub take_over: bool,
     /// The number of shards. It replaces the program's choice to run standalone too.
     pub shards: Option<u32>,
     /// Where the Leases are.
@@ -119,6 +124,7 @@ impl Args {
         Overrides {
             namespaces: self.scope.namespaces(),
             standalone: self.standalone,
+            take_over: self.take_over,
             shards: self.shards,
             lease_namespace: self.lease_namespace.clone(),
             probes: self.liveness.clone(),

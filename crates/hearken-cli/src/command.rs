@@ -11,7 +11,6 @@ use crate::{
     args::Subcommand,
     forward, logging,
     output::{Result, print},
-    release::release,
 };
 
 /// One of `manifests`, `check`, `explain`, `plan` and `release`, with its flags.
@@ -56,7 +55,7 @@ impl Command<'_> {
                 let plans = operator.inspect_whole(Some(&client)).await?.plan(&client).await?;
                 output.lines(&plans).iter().try_for_each(|line| print(format_args!("{line}\n")))
             }
-            Subcommand::Release { dry_run } => release(operator, &connect.await?, *dry_run).await,
+            Subcommand::Release(release) => release.run(operator, &connect.await?).await,
         }
     }
 }

@@ -35,6 +35,8 @@ pub struct Description {
     pub shards: u32,
     /// Where the Leases are, if not in the operator's own namespace.
     pub lease_namespace: Option<String>,
+    /// The Lease duration, renew deadline and retry period, unless they are the default.
+    pub lease_timings: Option<[Duration; 3]>,
     /// Where it serves its probes.
     pub probes: Option<Endpoint>,
     /// How long its shutdown may take.
@@ -59,6 +61,7 @@ impl Description {
             standalone: false,
             shards: 1,
             lease_namespace: None,
+            lease_timings: None,
             probes: None,
             shutdown_timeout: Duration::from_secs(25),
             #[cfg(feature = "webhook")]

@@ -133,6 +133,16 @@ impl Engine {
         Inspector::new(&self.setup, client).await
     }
 
+    /// Those of `scopes` in which another installation of this operator is certain to work on none
+    /// of this engine's objects. Each is a [`Namespaces`] as it is displayed, or `*` for all.
+    pub fn disjoint<'a>(
+        &'a self,
+        client: &'a Client,
+        scopes: Vec<String>,
+    ) -> impl Future<Output = Vec<String>> + Send + 'a {
+        crate::inspect::disjoint(&self.setup, client, scopes)
+    }
+
     /// Makes the engine's tree of tasks, to run or to add to another, and a handle to it. Call
     /// this inside a tokio runtime. The tree ends with an [`AccessError`](crate::AccessError) if
     /// the operator stays locked out, and with a task's error if that passes its restart budget.

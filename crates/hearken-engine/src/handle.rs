@@ -2,12 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
+use hearken_supervisor::Stop;
 use kube_client::Client;
 
 use crate::{
     Check, InspectError, StopReason,
     inspect::{Page, Target, read},
-    report,
+    report::{self, WatchUse},
     runtime::{Glimpse, Runtime},
 };
 
@@ -24,6 +25,23 @@ impl Handle {
     /// Whether each watch, the queue and the writes are keeping up, and if not, why.
     pub fn checks(&self) -> Vec<Check> {
         report::checks(&self.0.snapshot(), &self.0.setup.settings)
+    }
+
+    /// The names of the failing [checks](Self::checks) that say that a kind is not being heard.
+    ///
+    /// It leaves out the watches that only the owner of a shard has, such as those of the objects
+    /// that reconcilers refer to. So the answers of a leader and of a standby can be compared.
+    pub fn deaf_to(&self) -> Vec<String> {
+        let mut snapshot = self.0.snapshot();
+        snapshot
+            .watches
+            .retain(|it| matches!(it.used_for, WatchUse::Scope | WatchUse::Kind { .. }));
+        let checks = report::checks(&snapshot, &self.0.setup.settings).into_iter();
+        let failing = checks.filter(|check| check.problem.is_some()).map(|check| check.name);
+        let is_of_hearing = |name: &String| {
+            matches!(name.split('/').next(), Some("watch" | "namespaces" | "discovery"))
+        };
+        failing.filter(is_of_hearing).collect()
     }
 
     /// Adds the engine's metrics, all named `hearken_*`, to a registry.
@@ -47,9 +65,21 @@ impl Handle {
         self.0.drain(shard, reason).await;
     }
 
+    /// [`drain`](Self::drain), for a shutdown if `stop` has been requested and else for a hand-over.
+    pub async fn give_up(&self, shard: u32, stop: &Stop) {
+        let reason = if stop.is_requested() { StopReason::Shutdown } else { StopReason::HandOver };
+        self.drain(shard, reason).await;
+    }
+
     /// Cancels all work on a shard at once.
     pub fn lost(&self, shard: u32) {
         self.0.release(shard);
+    }
+
+    /// Completes once the work that [`lost`](Self::lost) has cancelled on a shard has ended. That
+    /// takes a moment, unless a handler blocks its thread. Cancel safe.
+    pub async fn ended(&self, shard: u32) {
+        self.0.ended(shard).await;
     }
 
     /// Runs `work` each time that this replica comes to own a shard, with a client that can write

@@ -51,7 +51,9 @@ pub use handler::{
     HandlerFuture, Index, Leave, Live, RawEvent, Reconcile, Registry, Resume, SetupError, Timer,
     Update, cause,
 };
-pub use inspect::{InspectError, Inspector, ObjectPlan, PlannedCall, Right, Rights};
+pub use inspect::{
+    InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
+};
 pub use model::{
     Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,
 };

@@ -19,7 +19,7 @@ use crate::{
     clock::Clock,
     driver::Inner,
     format::{Holder, Layout},
-    names::{LABEL, Names, is_dns_label},
+    names::{Names, is_dns_label},
     store::Store,
     timings::Timings,
 };
@@ -41,6 +41,7 @@ pub struct ElectorBuilder {
     shards: u32,
     served: BTreeSet<String>,
     timings: Timings,
+    takes_over: bool,
     prefix: Option<String>,
     clock: Clock,
     budget: Budget,
@@ -69,6 +70,7 @@ impl ElectorBuilder {
             shards: 1,
             served: BTreeSet::new(),
             timings: Timings::default(),
+            takes_over: false,
             prefix: None,
             clock: Clock::System,
             budget: Budget::default(),
@@ -97,6 +99,15 @@ impl ElectorBuilder {
     /// Sets how long [`Worker::drain`](crate::Worker::drain) may take: 10 s by default.
     pub fn drain_timeout(self, timeout: Duration) -> Self {
         Self { timings: Timings { drain: timeout, ..self.timings }, ..self }
+    }
+
+    /// Asks all other replicas to drain and stand by for as long as this one runs.
+    ///
+    /// It then does all the work as the leader of one shard, whatever [`shards`](Self::shards)
+    /// says. It starts only once no other replica holds a Lease, so it waits for any that do not
+    /// know of the request. Of two that ask, the second waits for the first to stop.
+    pub fn take_over(self) -> Self {
+        Self { takes_over: true, ..self }
     }
 
     /// Sets how the identity begins: with the host name by default. A random suffix always follows,
@@ -132,7 +143,10 @@ impl ElectorBuilder {
     /// If a name, the number of shards or a timing is out of range.
     pub fn build(self) -> Result<Elector, SetupError> {
         self.check()?;
-        let Self { client, namespace, shards, timings, clock, on_stall, .. } = self;
+        let Self { client, namespace, shards, timings, takes_over, clock, on_stall, .. } = self;
+        // One shard is all or nothing: beside replicas of one it is the same Lease, and beside any
+        // others it is another layout.
+        let shards = if takes_over { 1 } else { shards };
         let host = || Some(hostname::get().ok()?.to_string_lossy().into_owned());
         let prefix = self.prefix.or_else(host).unwrap_or_default();
         let suffix = match clock {
@@ -146,11 +160,12 @@ impl ElectorBuilder {
         let hook = on_stall.clone();
         let watch = Watch::of::<Lease>(client.clone())
             .namespace(&namespace)
-            .labels(format!("{LABEL}={}", names.stem))
+            .labels(names.selector())
             .budget(&self.budget)
             .on_stall(move || hook());
-        let ownership = Ownership::new(identity.clone(), shards);
-        let me = Holder { identity, layout: Layout::new(shards, &self.served), timings };
+        let ownership = Ownership::new(identity.clone(), shards, clock);
+        let me =
+            Holder { identity, layout: Layout::new(shards, &self.served), timings, takes_over };
         let store = Store { api: Api::namespaced(client, &namespace), names, me, clock };
         let running = tokio::sync::Mutex::new(());
         Ok(Elector(Arc::new(Inner { namespace, store, watch, on_stall, ownership, running })))

@@ -1,4 +1,4 @@
-//! The wall clock, which gives the timestamps in a Lease. No decision depends on it.
+//! The wall clock, which gives the timestamps in a Lease. It is never compared with another's.
 
 use jiff::Timestamp;
 use tokio::time::Instant;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{
-    StreamExt,
+    FutureExt, StreamExt,
     future::{AbortHandle, abortable},
     stream::FuturesUnordered,
 };
@@ -18,15 +18,20 @@ use hearken_watch::{Event, Watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    Ownership, Trouble, TroubleKind, Worker,
+    Ownership, Worker,
+    deafness::Deafness,
     format::Record,
-    replica::{Action, Failure, Loss, News, Replica, Reply, Write},
+    names::Key,
+    replica::{Action, Failure, Loss, News, Op, Replica, Reply, Write},
+    report::{publish, warn_of_other_namespaces},
     store::{self, Store},
     trouble::diagnose,
 };
 
-/// How often the watch's health is read, since it sends no event when that changes.
+/// How often the health of the watches is read, since no event tells when it changes.
 const GLANCE: Duration = Duration::from_millis(500);
+/// The watch on the Leases, among those that a replica is deaf to.
+const OWN_WATCH: &str = "lease";
 
 /// What every run of one elector works with.
 pub(crate) struct Inner {
@@ -46,20 +51,44 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
     }
     let (mut events, monitor) = inner.watch.clone().start();
     let (mut writes, mut drains) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut reads, mut endings) = (FuturesUnordered::new(), FuturesUnordered::new());
     let mut work = Work { worker, ownership, shards: BTreeMap::new() };
-    let mut stopping = false;
+    let (mut stopping, mut warned) = (false, false);
+    let (mut next_glance, mut next_read) = (Instant::now(), Instant::now());
     loop {
         let watch_trouble = monitor.status().trouble;
         replica.set_following(watch_trouble.is_none());
         let now = Instant::now();
+        if ownership.has_slept() {
+            tracing::info!("the machine has slept, or its clock was set forward");
+            replica.on_woken(now);
+        }
+        if now >= next_glance {
+            let own = watch_trouble.as_ref().map(|_| OWN_WATCH.to_owned());
+            replica.set_deafness(Deafness::new(worker.deaf_to().into_iter().chain(own)));
+            next_glance = now + GLANCE;
+        }
+        // Or a holder whose watches all fail would never learn that another wants the work.
+        if watch_trouble.is_some() && !replica.is_idle() && reads.is_empty() && now >= next_read {
+            reads.push(inner.store.read());
+            next_read = now + me.timings.retry;
+        }
         let actions = replica.step(now);
         ownership.set_deadlines(replica.deadlines());
         for action in actions {
             match action {
                 Action::Write(write) => writes.push(perform(inner, write)),
                 Action::Acquired(shard) => work.begin(shard),
-                Action::Lost(shard, loss) => work.end(shard, loss),
+                Action::Lost(shard, loss) => {
+                    work.end(shard, loss);
+                    if loss != Loss::Drained {
+                        endings.push(worker.ended(shard).map(move |()| shard));
+                    }
+                }
                 Action::Drain(shard) => {
+                    if let Some(deaf_to) = replica.yields_for() {
+                        tracing::warn!(shard, %deaf_to, "handing over to a replica that hears more");
+                    }
                     let (drain, abort) = abortable(async move {
                         worker.drain(shard).await;
                         shard
@@ -69,12 +98,13 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
                 }
             }
         }
-        let trouble = diagnose(&replica, watch_trouble.as_ref(), &me.layout, &inner.namespace, now);
+        let trouble = diagnose(&replica, watch_trouble.as_ref(), me, &inner.namespace, now);
         publish(ownership, &replica, trouble, now);
+        warned = warned || warn_of_other_namespaces(&replica, &me.layout, now);
         if replica.has_left() {
             return;
         }
-        let alarm = replica.next_alarm(now).map_or(now + GLANCE, |at| at.min(now + GLANCE));
+        let alarm = replica.next_alarm(now).map_or(next_glance, |at| at.min(next_glance));
         // The alarm can come last, since the replica looks at the time after whatever comes first.
         // The watch has no end of events, so it comes after what this replica started itself.
         tokio::select! {
@@ -85,6 +115,8 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
             }
             Some((write, reply)) = writes.next() => replica.on_reply(write, reply, Instant::now()),
             Some(drained) = drains.next() => drained.into_iter().for_each(|s| replica.on_drained(s)),
+            Some(shard) = endings.next() => replica.on_ended(shard),
+            Some(leases) = reads.next() => replica.on_read(leases, Instant::now()),
             Some(event) = events.next() => {
                 if let Some(news) = translate(&inner.store, event) {
                     replica.on_news(news, Instant::now());
@@ -101,6 +133,9 @@ async fn perform(inner: &Inner, write: Write) -> (Write, Reply) {
         let cause = format!("no answer in {:.1?}", inner.store.me.timings.request());
         Reply::Failed(Failure { verb: store::verb(&write), code: None, cause })
     });
+    if let (Key::Shard(shard), Op::Release, Reply::Done(_)) = (&write.key, write.op, &reply) {
+        tracing::info!(shard, "released the Lease");
+    }
     (write, reply)
 }
 
@@ -120,38 +155,6 @@ fn translate(store: &Store, event: Event) -> Option<News> {
         Event::Synced => Some(News::Synced),
         Event::RolledBack => Some(News::RolledBack),
         _ => None,
-    }
-}
-
-/// Updates the status, and logs trouble once as it starts and once as it ends.
-fn publish(ownership: &Ownership, replica: &Replica, mut trouble: Option<Trouble>, now: Instant) {
-    let members = replica.members(now);
-    let before = ownership.update(|status| {
-        // A relist does not make a replica unready.
-        status.synced |= replica.is_synced();
-        if status.members != members {
-            status.members = members.into_iter().map(String::from).collect();
-        }
-        if !status.holders.iter().map(Option::as_deref).eq(replica.holders(now)) {
-            status.holders = replica.holders(now).map(|name| name.map(String::from)).collect();
-        }
-        if let (Some(old), Some(new)) = (&status.trouble, &mut trouble)
-            && old.kind == new.kind
-        {
-            new.since = old.since;
-        }
-        std::mem::replace(&mut status.trouble, trouble.clone()).map(|old| old.kind)
-    });
-    // The watch logs its own trouble.
-    let ours = |kind: &TroubleKind| *kind != TroubleKind::CannotWatch;
-    match trouble {
-        Some(new) if before != Some(new.kind) && ours(&new.kind) => {
-            tracing::warn!(cause = new.kind.as_str(), "{new}");
-        }
-        None if before.as_ref().is_some_and(ours) => {
-            tracing::info!("taking part in the election again")
-        }
-        _ => {}
     }
 }
 
@@ -178,7 +181,7 @@ impl<W: Worker> Work<'_, W> {
         self.ownership.update(|status| status.transitions += 1);
         self.worker.lost(shard);
         let why = match loss {
-            Loss::Drained => return tracing::info!(shard, "drained; releasing the Lease"),
+            Loss::Drained => return tracing::info!(shard, "drained"),
             Loss::DrainTimedOut => "the drain timed out",
             Loss::NotRenewed => "the Lease could not be renewed in time",
             Loss::Taken => "the Lease no longer names this replica",
@@ -195,6 +198,7 @@ impl<W: Worker> Drop for Work<'_, W> {
             status.synced = false;
             status.members.clear();
             status.holders.clear();
+            status.taken_over_by = None;
         });
         for &shard in self.shards.keys() {
             // We may be unwinding from this worker's panic, and a second would abort the process.

@@ -19,8 +19,8 @@ impl Elector {
 
     /// Takes part until `stop` completes; then drains its shards, releases them and returns.
     ///
-    /// Stopping takes at most the drain timeout plus two thirds of the renew deadline, whatever the
-    /// API server does. Failures are retried for ever, and told by [`Ownership::status`].
+    /// Stopping takes at most one and a half drain timeouts plus two thirds of the renew deadline,
+    /// whatever the API server does. Failures are retried for ever, and told by [`Ownership::status`].
     ///
     /// If the future is dropped, the worker loses every shard at once and the Leases are left to
     /// expire. It can be run again afterwards; a second run at the same time waits for the first.

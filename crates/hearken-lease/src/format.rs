@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde::{Deserialize, Serialize};
 
-use crate::{hash::hash, names::LABEL, timings::Timings};
+use crate::{deafness::Deafness, hash::hash, names::LABEL, timings::Timings};
 
 const ANNOTATION: &str = "hearken-layout";
 const VERSION: u32 = 1;
@@ -17,7 +17,7 @@ const MAX_NAMESPACES_TEXT: usize = 200;
 pub(crate) struct Layout {
     v: u32,
     pub(crate) shards: u32,
-    namespaces: String,
+    pub(crate) namespaces: String,
 }
 
 impl Layout {
@@ -70,6 +70,25 @@ impl fmt::Display for Stamp {
     }
 }
 
+/// What a Lease says of its holder beside the layout. It is stored in the same annotation, which a
+/// holder of any release overwrites whole, so it never describes an earlier holder.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Notes {
+    #[serde(skip_serializing_if = "Deafness::is_none")]
+    pub(crate) deaf: Deafness,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) take_over: bool,
+}
+
+#[derive(Serialize)]
+struct Annotation<'a> {
+    #[serde(flatten)]
+    layout: &'a Layout,
+    #[serde(flatten)]
+    notes: &'a Notes,
+}
+
 /// One version of a Lease. Its timestamps are left out, since no decision trusts another's clock.
 #[derive(Clone, Debug)]
 pub(crate) struct Record {
@@ -77,6 +96,7 @@ pub(crate) struct Record {
     pub(crate) holder: Option<String>,
     pub(crate) duration: Duration,
     pub(crate) stamp: Stamp,
+    pub(crate) notes: Notes,
     /// Kept so that an update preserves what others added.
     pub(crate) lease: Arc<Lease>,
 }
@@ -93,8 +113,9 @@ impl Record {
             Some(Ok(layout)) if layout.v == VERSION => Stamp::Known(layout),
             Some(_) => Stamp::Unreadable,
         };
+        let notes = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let version = lease.metadata.resource_version.clone().unwrap_or_default();
-        Self { version, holder, duration, stamp, lease: Arc::new(lease) }
+        Self { version, holder, duration, stamp, notes, lease: Arc::new(lease) }
     }
 }
 
@@ -104,12 +125,14 @@ pub(crate) struct Holder {
     pub(crate) identity: String,
     pub(crate) layout: Layout,
     pub(crate) timings: Timings,
+    pub(crate) takes_over: bool,
 }
 
 impl Holder {
     /// Takes or renews `lease`.
-    pub(crate) fn sign(&self, lease: &mut Lease, label: &str, mut now: Timestamp) {
-        let layout = serde_json::to_string(&self.layout).unwrap_or_default();
+    pub(crate) fn sign(&self, lease: &mut Lease, label: &str, notes: &Notes, mut now: Timestamp) {
+        let layout =
+            serde_json::to_string(&Annotation { layout: &self.layout, notes }).unwrap_or_default();
         lease.metadata.annotations.get_or_insert_default().insert(ANNOTATION.into(), layout);
         lease.metadata.labels.get_or_insert_default().insert(LABEL.into(), label.into());
         let spec = lease.spec.get_or_insert_default();
@@ -138,12 +161,35 @@ mod tests {
         Layout::new(12, &["shop".into(), "lab".into()].into())
     }
 
+    fn holder() -> Holder {
+        Holder {
+            identity: "pod_1".into(),
+            layout: layout(),
+            timings: Timings::default(),
+            takes_over: false,
+        }
+    }
+
+    #[test]
+    fn notes_are_stored_beside_the_layout_and_replaced_with_it() {
+        let mut lease = Lease::default();
+        let notes = Notes { deaf: Deafness::new(["watch/b", "watch/a"]), take_over: true };
+        for (notes, text) in
+            [(notes, r#","deaf":["watch/a","watch/b"],"takeOver":true"#), (Notes::default(), "")]
+        {
+            holder().sign(&mut lease, "widgets", &notes, Timestamp::UNIX_EPOCH);
+            let stored = format!(r#"{{"v":1,"shards":12,"namespaces":"lab,shop"{text}}}"#);
+            assert_eq!(lease.metadata.annotations.as_ref().unwrap()[ANNOTATION], stored);
+            let record = Record::read(lease.clone(), Duration::ZERO);
+            assert_eq!((record.stamp, record.notes), (Stamp::Known(layout()), notes));
+        }
+    }
+
     #[test]
     fn the_stored_form_is_fixed() {
-        let me = Holder { identity: "pod_1".into(), layout: layout(), timings: Timings::default() };
         let mut lease = Lease::default();
         for _ in 0..2 {
-            me.sign(&mut lease, "widgets", Timestamp::UNIX_EPOCH);
+            holder().sign(&mut lease, "widgets", &Notes::default(), Timestamp::UNIX_EPOCH);
         }
         let stored = json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -167,6 +213,7 @@ mod tests {
     fn new_fields_are_ignored_and_new_versions_disagree() {
         for (text, agrees) in [
             (r#"{"v":1,"shards":12,"namespaces":"lab,shop","later":true}"#, true),
+            (r#"{"v":1,"shards":12,"namespaces":"lab,shop","deaf":7}"#, true),
             (r#"{"v":2,"shards":12,"namespaces":"lab,shop"}"#, false),
             (r#"{"v":1,"shards":12,"namespaces":"lab"}"#, false),
             ("[", false),

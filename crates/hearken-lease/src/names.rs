@@ -5,12 +5,20 @@ use crate::hash::hash;
 pub(crate) const LABEL: &str = "hearken-operator";
 const SHARD: &str = "-shard-";
 const MEMBER: &str = "-member-";
+/// These two contain [`SHARD`], so they are no other operator's. They have no number, so releases
+/// that do not know them pass them over.
+const TAKE_OVER: &str = "-shard-takeover";
+const STANDBY: &str = "-shard-standby";
 
 /// Which of an operator's Leases.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     Shard(u32),
     Member(String),
+    /// Its holder asks all others to stand by.
+    TakeOver,
+    /// Its holder tells a deaf leader that it hears more.
+    Standby,
 }
 
 impl Key {
@@ -37,11 +45,17 @@ impl Names {
         Self { stem: stem.trim_start_matches('-').to_owned() }
     }
 
+    pub(crate) fn selector(&self) -> String {
+        format!("{LABEL}={}", self.stem)
+    }
+
     pub(crate) fn of(&self, key: &Key) -> String {
         match key {
             Key::Shard(0) => self.stem.clone(),
             Key::Shard(shard) => format!("{}{SHARD}{shard}", self.stem),
             Key::Member(id) => format!("{}{MEMBER}{id}", self.stem),
+            Key::TakeOver => format!("{}{TAKE_OVER}", self.stem),
+            Key::Standby => format!("{}{STANDBY}", self.stem),
         }
     }
 
@@ -50,6 +64,8 @@ impl Names {
         let key = match rest.strip_prefix(MEMBER) {
             Some(id) => Key::Member(id.to_owned()),
             None if rest.is_empty() => Key::Shard(0),
+            None if rest == TAKE_OVER => Key::TakeOver,
+            None if rest == STANDBY => Key::Standby,
             None => Key::Shard(rest.strip_prefix(SHARD)?.parse().ok()?),
         };
         // "-shard-01" is not shard 1.
@@ -81,12 +97,15 @@ mod tests {
     #[test]
     fn any_operator_gives_valid_names_of_its_own() {
         let long = ["a".repeat(63), "a".repeat(64), "a.".repeat(126) + "a", "a.".repeat(126) + "b"];
-        let odd = ["a", "A", "a-shard-1", "a..b", "-", "日本", "a,b=c", "a/b"].map(String::from);
+        let odd = ["a", "A", "a-shard-1", "a-shard-takeover", "a..b", "-", "日本", "a,b=c", "a/b"]
+            .map(String::from);
         let mut taken = BTreeSet::new();
         for operator in long.iter().chain(&odd) {
             let names = Names::new(operator);
             assert!(names.stem.len() <= 63 && names.stem.split('.').all(is_dns_label), "{names:?}");
-            for key in [Key::Shard(0), Key::Shard(1), Key::member("Pod_1")] {
+            for key in
+                [Key::Shard(0), Key::Shard(1), Key::member("Pod_1"), Key::TakeOver, Key::Standby]
+            {
                 assert_eq!(names.key(&names.of(&key)).as_ref(), Some(&key));
                 assert!(taken.insert(names.of(&key)), "{operator}");
             }

@@ -8,7 +8,7 @@ use std::sync::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{Trouble, hash};
+use crate::{Trouble, clock::Clock, hash, suspension::Suspension};
 
 /// Answers, from any thread, whether this replica may work on an object. Clones share their state.
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ struct Shared {
     epoch: Instant,
     /// For each shard, the nanoseconds after `epoch` at which work must end.
     deadlines: Box<[AtomicU64]>,
+    suspension: Suspension,
     status: Mutex<Status>,
 }
 
@@ -34,6 +35,9 @@ pub struct Status {
     pub members: Vec<String>,
     /// Who holds each shard, as far as this replica has seen.
     pub holders: Vec<Option<String>>,
+    /// The process that it stands by for, because that has asked to
+    /// [take over](crate::ElectorBuilder::take_over).
+    pub taken_over_by: Option<String>,
     /// How often this replica has gained or lost a shard.
     pub transitions: u64,
     /// Whether it is running and has read the Leases.
@@ -50,10 +54,11 @@ impl Status {
 }
 
 impl Ownership {
-    pub(crate) fn new(identity: String, shards: u32) -> Self {
+    pub(crate) fn new(identity: String, shards: u32, clock: Clock) -> Self {
         Self(Arc::new(Shared {
             epoch: Instant::now(),
             deadlines: (0..shards).map(|_| AtomicU64::new(0)).collect(),
+            suspension: Suspension::new(clock),
             status: Mutex::new(Status { identity, ..Status::default() }),
         }))
     }
@@ -70,13 +75,14 @@ impl Ownership {
 
     /// Whether this replica may work on `shard` at this instant. It stays true during a drain.
     ///
-    /// It reads the monotonic clock and takes no lock. So a process that was paused past its Lease
-    /// gets `false` at once, before [`Worker::lost`](crate::Worker::lost) has been called.
+    /// It reads the clock and takes no lock. So a process that was paused past its Lease, or whose
+    /// machine has slept, gets `false` at once, before [`Worker::lost`](crate::Worker::lost) is called.
     pub fn holds(&self, shard: u32) -> bool {
-        self.0.deadlines.get(shard as usize).is_some_and(|deadline| {
-            let deadline = deadline.load(Ordering::Acquire);
-            self.nanos(Instant::now()) < deadline
-        })
+        !self.0.suspension.is_unnoticed()
+            && self.0.deadlines.get(shard as usize).is_some_and(|deadline| {
+                let deadline = deadline.load(Ordering::Acquire);
+                self.nanos(Instant::now()) < deadline
+            })
     }
 
     /// A snapshot, for probes and metrics.
@@ -89,6 +95,16 @@ impl Ownership {
         for (slot, deadline) in self.0.deadlines.iter().zip(deadlines) {
             slot.store(deadline.map_or(0, |at| self.nanos(at)), Ordering::Release);
         }
+    }
+
+    /// Whether the machine has slept since the last call. If so, nothing is held any more.
+    pub(crate) fn has_slept(&self) -> bool {
+        let mut slept = false;
+        self.0.suspension.notice(|| {
+            self.set_deadlines(std::iter::repeat(None));
+            slept = true;
+        });
+        slept
     }
 
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Status) -> T) -> T {
@@ -108,10 +124,26 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_shard_lapses_with_no_task_running() {
-        let (ownership, term) = (Ownership::new("me".into(), 2), Duration::from_secs(10));
+        let (ownership, term) =
+            (Ownership::new("me".into(), 2, Clock::System), Duration::from_secs(10));
         ownership.set_deadlines([None, Some(Instant::now() + term)].into_iter());
         assert_eq!([0, 1, 2].map(|shard| ownership.holds(shard)), [false, true, false]);
         tokio::time::advance(term).await;
         assert!(!ownership.holds(1) && ownership.status().held.is_empty());
+    }
+
+    #[test]
+    fn a_shard_lapses_when_the_machine_has_slept() {
+        let ownership = Ownership::new("me".into(), 1, Clock::System);
+        let hold = || {
+            ownership.set_deadlines([Some(Instant::now() + Duration::from_secs(600))].into_iter())
+        };
+        hold();
+        assert!(!ownership.has_slept() && ownership.holds(0));
+        ownership.0.suspension.imitate(60_000);
+        assert!(!ownership.holds(0));
+        assert!(ownership.has_slept() && !ownership.holds(0));
+        hold();
+        assert!(!ownership.has_slept() && ownership.holds(0));
     }
 }

@@ -1,17 +1,15 @@
 //! Carries out conditional writes on the API server, and lists the rights that they take.
 
-use std::error::Error as _;
-
 use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
 use kube_client::{
     Api, Error,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, PostParams, Preconditions},
 };
 
 use crate::{
     clock::Clock,
     format::{Holder, Record},
-    names::Names,
+    names::{Key, Names},
     replica::{Failure, Op, Reply, Write},
 };
 
@@ -47,6 +45,17 @@ impl Store {
         tokio::time::timeout(self.me.timings.request(), self.send(write)).await.ok()
     }
 
+    /// All the Leases. A failure gives none, and is not reported: the watch has said the same.
+    pub(crate) async fn read(&self) -> Vec<(Key, Record)> {
+        let params = ListParams::default().labels(&self.names.selector());
+        let list = tokio::time::timeout(self.me.timings.request(), self.api.list(&params)).await;
+        let read = |lease: Lease| {
+            let key = self.names.key(lease.metadata.name.as_deref()?)?;
+            Some((key, Record::read(lease, self.me.timings.duration)))
+        };
+        list.into_iter().flatten().flatten().filter_map(read).collect()
+    }
+
     async fn send(&self, write: &Write) -> Reply {
         let name = self.names.of(&write.key);
         // The base's uid and resourceVersion are the server's preconditions.
@@ -55,7 +64,7 @@ impl Store {
         let params =
             PostParams { field_manager: Some(self.names.stem.clone()), ..PostParams::default() };
         match write.op {
-            Op::Hold => self.me.sign(&mut lease, &self.names.stem, self.clock.now()),
+            Op::Hold => self.me.sign(&mut lease, &self.names.stem, &write.notes, self.clock.now()),
             Op::Release => lease.spec.get_or_insert_default().holder_identity = None,
             Op::Delete => {}
         }
@@ -98,9 +107,11 @@ fn failure(verb: &'static str, error: &Error) -> Failure {
         Error::Api(status) => {
             Failure { verb, code: Some(status.code), cause: status.message.clone() }
         }
-        _ => {
-            let deepest = std::iter::successors(error.source(), |&e| e.source()).take(16).last();
-            Failure { verb, code: None, cause: deepest.unwrap_or(error).to_string() }
-        }
+        _ => Failure { verb, code: None, cause: root_cause(error) },
     }
+}
+
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    let deepest = std::iter::successors(error.source(), |&e| e.source()).take(16).last();
+    deepest.map_or_else(|| error.to_string(), ToString::to_string)
 }

@@ -20,6 +20,22 @@ impl Timings {
         self.duration - self.renew_deadline
     }
 
+    /// How long one replica must hear less than another before work moves. By default a watch
+    /// notices a fault, or its end, within this time.
+    pub(crate) fn patience(&self) -> Duration {
+        self.duration / 2
+    }
+
+    /// The [margin](Self::margin) in a stop, which has a deadline that the drain timeout is part of.
+    pub(crate) fn last_margin(&self) -> Duration {
+        self.margin().min(self.drain / 2)
+    }
+
+    /// By now a replica that was asked to hand over has done so, or its Lease has expired.
+    pub(crate) fn hand_over(&self) -> Duration {
+        self.duration.max(self.drain + self.margin()) + self.retry
+    }
+
     /// Leaves room for two more tries after a renewal that hangs.
     pub(crate) fn request(&self) -> Duration {
         self.renew_deadline / 3

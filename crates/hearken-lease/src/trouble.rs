@@ -6,7 +6,7 @@ use hearken_watch::TroubleKind as WatchKind;
 use tokio::time::Instant;
 
 use crate::{
-    format::Layout,
+    format::Holder,
     replica::Replica,
     store::{GROUP, verbs},
 };
@@ -34,6 +34,10 @@ pub enum TroubleKind {
     CannotRenew,
     /// The Leases cannot be watched.
     CannotWatch,
+    /// It has asked to [take over](crate::ElectorBuilder::take_over), and waits for its turn.
+    TakingOver,
+    /// It has asked to take over, and a replica has kept its Lease for longer than a drain takes.
+    NotHandedOver,
 }
 
 impl TroubleKind {
@@ -44,6 +48,8 @@ impl TroubleKind {
             Self::Disagreement => "disagreement",
             Self::CannotRenew => "cannot_renew",
             Self::CannotWatch => "cannot_watch",
+            Self::TakingOver => "taking_over",
+            Self::NotHandedOver => "not_handed_over",
         }
     }
 }
@@ -60,10 +66,11 @@ impl std::error::Error for Trouble {}
 pub(crate) fn diagnose(
     replica: &Replica,
     watch: Option<&hearken_watch::Trouble>,
-    layout: &Layout,
+    me: &Holder,
     namespace: &str,
     now: Instant,
 ) -> Option<Trouble> {
+    let layout = &me.layout;
     let cannot = |verb: &dyn fmt::Display| {
         format!("cannot {verb} leases.{GROUP} in namespace {namespace:?}")
     };
@@ -100,7 +107,33 @@ pub(crate) fn diagnose(
             (TroubleKind::CannotRenew, message)
         }
         (Some(watch), ..) => (TroubleKind::CannotWatch, watch.to_string()),
-        (None, None, None) => return None,
+        (None, None, None) => take_over(replica, me, now)?,
     };
     Some(Trouble { kind, since: now, message: message.replace(char::is_control, " ") })
+}
+
+/// What a replica that has asked for all the work waits for.
+fn take_over(replica: &Replica, me: &Holder, now: Instant) -> Option<(TroubleKind, String)> {
+    let is_overdue = now >= replica.asking_since()? + me.timings.hand_over();
+    let awaited = replica.awaited(now).and_then(|record| record.holder.as_ref());
+    let message = match (replica.taken_over_by(now), awaited) {
+        (Some(other), _) => {
+            format!("waiting for {other:?} to stop, since it has taken over already")
+        }
+        (None, Some(holder)) if is_overdue => {
+            let message = format!(
+                "replica {holder:?} keeps its Lease, so this process is still waiting to take over; \
+                 if that replica is of a release without --take-over, upgrade it or scale its \
+                 Deployment to zero"
+            );
+            return Some((TroubleKind::NotHandedOver, message));
+        }
+        (None, Some(holder)) => {
+            format!(
+                "waiting to take over until replica {holder:?} has drained and released its Lease"
+            )
+        }
+        (None, None) => "waiting to take over until the Lease is claimed".to_owned(),
+    };
+    Some((TroubleKind::TakingOver, message))
 }

@@ -17,4 +17,19 @@ pub trait Worker: Sync {
     ///
     /// [`Ownership::holds`](crate::Ownership::holds) is already false.
     fn lost(&self, shard: u32);
+
+    /// Completes once the work that `lost` has just cancelled can no longer run. The Lease is not
+    /// released before. By default that is at once.
+    fn ended(&self, _shard: u32) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
+
+    /// The names of the watches that this worker needs, and that are not working. It is asked twice a
+    /// second, and by default there are none.
+    ///
+    /// A replica hands its shards to another that lacks only some of these, or none. So name only
+    /// watches that every replica has, whether it holds a shard or not.
+    fn deaf_to(&self) -> Vec<String> {
+        Vec::new()
+    }
 }

@@ -64,6 +64,7 @@ impl Operator {
         if flags.standalone || flags.shards.is_some() {
             (self.standalone, self.replicas.shards) = (flags.standalone, flags.shards);
         }
+        self.replicas.take_over = flags.take_over || (self.replicas.take_over && !flags.standalone);
         self.replicas.namespace = flags.lease_namespace.or(self.replicas.namespace);
         self.probes.endpoint = flags.probes.or(self.probes.endpoint);
         self.probes.explain |= flags.explain;
@@ -84,6 +85,7 @@ impl Operator {
         description.standalone = self.standalone;
         description.shards = self.replicas.shards.unwrap_or(1);
         description.lease_namespace = self.replicas.namespace;
+        description.lease_timings = self.replicas.timings;
         description.probes = self.probes.endpoint;
         description.shutdown_timeout = self.shutdown_timeout;
         #[cfg(feature = "webhook")]

@@ -20,6 +20,14 @@ pub enum RunError {
         /// Which one, and why.
         error: BoxError,
     },
+    /// It would run beside other replicas: it is standalone while one leads, or it is to take over
+    /// and cannot tell where their Leases are.
+    #[error("{error}")]
+    #[non_exhaustive]
+    Replicas {
+        /// Which ones, and what to do.
+        error: BoxError,
+    },
     /// A startup handler failed for good.
     #[error("startup handler {id:?} failed: {error}")]
     #[non_exhaustive]

@@ -30,6 +30,8 @@
 mod cli;
 mod context;
 mod credentials;
+#[cfg(feature = "lease")]
+mod deployed;
 mod error;
 mod health;
 mod hooks;

@@ -61,6 +61,7 @@ pub(crate) struct Declared {
 pub(crate) struct ReplicaOptions {
     pub(crate) shards: Option<u32>,
     pub(crate) namespace: Option<String>,
+    pub(crate) take_over: bool,
     pub(crate) timings: Option<[Duration; 3]>,
 }
 
@@ -133,6 +134,8 @@ impl Operator {
 
     /// Uses no Leases, so only one replica may run. By default an operator that writes, or has a
     /// [`leader_task`](Self::leader_task), elects a leader.
+    ///
+    /// It refuses to start if it sees a replica renewing a Lease for the same objects.
     pub fn standalone(self) -> Self {
         Self { standalone: true, ..self }
     }

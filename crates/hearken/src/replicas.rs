@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
-use hearken_engine::{Engine, Handle, SetupError, StopReason};
+use hearken_engine::{Engine, Handle, SetupError};
 use hearken_lease::{Elector, Worker};
 use hearken_registry::check_namespace;
 use hearken_supervisor::{Child, Restart, Stop};
@@ -19,6 +19,16 @@ impl Operator {
     /// Splits the objects into this many shards, up to 256, which the replicas share fairly.
     pub fn shards(mut self, shards: u32) -> Self {
         self.replicas.shards = Some(shards);
+        self
+    }
+
+    /// Has the deployed replicas drain and stand by for as long as this process runs, as on a
+    /// laptop. They take the work back when it stops, or a Lease duration after it is killed.
+    ///
+    /// It finds their Leases by itself, unless [`lease_namespace`](Self::lease_namespace) says where
+    /// they are. It does all the work, whatever the number of shards.
+    pub fn take_over(mut self) -> Self {
+        self.replicas.take_over = true;
         self
     }
 
@@ -48,8 +58,18 @@ impl Operator {
         if self.standalone && replicas.shards.is_some() {
             mistakes.push("a standalone operator has no shards".to_owned());
         }
+        if self.standalone && replicas.take_over {
+            mistakes
+                .push("a standalone operator holds no Lease, so it cannot take over".to_owned());
+        }
         mistakes.extend(replicas.namespace.as_deref().and_then(|name| check_namespace(name).err()));
         mistakes
+    }
+
+    /// The namespace of this process's Leases.
+    pub(crate) fn lease_home(&self, client: &Client) -> String {
+        let namespace = self.replicas.namespace.clone().or_else(|| self.own_namespace());
+        namespace.unwrap_or_else(|| client.default_namespace().to_owned())
     }
 
     /// Ties the engine to an elector, if it needs one.
@@ -64,11 +84,9 @@ impl Operator {
             return Ok((engine, None));
         }
         let served = (!self.namespaces.is_all()).then(|| self.served(client));
-        let namespace = self.replicas.namespace.clone().or_else(|| self.own_namespace());
-        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
         // The rest of a shutdown is for releasing the Leases, and for the user's own handlers.
         let drain = self.shutdown_timeout.min(Duration::from_secs(3600)) * 2 / 5;
-        let mut builder = Elector::builder(client.clone(), namespace, &self.name)
+        let mut builder = Elector::builder(client.clone(), self.lease_home(client), &self.name)
             .shards(self.replicas.shards.unwrap_or(1))
             .namespaces(served)
             .budget(budget)
@@ -76,6 +94,9 @@ impl Operator {
             .on_stall(on_stall);
         if let Some([duration, renew_deadline, retry]) = self.replicas.timings {
             builder = builder.timings(duration, renew_deadline, retry);
+        }
+        if self.replicas.take_over {
+            builder = builder.take_over();
         }
         let elector = builder.build().map_err(SetupError::of)?;
         Ok((engine.ownership(Arc::new(Leases(elector.ownership()))), Some(elector)))
@@ -109,7 +130,11 @@ impl hearken_engine::Ownership for Leases {
     }
 
     fn holder(&self, shard: u32) -> Option<String> {
-        self.0.status().holders.into_iter().nth(shard as usize)?
+        let status = self.0.status();
+        match status.taken_over_by {
+            Some(holder) => Some(format!("{holder} (--take-over)")),
+            None => status.holders.into_iter().nth(shard as usize)?,
+        }
     }
 }
 
@@ -121,6 +146,12 @@ impl Part for Leases {
     fn encode(&self, metrics: &mut Encoder<'_>) -> fmt::Result {
         let status = self.0.status();
         metrics.gauge("shards_held", "Shards that this replica owns", status.held.len() as i64)?;
+        let taken_over = status.taken_over_by.is_some().into();
+        metrics.gauge(
+            "taken_over",
+            "Whether it stands by for a process with --take-over",
+            taken_over,
+        )?;
         metrics.counter("shard_transitions", "Shards gained and lost", status.transitions)
     }
 }
@@ -136,12 +167,18 @@ impl Worker for Shards {
     }
 
     async fn drain(&self, shard: u32) {
-        let reason =
-            if self.stop.is_requested() { StopReason::Shutdown } else { StopReason::HandOver };
-        self.engine.drain(shard, reason).await;
+        self.engine.give_up(shard, &self.stop).await;
     }
 
     fn lost(&self, shard: u32) {
         self.engine.lost(shard);
+    }
+
+    async fn ended(&self, shard: u32) {
+        self.engine.ended(shard).await;
+    }
+
+    fn deaf_to(&self) -> Vec<String> {
+        self.engine.deaf_to()
     }
 }

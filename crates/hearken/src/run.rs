@@ -106,6 +106,8 @@ impl Operator {
         }
 
         #[cfg(feature = "lease")]
+        let engine = self.meet_deployed(engine, &client, on_stall.clone()).await?;
+        #[cfg(feature = "lease")]
         let (engine, elector) = self.elect(engine, &client, &budget, on_stall)?;
         let (tasks, engine) = engine.start(client)?;
         {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Fault, Kind,
     journal::{Moment, Strike},
-    server::{Refusal, Request},
+    server::{Refusal, Request, Verb},
     world::World,
 };
 
@@ -50,6 +50,8 @@ impl World {
         let (is_hit, choice) = (self.network.random.bool(), self.network.random.usize(..4));
         let suffers = |fault| self.suffers_until(process, fault).is_some();
         let writes = request.verb.writes();
+        let watches_widgets =
+            request.key.kind == Kind::Widget && matches!(request.verb, Verb::Watch { .. });
         if suffers(Fault::Cut) {
             Fate::Unreachable
         } else if suffers(Fault::Errors) && is_hit {
@@ -58,7 +60,9 @@ impl World {
                 "",
                 "the server is in trouble",
             ))
-        } else if suffers(Fault::WritesFail) && writes {
+        } else if (suffers(Fault::WritesFail) && writes)
+            || (suffers(Fault::Deaf) && watches_widgets)
+        {
             Fate::Refused(Refusal::new(503, "ServiceUnavailable", "the server is in trouble"))
         } else if suffers(Fault::Refusals) && writes && request.key.kind == Kind::Widget {
             let message = r#"admission webhook "policy.example.com" denied the request: not now"#;

@@ -20,7 +20,6 @@ use crate::{
 
 /// Short, so that a run needs little virtual time.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(300), Duration::from_secs(2));
-const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) fn registry(operator: &Arc<Operator>, link: &Link) -> Registry {
     let handlers = 0..operator.handlers.len();
@@ -123,7 +122,7 @@ where
     let handler = function.handler();
     let mut builder = builder.backoff(BACKOFF.0, BACKOFF.1);
     if handler.conduct == Conduct::HangsAtFirst || handler.cleanup == Some(Conduct::HangsAtFirst) {
-        builder = builder.timeout(TIMEOUT + Duration::from_millis(handler.takes));
+        builder = builder.timeout(Duration::from_millis(handler.takes + handler.timeout));
     }
     if matches!(handler.conduct, Conduct::Needs(_, Trouble::Exhausts)) {
         builder = builder.attempts(ATTEMPTS);

@@ -180,7 +180,8 @@ impl Stream {
         if world.is_silenced(process, self.opened) {
             return Next::Wait { until_ms: now + HOUR };
         }
-        if world.suffers_until(process, Fault::Cut).is_some() {
+        let suffers = |fault| world.suffers_until(process, fault).is_some();
+        if suffers(Fault::Cut) || (suffers(Fault::Deaf) && key.kind == Kind::Widget) {
             self.phase = Phase::Ended;
             return Next::Send(Err(io::ErrorKind::ConnectionReset.into()));
         }

@@ -56,6 +56,8 @@ pub struct Handler {
     pub cleanup: Option<Conduct>,
     /// How many milliseconds a call takes.
     pub takes: u64,
+    /// After how many more a call that hangs times out.
+    pub timeout: u64,
     /// Whether it reads the Widget's Secret, and quotes it in errors and in its step's result.
     /// A reconciler also `refers_to` it.
     pub reads_secret: bool,
@@ -86,6 +88,7 @@ impl Handler {
             conduct: Conduct::Succeeds,
             cleanup: None,
             takes: 1,
+            timeout: 3000,
             reads_secret: false,
             has_step: false,
             has_children: false,

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use hearken_engine::{Engine, Handle, Namespaces, Settings, StopReason};
+use hearken_engine::{Engine, Handle, Namespaces, Settings};
 use hearken_lease::{Elector, Worker};
 use hearken_supervisor::{BoxError, Child, Restart, Stop, Supervisor};
 use tokio::{sync::oneshot, task::JoinSet};
@@ -10,6 +10,7 @@ use tokio::{sync::oneshot, task::JoinSet};
 use crate::{
     Operator, Rule, handlers,
     link::Link,
+    oracle,
     widget::{NAMES, NAMESPACE, OPERATOR},
 };
 
@@ -19,6 +20,7 @@ const LEASE_SECONDS: [u64; 3] = [12, 9, 3];
 
 pub(crate) struct Process {
     pub(crate) engine: Handle,
+    pub(crate) takes_over: bool,
     link: Link,
     ownership: Option<hearken_lease::Ownership>,
     tasks: hearken_supervisor::Handle,
@@ -28,7 +30,11 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(crate) fn start(operator: &Arc<Operator>, link: Link) -> Result<Self, BoxError> {
+    pub(crate) fn start(
+        operator: &Arc<Operator>,
+        link: Link,
+        takes_over: bool,
+    ) -> Result<Self, BoxError> {
         let (client, mut settings) = (link.client(), Settings::default());
         if operator.is_narrow {
             (settings.workers, settings.page_size) = (1, 1);
@@ -45,6 +51,7 @@ impl Process {
         let elector = operator.shards.map(|shards| {
             let builder = Elector::builder(client.clone(), NAMESPACE, OPERATOR).shards(shards);
             let builder = builder.identity_prefix(format!("p{}", link.process)).budget(&budget);
+            let builder = if takes_over { builder.take_over() } else { builder };
             builder.start_time(now).timings(duration, deadline, retry).build()
         });
         let elector = elector.transpose()?;
@@ -69,11 +76,14 @@ impl Process {
             let mut world = world.lock();
             world.trace(format_args!("p{process} exits"));
             world.end_process(process, false);
+            if let Some(violation) = oracle::unreleased(&world, process) {
+                world.violate(violation);
+            }
             if let Err(error) = ended {
                 world.violate(Rule::Tasks.broken(format!("p{process} ended with: {error}")));
             }
         });
-        Ok(Self { engine, link, ownership, tasks, metrics, stop: Some(stop), root })
+        Ok(Self { engine, takes_over, link, ownership, tasks, metrics, stop: Some(stop), root })
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -174,13 +184,19 @@ impl Worker for Shards {
     }
 
     async fn drain(&self, shard: u32) {
-        let reason =
-            if self.stop.is_requested() { StopReason::Shutdown } else { StopReason::HandOver };
-        self.engine.drain(shard, reason).await;
+        self.engine.give_up(shard, &self.stop).await;
     }
 
     fn lost(&self, shard: u32) {
         self.engine.lost(shard);
         self.link.world.lock().end_terms(self.link.process, Some(shard), false);
+    }
+
+    async fn ended(&self, shard: u32) {
+        self.engine.ended(shard).await;
+    }
+
+    fn deaf_to(&self) -> Vec<String> {
+        self.engine.deaf_to()
     }
 }

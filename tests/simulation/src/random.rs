@@ -18,6 +18,9 @@ impl Scenario {
     }
 }
 
+/// The replicas that take over.
+const LAPTOPS: [usize; 2] = [2, 3];
+
 struct Dice(Rng);
 
 impl Dice {
@@ -46,9 +49,14 @@ impl Dice {
                 handlers.push(handler);
             }
         }
+        let shards = (!observes && self.percent(25)).then(|| self.one_of(&[1, 1, 2]));
+        if shards.is_some() && self.percent(50) {
+            // A call that hangs then outlasts a drain.
+            handlers.iter_mut().for_each(|handler| handler.timeout = 20_000);
+        }
         Operator {
             handlers,
-            shards: (!observes && self.percent(25)).then(|| self.one_of(&[1, 1, 2])),
+            shards,
             observes,
             all_namespaces: self.percent(30),
             is_narrow: self.percent(20),
@@ -147,10 +155,18 @@ impl Dice {
         }
         steps.insert(self.one_of(&[0, steps.len()]), Step::Start(0));
         steps.extend((1..replicas).flat_map(|replica| [Step::Sleep(50), Step::Start(replica)]));
+        let hangs = operator.handlers.iter().any(|h| h.conduct == Conduct::HangsAtFirst);
+        if replicas > 1 && hangs && self.percent(60) {
+            steps.extend([
+                Step::Sleep(500),
+                self.one_of(&[Step::Stop(0), Step::TakeOver(LAPTOPS[0])]),
+            ]);
+        }
         steps.push(if self.percent(50) { Step::Settle } else { self.pause() });
         for _ in 0..self.0.u32(1..=3) {
             for _ in 0..self.0.u32(1..=4) {
                 match self.0.u32(..100) {
+                    _ if replicas > 1 && self.percent(20) => steps.extend(self.hand_over(operator)),
                     ..60 => steps.extend(self.change(operator)),
                     60..80 => steps.extend(self.fault(operator, replicas)),
                     _ => steps.extend(self.restart(operator, replicas)),
@@ -251,6 +267,25 @@ impl Dice {
             steps.extend(self.change(operator));
             steps.push(Step::Compact);
         }
+        steps
+    }
+
+    /// The work moves while its owner lives, amid changes: to a laptop, or away from a deaf replica.
+    fn hand_over(&mut self, operator: &Operator) -> Vec<Step> {
+        let (laptop, replica) = (self.one_of(&LAPTOPS), self.one_of(&[0, 0, 1]));
+        let ms = self.one_of(&[3000, 14_000, 30_000]);
+        let (begin, end) = match self.0.u32(..100) {
+            ..25 => (Step::TakeOver(laptop), Step::Stop(laptop)),
+            25..50 => (Step::TakeOver(laptop), Step::Crash(laptop)),
+            50..60 => (Step::TakeOver(laptop), self.pause()),
+            60..90 => (Step::FaultAt(replica, Fault::Deaf, ms), Step::Sleep(self.0.u64(..ms))),
+            _ => (Step::Fault(Fault::Deaf, ms), Step::Sleep(self.0.u64(..ms))),
+        };
+        let mut steps = self.change(operator);
+        steps.extend([begin, self.pause()]);
+        steps.extend(self.change(operator));
+        steps.extend([if self.percent(30) { Step::Settle } else { self.pause() }, end]);
+        steps.extend(self.change(operator));
         steps
     }
 

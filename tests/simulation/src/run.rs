@@ -73,7 +73,8 @@ impl Run {
             Step::User(name, action) => self.user.act(&mut self.world.lock(), name, action),
             Step::WriteSecret(secret) => user::write_secret(&mut self.world.lock(), secret),
             Step::DeleteSecret(secret) => user::delete_secret(&mut self.world.lock(), secret),
-            Step::Start(replica) => self.start(replica).await,
+            Step::Start(replica) => self.start(replica, false).await,
+            Step::TakeOver(replica) => self.start(replica, true).await,
             Step::Stop(replica) => {
                 self.replicas.get_mut(&replica).into_iter().for_each(Process::stop)
             }
@@ -89,7 +90,7 @@ impl Run {
         }
     }
 
-    async fn start(&mut self, replica: usize) {
+    async fn start(&mut self, replica: usize, takes_over: bool) {
         if self.replicas.get(&replica).is_some_and(|process| !process.is_stopping()) {
             return;
         }
@@ -98,7 +99,7 @@ impl Run {
         }
         let link = Link::open(&self.world, replica);
         self.world.lock().trace(format_args!("p{} starts as replica {replica}", link.process));
-        match Process::start(&self.operator, link) {
+        match Process::start(&self.operator, link, takes_over) {
             Ok(process) => drop(self.replicas.insert(replica, process)),
             Err(error) => self.world.lock().violate(Rule::Model.broken(error.to_string())),
         }
@@ -127,7 +128,7 @@ impl Run {
 
     async fn settle(&mut self) {
         if self.processes().all(Process::is_stopping) {
-            self.start(0).await;
+            self.start(0, false).await;
         }
         let mut waited = BTreeMap::new();
         let mut obstacles = Vec::new();
@@ -178,9 +179,9 @@ impl Run {
         {
             return Err(Rule::Rest.broken(format!("it never came to rest: {what}")));
         }
-        let held = world.journal.terms.iter().filter(|term| term.ended.is_none()).count();
-        if held != self.operator.shards.unwrap_or(1) as usize {
-            return Err(Rule::Ready.broken(format!("{held} shards are held")));
+        let replicas = Vec::from_iter(processes.iter().map(|it| (it.id(), it.takes_over)));
+        if let Some(violation) = oracle::misplaced(&self.operator, &world, &replicas) {
+            return Err(violation);
         }
         for process in &processes {
             let deaf = (!world.is_listening(process.id())).then(|| "it does not watch".to_owned());

@@ -25,6 +25,8 @@ pub enum Step {
     DeleteSecret(u8),
     /// Starts a replica, once its last process has ended.
     Start(usize),
+    /// The same for one that takes over from the others, which must elect.
+    TakeOver(usize),
     /// Asks a replica to shut down, and goes on meanwhile.
     Stop(usize),
     /// Kills a replica.
@@ -102,6 +104,8 @@ pub enum Fault {
     Silence,
     /// Open watches break, and no request gets through.
     Cut,
+    /// Open watches of Widgets break, and new ones get a 503.
+    Deaf,
     /// Every `when` closure panics.
     FiltersPanic,
 }

@@ -7,6 +7,7 @@
 mod access;
 mod budget;
 mod credentials;
+mod hand_overs;
 mod kubeconfigs;
 mod load;
 mod plugin;
@@ -68,6 +69,12 @@ macro_rules! each_drill {
             replicas::takeover_after_kill,
             replicas::no_right_to_leases,
             replicas::replicas_disagree,
+            hand_overs::laptop_takes_over,
+            hand_overs::laptop_takes_over_shards,
+            hand_overs::deaf_leader,
+            hand_overs::deaf_shard_holder,
+            hand_overs::all_replicas_deaf,
+            hand_overs::stop_with_hung_call,
         }
     };
 }

@@ -14,18 +14,18 @@ use crate::{Lab, Process, Signal, eventually, throughout};
 const AFTERMATH: Duration = Duration::from_secs(4);
 
 /// A leader behind the lab's balancer, if it has one, and a standby that is not.
-async fn pair(lab: &Lab) -> Result<(Process, Process)> {
+pub(super) async fn pair(lab: &Lab) -> Result<(Process, Process)> {
     let leader = lab.operator().start().await?;
     holds(&leader, 1).await?;
     let direct = lab.kubeconfig().server(lab.plane().url());
     Ok((leader, lab.operator().kubeconfig(direct).start().await?))
 }
 
-async fn shards_held(replica: &Process) -> Result<Option<f64>> {
+pub(super) async fn shards_held(replica: &Process) -> Result<Option<f64>> {
     Ok(replica.probes().metrics().await?.sum("hearken_shards_held", &[]))
 }
 
-async fn holds(replica: &Process, shards: u32) -> Result<()> {
+pub(super) async fn holds(replica: &Process, shards: u32) -> Result<()> {
     eventually(format!("a replica holds {shards} shards"), || async {
         Ok((shards_held(replica).await? == Some(shards.into())).then_some(()))
     })

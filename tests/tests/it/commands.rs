@@ -202,7 +202,7 @@ async fn release_removes_all_that_is_ours_and_nothing_else() -> Result<()> {
     lab.kubectl(&["label", "secret", "s", "-n", lab.namespace(), "findme-"]).await?;
 
     lab.balancer().take_requests();
-    let release = launch.arg("release");
+    let release = launch.args(["release", "--force"]);
     let trial = release.clone().env("HEARKEN_DRY_RUN", "yes").stdout().await?;
     assert_has(&trial, &["would release secrets", "would release 4 object(s)"]);
     assert_eq!(lab.balancer().count(&Matcher::write()), 0);
@@ -231,7 +231,7 @@ async fn release_removes_all_that_is_ours_and_nothing_else() -> Result<()> {
     assert!(widgets.get("corrupt").await?.unwrap().annotations().is_empty());
     let secret = secrets.get("s").await?;
     assert!(secret.finalizers().is_empty() && secret.annotations().is_empty());
-    assert_eq!(release.stdout().await?, "released 0 object(s)\n");
+    assert!(release.stdout().await?.ends_with("\nreleased 0 object(s)\n"));
     Ok(())
 }
 

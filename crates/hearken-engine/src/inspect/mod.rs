@@ -4,6 +4,7 @@
 mod access;
 mod explain;
 mod objects;
+mod overlap;
 mod plan;
 mod rehearsal;
 mod release;
@@ -14,7 +15,9 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 pub(crate) use explain::{Page, Target, read};
 use hearken_registry::Kind;
 use kube_client::Client;
+pub(crate) use overlap::disjoint;
 pub use plan::{ObjectPlan, PlannedCall};
+pub use release::{Release, Released};
 pub use rights::{Right, Rights};
 
 use crate::{

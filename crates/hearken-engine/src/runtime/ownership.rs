@@ -56,10 +56,23 @@ impl Runtime {
         let Some(term) = self.term(shard) else { return };
         self.name_abandoned(|its| its == shard);
         term.lost.cancel();
+        term.work.close();
         self.work.change(|state| {
+            state.cancelled.push((shard, term.work.clone()));
+            state.cancelled.retain(|(_, work)| !work.is_empty());
             state.terms.remove(&shard);
             state.scheduler.end_term(shard, self.clock.now());
         });
+    }
+
+    /// Completes once nothing is left running of the past terms of a shard.
+    pub(crate) async fn ended(&self, shard: u32) {
+        let cancelled = self.work.lock(|state| state.cancelled.clone());
+        for (its, work) in cancelled {
+            if its == shard {
+                work.wait().await;
+            }
+        }
     }
 
     /// Logs the work on these shards that would be lost if it ended now, and so will be repeated.

@@ -10,6 +10,7 @@ use hearken_watch::Monitor;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
 
 use super::{extras::Extras, term::Term, watches::FeedTask};
 use crate::{
@@ -39,6 +40,8 @@ pub(super) struct State {
     pub(super) topology: Topology,
     pub(super) catalog: Arc<Catalog>,
     pub(super) terms: BTreeMap<u32, Arc<Term>>,
+    /// The work of past terms that was cancelled and may not have ended yet, with its shard.
+    pub(super) cancelled: Vec<(u32, TaskTracker)>,
     /// The objects that workers have.
     pub(super) turns: BTreeMap<Key, OpenTurn>,
     pub(super) feeds: BTreeMap<FeedKey, Arc<FeedTask>>,
@@ -79,6 +82,7 @@ impl Work {
             topology: Topology::default(),
             catalog: Arc::default(),
             terms: BTreeMap::new(),
+            cancelled: Vec::new(),
             turns: BTreeMap::new(),
             feeds: BTreeMap::new(),
             broadcasts: BTreeMap::new(),

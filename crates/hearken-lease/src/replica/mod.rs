@@ -8,7 +8,10 @@
 //! 3. Replicas with different layouts contend for different Leases. So work begins only once the
 //!    watch has delivered the claim, and with it all earlier writes, and these show no such rival.
 
+#[cfg(test)]
+mod hand_over_tests;
 mod plan;
+mod precedence;
 #[cfg(test)]
 mod sim;
 #[cfg(test)]
@@ -19,8 +22,9 @@ mod writes;
 use tokio::time::Instant;
 
 pub(crate) use self::writes::{Failure, Op, Reply, Write};
-use self::{view::View, writes::Writes};
+use self::{precedence::Standing, view::View, writes::Writes};
 use crate::{
+    deafness::Deafness,
     format::{Holder, Record},
     names::Key,
 };
@@ -75,6 +79,8 @@ struct Shard {
     tenure: Option<Tenure>,
     /// Cancelled work may be winding down until then, so the Lease is not released.
     cooling: Instant,
+    /// How many tenures have cancelled work that may still run. Until none has, it is not released.
+    unended: u32,
 }
 
 #[derive(Debug)]
@@ -86,6 +92,13 @@ pub(crate) struct Replica {
     rng: fastrand::Rng,
     /// Whether the watch works. A replica that cannot see must not be given shards.
     following: bool,
+    deafness: Deafness,
+    standing: Standing,
+    /// When it first knew all the Leases.
+    arrived: Option<Instant>,
+    asking_since: Option<Instant>,
+    /// When the machine last woke from sleep. What was sent before is older than it looks.
+    woken: Instant,
     no_claims_before: Instant,
     stopping: bool,
     /// When a stopping replica stops trying to release its Leases.
@@ -95,14 +108,19 @@ pub(crate) struct Replica {
 
 impl Replica {
     pub(crate) fn new(me: Holder, seed: u64, now: Instant) -> Self {
-        let idle = |_| Shard { tenure: None, cooling: now };
+        let idle = |_| Shard { tenure: None, cooling: now, unended: 0 };
         Self {
             shards: (0..me.layout.shards).map(idle).collect(),
+            standing: Standing::new(me.layout.shards),
             me,
             view: View::default(),
             writes: Writes::default(),
             rng: fastrand::Rng::with_seed(seed),
             following: true,
+            deafness: Deafness::default(),
+            arrived: None,
+            asking_since: None,
+            woken: now,
             no_claims_before: now,
             stopping: false,
             leave_at: None,
@@ -119,13 +137,28 @@ impl Replica {
         match news {
             News::Applied { key, record, listed } => self.view.on_watched(key, record, listed, now),
             News::Deleted(key) => self.view.forget(&key, now),
-            News::Synced => self.view.synced = true,
+            News::Synced => {
+                self.view.synced = true;
+                self.arrived.get_or_insert(now);
+            }
             News::RolledBack => {
                 // A Lease that is free again in the restored state may still have a worker.
                 self.view.roll_back();
                 self.no_claims_before = now + self.me.timings.duration;
             }
         }
+    }
+
+    /// Takes in Leases that were read beside the watch.
+    pub(crate) fn on_read(&mut self, leases: Vec<(Key, Record)>, now: Instant) {
+        leases.into_iter().for_each(|(key, record)| self.view.learn(key, record, now));
+    }
+
+    /// Ends every tenure, since the clock may have stood still for any length of time.
+    pub(crate) fn on_woken(&mut self, now: Instant) {
+        self.woken = now;
+        let tenures = self.shards.iter_mut().filter_map(|shard| shard.tenure.as_mut());
+        tenures.for_each(|tenure| tenure.until = now);
     }
 
     pub(crate) fn on_reply(&mut self, write: Write, reply: Reply, now: Instant) {
@@ -136,7 +169,9 @@ impl Replica {
             Reply::Failed(_) => return,
         };
         let Some(record) = record else { return self.view.forget(&write.key, now) };
-        if let (Key::Shard(shard), Op::Hold, true) = (&write.key, write.op, done) {
+        if let (Key::Shard(shard), Op::Hold, true) = (&write.key, write.op, done)
+            && write.sent >= self.woken
+        {
             self.on_held(*shard, &record.version, write.sent, now);
         }
         // After a restore of storage, what replaces a version may have a lower number.
@@ -170,6 +205,17 @@ impl Replica {
         }
     }
 
+    /// Says that the work which one loss of this shard cancelled can no longer run.
+    pub(crate) fn on_ended(&mut self, shard: u32) {
+        if let Some(shard) = self.shards.get_mut(shard as usize) {
+            shard.unended = shard.unended.saturating_sub(1);
+        }
+    }
+
+    pub(crate) fn set_deafness(&mut self, deafness: Deafness) {
+        self.deafness = deafness;
+    }
+
     pub(crate) fn set_following(&mut self, following: bool) {
         self.following = following;
     }
@@ -189,6 +235,10 @@ impl Replica {
             let tenure = shard.tenure.as_ref()?;
             (!matches!(tenure.phase, Phase::Claimed { .. })).then_some(tenure.until)
         })
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.deadlines().all(|deadline| deadline.is_none())
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -211,10 +261,11 @@ impl Replica {
         members
     }
 
-    /// The Lease of a replica with another layout, if it keeps this one from all work.
+    /// The Lease of a replica with another layout, if it keeps this one from all work. In a
+    /// take-over the layouts need not agree.
     pub(crate) fn rival(&self, now: Instant) -> Option<&Record> {
-        let idle = self.deadlines().all(|deadline| deadline.is_none());
-        self.view.rival(&self.me.layout, now).filter(|_| idle)
+        let is_take_over = self.me.takes_over || self.taken_over_by(now).is_some();
+        self.view.rival(&self.me.layout, now).filter(|_| self.is_idle() && !is_take_over)
     }
 
     pub(crate) fn failure(&self) -> Option<&Failure> {
@@ -223,15 +274,18 @@ impl Replica {
 
     /// When [`step`](Self::step) is next due if nothing happens meanwhile.
     pub(crate) fn next_alarm(&self, now: Instant) -> Option<Instant> {
-        let shards = self.shards.iter().flat_map(|shard| {
+        let shards = (0..).zip(&self.shards).flat_map(|(index, shard)| {
             let phase = match shard.tenure.as_ref().map(|tenure| &tenure.phase) {
                 Some(Phase::Claimed { sent, .. }) => Some(*sent + self.me.timings.duration),
                 Some(Phase::Draining { give_up }) => Some(*give_up),
                 _ => None,
             };
-            [phase, shard.tenure.as_ref().map(|tenure| tenure.until), Some(shard.cooling)]
+            let until = shard.tenure.as_ref().map(|tenure| tenure.until);
+            [phase, until, Some(shard.cooling), self.head_start_ends(index)]
         });
-        let own = shards.chain([self.leave_at, Some(self.no_claims_before)]).flatten();
+        let own = shards
+            .chain([self.leave_at, Some(self.no_claims_before), self.standing.joins_at])
+            .flatten();
         let expiries = self.view.leases.values().map(|seen| seen.expires);
         own.chain(expiries).chain(self.writes.alarms()).filter(|&at| at > now).min()
     }

@@ -8,9 +8,10 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Action, Failure, News, Op, Replica, Reply, Write};
+use super::{Action, Failure, Loss, News, Op, Replica, Reply, Write};
 use crate::{
-    format::{Holder, Layout, Record, Stamp},
+    deafness::Deafness,
+    format::{Holder, Layout, Notes, Record, Stamp},
     names::Key,
     timings::Timings,
 };
@@ -24,7 +25,12 @@ pub(super) struct Node {
     pub(super) deaf_until: Instant,
     pub(super) paused_until: Instant,
     pub(super) drain_takes: Duration,
+    /// How long cancelled work goes on.
+    pub(super) ending_takes: Duration,
+    /// It is of a release that knows neither the notes nor the Leases that carry requests.
+    pub(super) is_old: bool,
     pub(super) writes: usize,
+    pub(super) acquisitions: usize,
     /// The next entry of the log to deliver, or `None` if it must list.
     pub(super) cursor: Option<usize>,
     inbox: Vec<(Instant, Input)>,
@@ -34,12 +40,27 @@ pub(super) struct Node {
 enum Input {
     Reply(Box<(Write, Reply)>),
     Drained(u32),
+    Ended(u32),
 }
 
 impl Node {
     pub(super) fn stop(&mut self, now: Instant) {
         self.replica.stop();
         self.alarm = Some(now);
+    }
+
+    /// Makes it deaf to one watch for each letter.
+    pub(super) fn deafen(&mut self, watches: &str, now: Instant) {
+        if !self.is_old {
+            self.replica.set_deafness(Deafness::new(watches.chars()));
+            self.alarm = Some(now);
+        }
+    }
+
+    /// Strips what its release would not understand, and says whether anything is left.
+    fn understands(&self, key: &Key, record: Option<&mut Record>) -> bool {
+        record.filter(|_| self.is_old).into_iter().for_each(|it| it.notes = Notes::default());
+        !(self.is_old && matches!(key, Key::TakeOver | Key::Standby))
     }
 }
 
@@ -64,9 +85,22 @@ impl Sim {
     }
 
     pub(super) fn join(&mut self, shards: u32, namespace: &str) {
+        self.add(shards, namespace, false);
+    }
+
+    pub(super) fn join_old(&mut self, shards: u32, namespace: &str) {
+        let node = self.add(shards, namespace, false);
+        (node.is_old, node.replica.standing.yields) = (true, false);
+    }
+
+    pub(super) fn take_over(&mut self, namespace: &str) {
+        self.add(1, namespace, true);
+    }
+
+    fn add(&mut self, shards: u32, namespace: &str, takes_over: bool) -> &mut Node {
         let identity = format!("pod_{:x}", self.rng.u64(..));
         let layout = Layout::new(shards, &[namespace.to_owned()].into());
-        let me = Holder { identity, layout, timings: Timings::default() };
+        let me = Holder { identity, layout, timings: Timings::default(), takes_over };
         self.nodes.push(Node {
             replica: Replica::new(me, self.rng.u64(..), self.now),
             working: BTreeSet::new(),
@@ -74,11 +108,15 @@ impl Sim {
             deaf_until: self.now,
             paused_until: self.now,
             drain_takes: Duration::ZERO,
+            ending_takes: Duration::ZERO,
+            is_old: false,
             writes: 0,
+            acquisitions: 0,
             cursor: None,
             inbox: Vec::new(),
             alarm: None,
         });
+        self.nodes.last_mut().unwrap()
     }
 
     pub(super) fn shares(&self) -> Vec<usize> {
@@ -99,6 +137,10 @@ impl Sim {
     }
 
     fn check(&self) {
+        let works = |node: &&Node| node.replica.deadlines().flatten().any(|at| self.now < at);
+        let workers = Vec::from_iter(self.nodes.iter().filter(works));
+        let is_shared = workers.len() > 1 && workers.iter().any(|node| node.replica.me.takes_over);
+        assert!(!is_shared, "seed {}: a replica works beside one that took over", self.seed);
         let (mut owned, mut layout) = (BTreeSet::new(), None);
         for node in &self.nodes {
             for (shard, deadline) in (0..).zip(node.replica.deadlines()) {
@@ -157,6 +199,10 @@ impl Sim {
             holder: (write.op == Op::Hold).then(|| sender.identity.clone()),
             duration: sender.timings.duration,
             stamp: Stamp::Known(sender.layout.clone()),
+            notes: match (write.op, stored) {
+                (Op::Release, Some(stored)) => stored.notes.clone(),
+                _ => write.notes.clone(),
+            },
             lease: Arc::default(),
         };
         self.store.insert(key.clone(), record.clone());
@@ -184,12 +230,24 @@ impl Sim {
                 node.cursor = Some(self.log.len());
             }
         }
-        let inputs: Vec<_> = node.inbox.extract_if(.., |(at, _)| *at <= now).collect();
+        let mut inputs: Vec<_> = node.inbox.extract_if(.., |(at, _)| *at <= now).collect();
+        news.retain_mut(|news| match news {
+            News::Applied { key, record, .. } => node.understands(key, Some(record)),
+            _ => true,
+        });
+        for (_, input) in &mut inputs {
+            if let Input::Reply(reply) = input
+                && let (write, Reply::Conflict(record)) = &mut **reply
+            {
+                node.understands(&write.key, record.as_mut());
+            }
+        }
         for (_, input) in inputs {
             let replica = &mut self.nodes[index].replica;
             match input {
                 Input::Reply(reply) => replica.on_reply(reply.0, reply.1, now),
                 Input::Drained(shard) => replica.on_drained(shard),
+                Input::Ended(shard) => replica.on_ended(shard),
             }
             self.step(index);
         }
@@ -208,15 +266,26 @@ impl Sim {
             let lands = self.delay();
             let node = &mut self.nodes[index];
             match action {
-                Action::Acquired(shard) => assert!(node.working.insert(shard)),
+                Action::Acquired(shard) => {
+                    assert!(node.working.insert(shard));
+                    node.acquisitions += 1;
+                }
                 Action::Drain(shard) => {
                     node.inbox.push((now + node.drain_takes, Input::Drained(shard)))
                 }
-                Action::Lost(shard, _) => {
+                Action::Lost(shard, loss) => {
+                    if loss != Loss::Drained {
+                        node.inbox.push((now + node.ending_takes, Input::Ended(shard)));
+                    }
                     assert!(node.working.remove(&shard));
                     node.inbox.retain(|(_, i)| !matches!(i, Input::Drained(s) if *s == shard));
                 }
                 Action::Write(write) => {
+                    let still_runs = |(at, input): &(Instant, Input)| {
+                        now < *at && matches!(input, Input::Ended(s) if write.key == Key::Shard(*s))
+                    };
+                    let is_early = write.op == Op::Release && node.inbox.iter().any(still_runs);
+                    assert!(!is_early, "seed {}: released while its work ran", self.seed);
                     node.writes += 1;
                     let me = node.replica.me.clone();
                     let failure = Failure { verb: "update", code: None, cause: "timeout".into() };

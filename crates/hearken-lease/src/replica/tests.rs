@@ -3,10 +3,10 @@ use std::time::Duration;
 use super::{News, sim::Sim};
 use crate::names::Key;
 
-const SEC: Duration = Duration::from_secs(1);
+pub(super) const SEC: Duration = Duration::from_secs(1);
 
 /// Replicas that joined one after another, and have settled.
-fn settled(seed: u64, replicas: usize, shards: u32) -> Sim {
+pub(super) fn settled(seed: u64, replicas: usize, shards: u32) -> Sim {
     let mut sim = Sim::new(seed);
     for _ in 0..replicas {
         sim.join(shards, "shop");
@@ -15,8 +15,9 @@ fn settled(seed: u64, replicas: usize, shards: u32) -> Sim {
     sim
 }
 
-/// Kills, stops, partitions, pauses and slow networks, with replicas of any of `layouts` joining.
-fn storm(sim: &mut Sim, layouts: &[(u32, &str)]) {
+/// Kills, stops, partitions, pauses, slow networks, deafness and take-overs, with replicas of any
+/// of `layouts` and of both releases joining. In the end all hear, and none takes over.
+pub(super) fn storm(sim: &mut Sim, layouts: &[(u32, &str)]) {
     for _ in 0..25 {
         while sim.nodes.len() < 3 {
             let (shards, namespace) = layouts[sim.rng.usize(..layouts.len())];
@@ -24,7 +25,8 @@ fn storm(sim: &mut Sim, layouts: &[(u32, &str)]) {
         }
         let (index, now) = (sim.rng.usize(..sim.nodes.len()), sim.now);
         let (node, lasts) = (&mut sim.nodes[index], sim.rng.u32(1..25) * SEC);
-        match sim.rng.u8(..9) {
+        let watches = ["", "a", "a", "b", "ab"][sim.rng.usize(..5)];
+        match sim.rng.u8(..14) {
             0 => drop(sim.nodes.remove(index)),
             1 => node.stop(now),
             2 => node.cut_until = now + lasts,
@@ -33,12 +35,22 @@ fn storm(sim: &mut Sim, layouts: &[(u32, &str)]) {
             5 => (node.cursor, node.deaf_until) = (None, now + lasts / 4),
             6 => node.drain_takes = lasts / 2,
             7 => sim.latency = [0, 300, 2500][sim.rng.usize(..3)],
+            8 | 9 => node.deafen(watches, now),
+            10 => node.ending_takes = lasts,
+            11 => sim.take_over(if watches.is_empty() { "lab" } else { "shop" }),
+            12 => sim.join_old(layouts[0].0, layouts[0].1),
             _ => sim.join(layouts[0].0, layouts[0].1),
         }
         let wait = sim.rng.f32() * 8.0;
         sim.run(wait);
     }
     sim.latency = 50;
+    for node in &mut sim.nodes {
+        node.deafen("", sim.now);
+        if node.replica.me.takes_over {
+            node.stop(sim.now);
+        }
+    }
     sim.join(layouts[0].0, layouts[0].1);
     sim.run(70.0);
 }
@@ -105,7 +117,7 @@ fn a_drain_that_times_out_is_followed_by_a_margin() {
     let mut sim = settled(0, 1, 2);
     sim.nodes[0].drain_takes = 60 * SEC;
     sim.join(2, "shop");
-    for (wait, shares) in [(9.5, [2, 0]), (1.5, [1, 0]), (3.5, [1, 0]), (1.5, [1, 1])] {
+    for (wait, shares) in [(11.5, [2, 0]), (1.5, [1, 0]), (3.5, [1, 0]), (1.5, [1, 1])] {
         sim.run(wait);
         assert_eq!(sim.shares(), shares);
     }

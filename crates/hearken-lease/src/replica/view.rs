@@ -13,7 +13,9 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Seen {
     pub(super) record: Record,
-    /// A full duration after this version was first seen, which is after its holder sent it.
+    /// When this version was first seen, which is after its holder sent it.
+    pub(super) at: Instant,
+    /// A full duration after that.
     pub(super) expires: Instant,
     /// Deleting a Lease does not stop its holder, so a deleted one is remembered until it expires.
     pub(super) deleted: bool,
@@ -57,11 +59,12 @@ impl View {
     }
 
     pub(super) fn replace(&mut self, key: Key, record: Record, now: Instant) {
-        self.leases.insert(key, Seen { expires: now + record.duration, record, deleted: false });
+        self.leases
+            .insert(key, Seen { at: now, expires: now + record.duration, record, deleted: false });
     }
 
     pub(super) fn forget(&mut self, key: &Key, now: Instant) {
-        if matches!(key, Key::Member(_)) {
+        if !matches!(key, Key::Shard(_)) {
             self.leases.remove(key);
         } else if let Some(seen) = self.leases.get_mut(key).filter(|seen| !seen.deleted) {
             seen.deleted = true;
@@ -87,7 +90,11 @@ impl View {
     }
 
     pub(super) fn holder(&self, shard: u32, now: Instant) -> Option<&str> {
-        self.leases.get(&Key::Shard(shard))?.holder(now)
+        self.holder_of(&Key::Shard(shard), now)
+    }
+
+    pub(super) fn holder_of(&self, key: &Key, now: Instant) -> Option<&str> {
+        self.leases.get(key)?.holder(now)
     }
 
     /// A shard Lease that was live at `at`, or since, under another layout.

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use crate::{format::Record, names::Key, timings::Timings};
+use crate::{
+    format::{Notes, Record},
+    names::Key,
+    timings::Timings,
+};
 
 /// A write that succeeds only if the Lease is still `base`, or still absent if there is none.
 #[derive(Clone, Debug)]
@@ -12,6 +16,7 @@ pub(crate) struct Write {
     pub(crate) key: Key,
     pub(crate) op: Op,
     pub(crate) base: Option<Record>,
+    pub(crate) notes: Notes,
     pub(crate) sent: Instant,
 }
 

@@ -4,6 +4,7 @@
 //! edit one.
 
 use hearken_lease::{Elector, TroubleKind};
+use tokio::time::sleep;
 
 use crate::replica::*;
 
@@ -62,4 +63,44 @@ async fn hashed_names_and_namespaces_are_recognised() {
     let builder = Elector::builder(site.plane.client(), &site.namespace, "My Widgets");
     stands_by(&site.start("new", builder.namespaces((100..130).map(|n| format!("team-{n}")))))
         .await;
+}
+
+#[tokio::test]
+async fn either_lease_of_a_take_over_makes_a_replica_stand_by() {
+    let request = include_str!("format_1/take_over_request.yaml");
+    for lease in [request, include_str!("format_1/take_over_leader.yaml")] {
+        let site = site_with(lease).await;
+        let new = site.start("new", site.lasting(site.plane.client()).shards(2));
+        until(|| new.is_ready()).await;
+        sleep(SEC).await;
+        assert_eq!(new.ownership.status().taken_over_by.as_deref(), Some(OLD));
+        assert_eq!(site.lease_names().await.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_deaf_leader_gets_an_offer() {
+    let site = site_with(include_str!("format_1/deaf_leader.yaml")).await;
+    let new = site.start("new", site.lasting(site.plane.client()).timings(3 * SEC, 2 * SEC, SEC));
+    stands_by(&new).await;
+    let offer = format!("{OPERATOR}-shard-standby");
+    for _ in 0..100 {
+        if site.lease_names().await.contains(&offer) {
+            break;
+        }
+        site.renew(OPERATOR).await;
+        sleep(SEC / 2).await;
+    }
+    let holder = site.api().get(&offer).await.unwrap().spec.unwrap().holder_identity;
+    assert_eq!(holder, Some(new.ownership.status().identity));
+}
+
+#[tokio::test]
+async fn a_standbys_offer_makes_a_leader_yield_once_it_is_deaf() {
+    let site = site_with(include_str!("format_1/standby.yaml")).await;
+    let new = site.start("new", site.lasting(site.plane.client()));
+    until(|| new.held() == 1).await;
+    new.deaf_to.lock().push("watch/widgets.example.com".into());
+    until(|| new.held() == 0).await;
+    assert_eq!(site.story(0), "new acquired, new drained, new lost");
 }

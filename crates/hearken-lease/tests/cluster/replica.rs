@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use hearken_lease::{Elector, ElectorBuilder, Ownership, TroubleKind, Worker};
 use hearken_testkit::ControlPlane;
-use k8s_openapi::api::coordination::v1::Lease;
+use jiff::Timestamp;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::{
@@ -64,10 +65,17 @@ impl Site {
     pub(crate) fn run(&self, name: &'static str, elector: Elector) -> Replica {
         let (ownership, (stop, stopped)) = (elector.ownership(), oneshot::channel());
         let (journal, may_drain) = (self.journal.clone(), self.may_drain.subscribe());
-        let worker = Scribe { name, journal, may_drain, ownership: elector.ownership() };
+        let deaf_to = Arc::<Mutex<_>>::default();
+        let worker = Scribe {
+            name,
+            journal,
+            may_drain,
+            deaf_to: deaf_to.clone(),
+            ownership: elector.ownership(),
+        };
         let (mut task, running) = (JoinSet::new(), elector.clone());
         task.spawn(async move { running.run(&worker, stopped).await });
-        Replica { elector, ownership, stop: Some(stop), task }
+        Replica { elector, ownership, deaf_to, stop: Some(stop), task }
     }
 
     /// What the workers were told about one shard, in order.
@@ -81,6 +89,13 @@ impl Site {
         Api::namespaced(self.plane.client(), &self.namespace)
     }
 
+    /// Renews a Lease for its holder as every release does: with an update that changes only the time.
+    pub(crate) async fn renew(&self, name: &str) {
+        let mut lease = self.api().get(name).await.unwrap();
+        lease.spec.as_mut().unwrap().renew_time = Some(MicroTime(Timestamp::now()));
+        self.api().replace(name, &Default::default(), &lease).await.unwrap();
+    }
+
     pub(crate) async fn lease_names(&self) -> Vec<String> {
         let leases = self.api().list(&Default::default()).await.unwrap();
         leases.into_iter().filter_map(|lease| lease.metadata.name).collect()
@@ -90,6 +105,7 @@ impl Site {
 pub(crate) struct Replica {
     pub(crate) elector: Elector,
     pub(crate) ownership: Ownership,
+    pub(crate) deaf_to: Arc<Mutex<Vec<String>>>,
     stop: Option<oneshot::Sender<()>>,
     task: JoinSet<()>,
 }
@@ -127,6 +143,7 @@ struct Scribe {
     name: &'static str,
     journal: Journal,
     may_drain: watch::Receiver<bool>,
+    deaf_to: Arc<Mutex<Vec<String>>>,
     ownership: Ownership,
 }
 
@@ -149,5 +166,9 @@ impl Worker for Scribe {
 
     fn lost(&self, shard: u32) {
         self.note("lost", shard, false);
+    }
+
+    fn deaf_to(&self) -> Vec<String> {
+        self.deaf_to.lock().clone()
     }
 }

@@ -4,6 +4,7 @@
 mod debts;
 mod finalizer;
 mod history;
+mod leases;
 mod reports;
 mod rest;
 
@@ -11,6 +12,7 @@ use std::fmt;
 
 pub(crate) use debts::{Debt, debts};
 pub(crate) use history::review;
+pub(crate) use leases::{misplaced, unreleased};
 pub(crate) use reports::{States, check_rest, troubled};
 pub(crate) use rest::{movement, note_rest};
 

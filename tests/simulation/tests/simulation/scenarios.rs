@@ -32,10 +32,10 @@ const fn a(action: hearken_simulation::Action) -> Step {
     User("a", action)
 }
 
-struct Played(String);
+pub(crate) struct Played(String);
 
 #[track_caller]
-fn play_as(operator: Operator, steps: &[Step]) -> Played {
+pub(crate) fn play_as(operator: Operator, steps: &[Step]) -> Played {
     let steps = [&[Start(0)], steps].concat();
     let (violations, trace) = traced(&Scenario { seed: 0, operator, steps });
     assert!(violations.is_empty(), "{trace}");
@@ -50,7 +50,7 @@ fn play(handlers: &[Handler], steps: &[Step]) -> Played {
 impl Played {
     /// Asserts how many lines of the trace have this text.
     #[track_caller]
-    fn shows(self, times: usize, text: &str) -> Self {
+    pub(crate) fn shows(self, times: usize, text: &str) -> Self {
         assert_eq!(self.0.matches(text).count(), times, "{text:?} in\n{}", self.0);
         self
     }

@@ -1,0 +1,59 @@
+//! What a replica cannot hear, and how two replicas compare in that.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// Every renewal carries the names, so more than this many are stored as [`EVERYTHING`].
+const MOST_NAMED: usize = 16;
+const EVERYTHING: &str = "*";
+
+/// The names of a replica's watches that do not work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Deafness(BTreeSet<String>);
+
+impl Deafness {
+    pub(crate) fn new(watches: impl IntoIterator<Item: Into<String>>) -> Self {
+        let names = BTreeSet::from_iter(watches.into_iter().map(Into::into));
+        Self(if names.len() > MOST_NAMED { [EVERYTHING.into()].into() } else { names })
+    }
+
+    pub(crate) fn is_none(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether this misses all that `other` does, and more. Work moves only then, so it gains by
+    /// each move and cannot go round in a circle.
+    pub(crate) fn is_worse_than(&self, other: &Self) -> bool {
+        self != other && (self.0.contains(EVERYTHING) || self.0.is_superset(&other.0))
+    }
+}
+
+impl fmt::Display for Deafness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(String::as_str)).join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_missing_all_that_the_other_does_and_more_is_worse() {
+        let of = |names: &str| Deafness::new(names.chars());
+        let (many, others) = ("abcdefghijklmnopq", "ABCDEFGHIJKLMNOPQ");
+        for (one, other, worse) in [
+            ("a", "", true),
+            ("ab", "a", true),
+            ("a", "a", false),
+            ("ab", "c", false),
+            (many, "z", true),
+            (many, others, false),
+        ] {
+            assert_eq!(of(one).is_worse_than(&of(other)), worse, "{one} and {other}");
+            assert!(!of(other).is_worse_than(&of(one)), "{other} and {one}");
+        }
+    }
+}
