@@ -14,6 +14,11 @@ impl Operator {
         client: &Client,
         on_stall: impl Fn(),
     ) -> Result<Engine, RunError> {
+        // The API server calls the deployed replicas, and two managers would fight over the configurations.
+        #[cfg(feature = "webhook")]
+        if self.replicas.take_over && self.webhooks.take().is_some() {
+            tracing::info!("the webhooks are left to the deployed replicas");
+        }
         let seeks_leases = self.replicas.take_over && self.replicas.namespace.is_none();
         if !self.needs_one_worker(&engine) || !(self.standalone || seeks_leases) {
             return Ok(engine);

@@ -26,7 +26,7 @@ impl Operator {
     /// laptop. They take the work back when it stops, or a Lease duration after it is killed.
     ///
     /// It finds their Leases by itself, unless [`lease_namespace`](Self::lease_namespace) says where
-    /// they are. It does all the work, whatever the number of shards.
+    /// they are. It does all the work, whatever the number of shards, and serves no webhooks.
     pub fn take_over(mut self) -> Self {
         self.replicas.take_over = true;
         self

@@ -184,9 +184,9 @@ impl Sim {
     }
 
     fn apply(&mut self, sender: &Holder, write: &Write) -> Reply {
-        let (key, stored) = (write.key.clone(), self.store.get(&write.key));
-        if stored.map(|r| &r.version) != write.base.as_ref().map(|r| &r.version) {
-            return Reply::Conflict(stored.cloned());
+        let (key, stored) = (write.key.clone(), self.store.get(&write.key).cloned());
+        if stored.as_ref().map(|r| &r.version) != write.base.as_ref().map(|r| &r.version) {
+            return Reply::Conflict(stored);
         }
         let at = self.delay();
         if write.op == Op::Delete {
@@ -200,7 +200,7 @@ impl Sim {
             duration: sender.timings.duration,
             stamp: Stamp::Known(sender.layout.clone()),
             notes: match (write.op, stored) {
-                (Op::Release, Some(stored)) => stored.notes.clone(),
+                (Op::Release, Some(stored)) => stored.notes,
                 _ => write.notes.clone(),
             },
             lease: Arc::default(),
