@@ -34,7 +34,8 @@
 //! |---|---|
 //! | Start, stop and restore the servers; apply manifests | [`ControlPlane`] |
 //! | Give an operator an identity and rights | [`ServiceAccount`], [`Token`], [`Kubeconfig`] |
-//! | Freeze, cut, refuse or delay connections | [`TcpProxy`] |
+//! | Freeze, cut, refuse, delay or throttle connections | [`TcpProxy`] |
+//! | Cut a second API server off from etcd | [`Peer`] |
 //! | Disturb or record single requests | [`Balancer`] |
 //! | Choose or fetch the binaries | [`Installer`] |
 
@@ -60,6 +61,6 @@ pub use impact::Impact;
 pub use install::{Binaries, Installer};
 pub use kubeconfig::Kubeconfig;
 pub use pki::ClientCertificate;
-pub use plane::{ControlPlane, ControlPlaneBuilder, Snapshot};
+pub use plane::{ControlPlane, ControlPlaneBuilder, Peer, Snapshot};
 pub use rbac::{Grant, Permission};
 pub use tcp::TcpProxy;

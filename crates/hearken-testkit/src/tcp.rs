@@ -14,7 +14,7 @@ use tokio::{
         tcp::{ReadHalf, WriteHalf},
     },
     sync::{mpsc, watch},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -38,6 +38,8 @@ pub struct TcpProxy {
 struct Shared {
     faults: watch::Sender<Faults>,
     connections: Mutex<Connections>,
+    /// When a throttled link will have carried what it has taken on.
+    busy_until: Mutex<Option<Instant>>,
 }
 
 /// The faults that last until the proxy is healed.
@@ -46,6 +48,8 @@ struct Faults {
     freeze: Option<Impact>,
     refuse: Option<Impact>,
     delay: Option<(Duration, Impact)>,
+    /// In bytes a second.
+    throttle: Option<(u32, Impact)>,
 }
 
 #[derive(Debug, Default)]
@@ -138,7 +142,16 @@ impl TcpProxy {
         impact
     }
 
-    /// Ends [`freeze_all`](Self::freeze_all), [`refuse`](Self::refuse) and [`delay`](Self::delay).
+    /// Lets all connections together receive this many bytes a second, until [`heal`](Self::heal).
+    /// What clients send is not slowed.
+    pub fn throttle(&self, bytes_per_second: u32) -> Impact {
+        let (rate, impact) = (bytes_per_second.max(1), self.impact_on_open());
+        self.shared.faults.send_modify(|faults| faults.throttle = Some((rate, impact.clone())));
+        impact
+    }
+
+    /// Ends [`freeze_all`](Self::freeze_all), [`refuse`](Self::refuse), [`delay`](Self::delay) and
+    /// [`throttle`](Self::throttle).
     pub fn heal(&self) {
         self.shared.faults.send_replace(Faults::default());
     }
@@ -212,6 +225,18 @@ impl Shared {
         Some((id, connection))
     }
 
+    /// Waits until a throttled link has carried these bytes.
+    async fn carry(&self, bytes: usize) {
+        let Some((rate, impact)) = self.faults.borrow().throttle.clone() else { return };
+        impact.add_bytes(bytes);
+        let until = {
+            let (mut busy_until, now) = (self.busy_until.lock(), Instant::now());
+            let start = busy_until.map_or(now, |until| until.max(now));
+            *busy_until.insert(start + Duration::from_secs(bytes as u64) / rate)
+        };
+        sleep_until(until).await;
+    }
+
     /// Waits until the faults let through something that arrived at `arrival`.
     async fn hold(&self, arrival: Instant, bytes: usize) {
         let mut faults = self.faults.subscribe();
@@ -239,12 +264,12 @@ async fn relay(
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     let up = async {
-        pump(from_client, to_server, connection, shared).await?;
+        pump(from_client, to_server, connection, shared, false).await?;
         // The client has given up on a dead connection, so there is nobody left to fool.
         connection.dead.get().map_or(Ok(()), |_| Err(io::ErrorKind::ConnectionAborted.into()))
     };
     let down = async {
-        let end = pump(from_server, to_client, connection, shared).await;
+        let end = pump(from_server, to_client, connection, shared, true).await;
         // The server's close or reset is lost like its other packets.
         if connection.dead.get().is_some() { Ok(()) } else { end }
     };
@@ -257,6 +282,7 @@ async fn pump(
     mut to: WriteHalf<'_>,
     connection: &Connection,
     shared: &Shared,
+    to_client: bool,
 ) -> io::Result<()> {
     // When 256 reads are in flight, TCP's own flow control stops the sender.
     let (sender, mut in_flight) = mpsc::channel(256);
@@ -274,6 +300,9 @@ async fn pump(
         while let Some((arrival, chunk)) = in_flight.recv().await {
             shared.hold(arrival, chunk.as_ref().map_or(0, Vec::len)).await;
             let chunk = chunk?;
+            if to_client {
+                shared.carry(chunk.len()).await;
+            }
             match connection.dead.get() {
                 Some(impact) => impact.add_bytes(chunk.len()),
                 None if chunk.is_empty() => to.shutdown().await?,

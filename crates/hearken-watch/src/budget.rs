@@ -1,4 +1,5 @@
-//! What an operator's streams share: the rate of renewals, retries in an outage, and news of stalls.
+//! What an operator's streams share: the rate of renewals, reads of storage, retries in an outage,
+//! and news of stalls.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +9,13 @@ use tokio::time::{Instant, sleep_until};
 use crate::signal::{Listener, Signal};
 
 /// From the end of a window until a stalled stream has been noticed and reopened.
-const ALLOWANCE: Duration = Duration::from_secs(2);
+pub(crate) const ALLOWANCE: Duration = Duration::from_secs(2);
+
+/// The least time between the reads of storage that the streams share, unless the window is shorter.
+/// They are made at renewals, which come at about whole seconds, so this gives one in 7 s.
+const READ_SPACING: Duration = Duration::from_millis(6500);
+/// After an outage, 50 streams a second begin their audits.
+const AUDIT_SPACING: Duration = Duration::from_millis(20);
 
 /// Spaces the shared retries of an outage. With the jitter they stay under 2 s apart.
 const SHARED_RETRY: Duration = Duration::from_millis(1500);
@@ -38,6 +45,7 @@ struct Common {
     ledger: Mutex<Ledger>,
     stalled: Arc<Signal>,
     reachable: Arc<Signal>,
+    storage_reads: Arc<Signal>,
 }
 
 #[derive(Debug, Default)]
@@ -46,6 +54,8 @@ struct Ledger {
     joined: u32,
     next_retry: Option<Instant>,
     next_sweep: Option<Instant>,
+    next_read: Option<Instant>,
+    storage_read: Option<Instant>,
     /// When the hedges so far will have been paid for.
     hedged_until: Option<Instant>,
     /// The longest that a watch has lately waited for its headers, and when.
@@ -110,6 +120,16 @@ impl Budget {
     }
 }
 
+/// What the streams of a budget have in common.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Siblings {
+    pub(crate) window: Duration,
+    /// The time over which they spread their audits after an outage.
+    pub(crate) audit_spread: Duration,
+    /// When one of them last sent a read that reached storage.
+    pub(crate) storage_read: Option<Instant>,
+}
+
 /// One stream's place in a [`Budget`], given up on drop.
 #[derive(Debug)]
 pub(crate) struct Share {
@@ -128,6 +148,33 @@ impl Share {
         } else {
             full
         }
+    }
+
+    pub(crate) fn siblings(&self) -> Siblings {
+        let window = self.budget.window();
+        let ledger = self.budget.common.ledger.lock();
+        let audit_spread = AUDIT_SPACING.mul_f64(ledger.streams as f64);
+        Siblings { window, audit_spread, storage_read: ledger.storage_read }
+    }
+
+    /// Takes the next read of storage for all streams, if it is due. There is one in every window.
+    pub(crate) fn try_read(&self, now: Instant) -> bool {
+        let pause = READ_SPACING.min(self.budget.window().mul_f64(0.9));
+        claim(&mut self.budget.common.ledger.lock().next_read, now, pause).is_ok()
+    }
+
+    /// Tells the siblings that a read which was sent at this moment has reached storage.
+    pub(crate) fn read_storage(&self, sent: Instant) {
+        {
+            let mut ledger = self.budget.common.ledger.lock();
+            ledger.storage_read = ledger.storage_read.max(Some(sent));
+        }
+        self.budget.common.storage_reads.increment();
+    }
+
+    /// Changes whenever a stream has read storage.
+    pub(crate) fn storage_reads(&self) -> Listener {
+        Listener::new(&self.budget.common.storage_reads)
     }
 
     /// Changes whenever all streams should leave their connections.

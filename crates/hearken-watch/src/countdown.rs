@@ -25,6 +25,10 @@ impl Countdown {
         self.next
     }
 
+    pub(crate) fn postpone(&mut self, time: Duration) {
+        self.next += time;
+    }
+
     pub(crate) fn expired(&mut self, now: Instant) -> bool {
         if now >= self.next {
             self.left = self.left.saturating_sub(TICK);

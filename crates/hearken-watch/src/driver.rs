@@ -1,6 +1,6 @@
 //! Performs the cursor's decisions, inside the poll of the stream.
 
-use std::{future, sync::Arc};
+use std::{future, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use kube_client::Client;
@@ -20,8 +20,11 @@ struct Driver {
     cursor: Cursor,
     wire: Arc<Wire>,
     /// Indexed by [`Lane`].
-    lanes: [Option<Exchange>; 2],
+    lanes: [Option<Exchange>; 3],
     stalls: Listener,
+    storage_reads: Listener,
+    /// When the last event was yielded.
+    yielded: Option<Instant>,
     on_stall: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -37,18 +40,21 @@ pub(crate) fn start(
     let cursor = Cursor::new(policy, &subject, share.phase, fastrand::u64(..));
     let shared = Shared::new(subject, Bound::Budget(budget));
     let monitor = Monitor(Arc::clone(&shared));
-    let stalls = share.stalls();
+    let (stalls, storage_reads) = (share.stalls(), share.storage_reads());
     let wire = Arc::new(Wire { client, scope, share, shared });
-    let driver = Box::new(Driver { cursor, wire, lanes: [None, None], stalls, on_stall });
+    let (lanes, yielded) = Default::default();
+    let driver = Box::new(Driver { cursor, wire, lanes, stalls, storage_reads, yielded, on_stall });
     let events = stream::unfold(driver, |mut driver| async { Some((driver.next().await, driver)) });
     (Events(events.boxed()), monitor)
 }
 
 impl Driver {
     async fn next(&mut self) -> Event {
+        self.cursor.on_pause(self.yielded.map_or(Duration::ZERO, |at| at.elapsed()));
         loop {
             while let Some(output) = self.cursor.output() {
                 if let Some(event) = self.perform(output) {
+                    self.yielded = Some(Instant::now());
                     return event;
                 }
             }
@@ -57,7 +63,9 @@ impl Driver {
                 state.echoes.reached(self.cursor.version());
                 (state.ticket, state.echoes.is_owed())
             };
-            if !self.cursor.advance(ticket, echo_owed, Instant::now()) {
+            let siblings = self.wire.share.siblings();
+            if !self.cursor.advance(ticket, echo_owed, siblings, Instant::now()) {
+                self.wire.shared.report(self.cursor.trouble());
                 self.wait().await;
                 self.wire.shared.report(self.cursor.trouble());
             }
@@ -67,7 +75,7 @@ impl Driver {
     async fn wait(&mut self) {
         // A body that is always ready must not keep the runtime's other tasks from running.
         tokio::task::consume_budget().await;
-        let [main, side] = &mut self.lanes;
+        let [main, side, read] = &mut self.lanes;
         let deadline = self.cursor.deadline();
         let silence = async {
             match deadline {
@@ -78,10 +86,12 @@ impl Driver {
         // Silence comes last, so that it is never taken for a fact while there is something to read.
         tokio::select! {
             biased;
-            () = self.stalls.changed() => self.cursor.renew(),
+            () = self.stalls.changed() => self.cursor.renew(Instant::now()),
+            reply = reply(read) => self.cursor.on_reply(Lane::Read, reply, Instant::now()),
             reply = reply(side) => self.cursor.on_reply(Lane::Side, reply, Instant::now()),
             reply = reply(main) => self.cursor.on_reply(Lane::Main, reply, Instant::now()),
             () = silence => self.cursor.on_silence(Instant::now()),
+            () = self.storage_reads.changed() => {}
             () = self.wire.shared.wake.notified() => {}
         }
     }
@@ -102,7 +112,7 @@ impl Driver {
             Output::Send { lane, request, wait } => {
                 self.lanes[lane as usize] = Some(Exchange::new(&self.wire, request, wait));
             }
-            Output::CancelSide => self.lanes[Lane::Side as usize] = None,
+            Output::Cancel(lane) => self.lanes[lane as usize] = None,
             Output::Poison(lane) => self.lanes[lane as usize].iter().for_each(Exchange::poison),
             Output::Stalled => {
                 tracing::debug!("a request for {} stalled", shared.subject());
@@ -119,6 +129,12 @@ impl Driver {
                 status.proven_at = status.proven_at.max(Some(mark.at));
                 shared.grant(mark.ticket);
             }
+            Output::Renewed => {
+                if share.try_read(Instant::now()) {
+                    self.cursor.read_storage(Instant::now());
+                }
+            }
+            Output::StorageRead(sent) => share.read_storage(sent),
             Output::Repaired => {
                 tracing::warn!("the watch of {} missed changes; listing again", shared.subject());
                 shared.state.lock().status.counters.audit_repairs += 1;

@@ -14,11 +14,13 @@ pub(crate) struct Failure {
     pub(crate) kind: TroubleKind,
     pub(crate) detail: String,
     pub(crate) retry_after: Duration,
+    /// Whether it struck a list page that may have been too long, in bytes or in time.
+    pub(crate) overlong: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: TroubleKind, detail: &str) -> Self {
-        Self { kind, detail: printable(detail), retry_after: Duration::ZERO }
+        Self { kind, detail: printable(detail), retry_after: Duration::ZERO, overlong: false }
     }
 
     pub(crate) fn endless_list() -> Self {

@@ -66,7 +66,9 @@ impl Health {
         let delay = match failure.kind {
             // It has been waited for already.
             Stalled => Duration::ZERO,
-            Throttled | Server { .. } => self.backoff(self.failures, Duration::from_secs(4)),
+            Throttled | Server { .. } | Behind => {
+                self.backoff(self.failures, Duration::from_secs(4))
+            }
             // These tries are costly, and the next answer is unlikely to differ.
             TooLarge | Malformed => self.backoff(self.failures, Duration::from_secs(30)),
             Unauthorized | Forbidden | NotFound | Network => {

@@ -2,6 +2,7 @@
 //!
 //! Every watch request is short, and the server ending it on time is the heartbeat that the
 //! protocol lacks. A stream that misses its beat resumes on a new connection, without a relist.
+//! A cheap consistent read shows that the server reaches its storage, and how far a busy stream lags.
 //! The stream never ends and has no error items: what goes wrong is told by its [`Monitor`].
 //!
 //! This crate works over any [`kube_client::Client`]. It knows nothing of credentials or

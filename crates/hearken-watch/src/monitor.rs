@@ -16,7 +16,7 @@ pub struct Status {
     /// Whether a whole list has been yielded. It stays true during relists and outages, and turns
     /// false only when the kind stops being served.
     pub synced: bool,
-    /// The stream has yielded everything that happened before this moment. `None` before the first
+    /// The stream has yielded everything that was stored before this moment. `None` before the first
     /// list, and always for a stock watcher, whose freshness is unknown.
     pub proven_at: Option<Instant>,
     /// The longest that a stall can go unnoticed. `None` for a stock watcher.

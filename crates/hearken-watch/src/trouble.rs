@@ -46,6 +46,9 @@ pub enum TroubleKind {
     TooLarge,
     /// The response is not what the API specifies.
     Malformed,
+    /// No request fails, yet the stream cannot show that it is current. Changes may be arriving too
+    /// slowly, or the server may be cut off from its storage.
+    Behind,
 }
 
 /// The RBAC verb of a request.
@@ -71,6 +74,7 @@ impl TroubleKind {
             Self::Stalled => "stalled",
             Self::TooLarge => "too_large",
             Self::Malformed => "malformed",
+            Self::Behind => "behind",
         }
     }
 
@@ -82,7 +86,7 @@ impl TroubleKind {
             Self::NotFound => Some(404),
             Self::Throttled => Some(429),
             Self::Server { code } => Some(code),
-            Self::Network | Self::Stalled | Self::TooLarge | Self::Malformed => None,
+            Self::Network | Self::Stalled | Self::TooLarge | Self::Malformed | Self::Behind => None,
         }
     }
 }
@@ -113,6 +117,9 @@ impl fmt::Display for Trouble {
             TroubleKind::Stalled => ("stalled", PATH),
             TroubleKind::TooLarge => ("the response is too large", "check what serves this kind"),
             TroubleKind::Malformed => ("the response is malformed", PATH),
+            TroubleKind::Behind => {
+                ("behind", "check the API server, its storage and the network path to it")
+            }
         };
         write!(f, "cannot {} {}: {cause}", self.verb, self.subject)?;
         match (self.kind.code(), self.detail.as_str()) {

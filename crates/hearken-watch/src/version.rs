@@ -26,6 +26,11 @@ pub(crate) fn precedes(a: &str, b: &str) -> bool {
     compare_versions(a, b) == Some(Ordering::Less)
 }
 
+/// Whether `a` is known to come no later than `b`.
+pub(crate) fn is_up_to(a: &str, b: &str) -> bool {
+    is_decimal(b) && (a == b || precedes(a, b))
+}
+
 pub(crate) fn is_decimal(version: &str) -> bool {
     matches!(version.as_bytes(), [b'1'..=b'9', rest @ ..] if rest.iter().all(u8::is_ascii_digit))
 }

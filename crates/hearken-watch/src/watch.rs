@@ -89,14 +89,15 @@ impl Watch {
         self
     }
 
-    /// Sets the number of objects in a list page: 500 by default, and at least 1.
+    /// Sets the most objects in a list page: 500 by default, and at least 1. Pages that turn out
+    /// too large or too slow are made smaller.
     pub fn page_size(mut self, objects: u32) -> Self {
         self.policy.page_size = objects.max(1);
         self
     }
 
     /// Sets the time between audits: 10 minutes by default, kept between 1 s and a year. `None`
-    /// turns the periodic audit off.
+    /// turns the periodic audit off. One still follows each outage.
     pub fn audit_interval(mut self, interval: impl Into<Option<Duration>>) -> Self {
         let (min, max) = (Duration::from_secs(1), Duration::from_hours(365 * 24));
         self.policy.audit_interval = interval.into().map(|interval| interval.clamp(min, max));

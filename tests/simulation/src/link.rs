@@ -59,7 +59,8 @@ impl Link {
             return Err(io::ErrorKind::Unsupported.into());
         };
         self.travel().await;
-        let answer = self.arrive(request);
+        let reads_version = head.uri.query().is_some_and(|query| query.contains("&timeout="));
+        let answer = self.arrive(request, reads_version);
         self.travel().await;
         let (code, body) = answer?;
         let mut response = http::Response::builder().status(code);
@@ -78,11 +79,13 @@ impl Link {
         }
     }
 
-    fn arrive(&self, request: Request) -> io::Result<(u16, Body)> {
+    /// `reads_version` marks the list with which a watch checks that the server reaches its storage.
+    fn arrive(&self, request: Request, reads_version: bool) -> io::Result<(u16, Body)> {
         let (mut world, process) = (self.world.lock(), self.process);
         let (now, fate) = (world.moment(), world.fate(process, &request));
-        let is_routine =
-            request.key.kind == Kind::Lease || matches!(request.verb, Verb::Watch { .. });
+        let is_routine = reads_version
+            || request.key.kind == Kind::Lease
+            || matches!(request.verb, Verb::Watch { .. });
         if !is_routine {
             world.journal.last_request = now;
         }

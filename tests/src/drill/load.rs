@@ -178,7 +178,7 @@ async fn gauges_reach(operator: &Process, values: [f64; GAUGES.len()]) -> Result
 }
 
 /// A figure of the kernel's in MiB. Only Linux has it.
-fn memory(operator: &Process, field: &str) -> Option<f64> {
+pub(super) fn memory(operator: &Process, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", operator.id())).ok()?;
     let line = status.lines().find(|line| line.starts_with(field))?;
     Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)

@@ -5,10 +5,12 @@
 //! xtask drill` holds it to the goals too. To add one, put a line in [`each_drill`](crate::each_drill).
 
 mod access;
+mod behind;
 mod budget;
 mod credentials;
 mod kubeconfigs;
 mod load;
+mod pages;
 mod plugin;
 mod replicas;
 mod responses;
@@ -52,6 +54,10 @@ macro_rules! each_drill {
             server::outage_with_watch_cache,
             server::outage_without_watch_cache,
             server::late_crd,
+            behind::slow_link,
+            behind::server_without_storage,
+            behind::restore_passes_the_cursor,
+            pages::page_outlasts_the_server,
             credentials::short_lived_certificates,
             credentials::hung_plugin,
             credentials::emptied_ca_file,
@@ -101,6 +107,11 @@ impl Drill {
     /// The reference operator, in a style, relists and sees many names come and go.
     pub fn churn(style: &'static str, names: usize) -> Self {
         Self::new(&format!("churn-{style}"), move |sheet| load::churn(sheet, style, names))
+    }
+
+    /// The reference operator observes objects of 900 KiB.
+    pub fn large_objects(objects: usize) -> Self {
+        Self::new("large-objects", move |sheet| pages::large_objects(sheet, objects))
     }
 
     /// Slow Widgets, for one replica and then for three. Its whole outcome is a time.

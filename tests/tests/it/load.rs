@@ -26,6 +26,11 @@ async fn relists_and_passing_names_leave_nothing_behind(style: &'static str) -> 
 }
 
 #[tokio::test]
+async fn objects_that_overflow_a_page_are_each_seen_once() -> Result<()> {
+    Drill::large_objects(20).run(Sheet::default()).await.map(drop)
+}
+
+#[tokio::test]
 async fn an_edit_during_a_reconcile_goes_ahead_of_the_backlog() -> Result<()> {
     const BACKLOG: usize = 30;
     let (lab, diary, sizes) = (Lab::start().await?, Diary::default(), Lookup::new());

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Parked, Situation, Tracker, Unsaved};
+use super::{Parked, Situation, Tracker, Unsaved, baselines};
 use crate::{
     Cause, HandlerSet, Object,
     baseline::Baseline,
@@ -133,6 +133,8 @@ impl Tracker {
             (self.record, self.unloaded) = (None, Some(Unloaded::Record));
         } else if self.unmatched.take_if(|last| last.version() == object.version()).is_some() {
             self.unloaded = Some(Unloaded::Version);
+        } else if self.record.as_mut().is_some_and(|ours| baselines::unload(ours, set, object)) {
+            self.unloaded = Some(Unloaded::Baselines);
         }
         self.unloaded.is_some()
     }
@@ -150,6 +152,9 @@ impl Tracker {
                 self.record.iter_mut().for_each(|record| note_text(record, set, object));
             }
             Some(Unloaded::Version) => self.unmatched = Some(object.clone()),
+            Some(Unloaded::Baselines) => {
+                self.record.iter_mut().for_each(|record| baselines::reload(record, set, object));
+            }
             None => {}
         }
     }
@@ -160,6 +165,7 @@ impl Tracker {
 pub(super) enum Unloaded {
     Record,
     Version,
+    Baselines,
 }
 
 /// Notes the text that a record was read from, so that the same text is not parsed again.

@@ -1,5 +1,6 @@
 //! The handling cycle of one object, as a state machine that is told the time.
 
+mod baselines;
 mod changes;
 mod decision;
 mod deletion;

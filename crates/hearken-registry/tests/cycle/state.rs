@@ -115,12 +115,15 @@ fn after_a_restore_a_handler_goes_from_what_it_last_saw_to_what_was_restored() {
 #[test]
 fn secrets_and_large_objects_are_stored_as_digests() {
     let secret = json!({ "apiVersion": "v1", "kind": "Secret", "data": { "k": "marker" } });
-    for patch in [secret, json!({ "data": "marker".repeat(6000) })] {
+    for (patch, large) in [(secret, false), (json!({ "data": "marker".repeat(6000) }), true)] {
         let mut world = World::new([handler(Create, "c"), handler(Update, "u")]);
         world.patch(patch).run();
         assert!(world.state().contains("digest") && !world.state().contains("marker"));
         let version = world.current();
-        assert!(!world.tracker.unload(&world.set, &version), "memory holds more than the digest");
+        // Memory holds more than the digest, but a long baseline can be had from the object.
+        assert_eq!(world.tracker.unload(&world.set, &version), large);
+        world.tracker.reload(&world.set, &version);
+        assert_eq!(world.run(), "");
         assert_eq!(world.resize(2).run(), "u 1>2");
         assert_eq!(world.restart().run(), "");
         assert_eq!(world.restart().resize(3).run(), "u ?>3");

@@ -1,5 +1,6 @@
 mod builder;
 mod objects;
+mod peer;
 mod port;
 mod process;
 mod servers;
@@ -15,8 +16,8 @@ use std::{
 use kube_client::{Client, Config};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-pub use self::builder::ControlPlaneBuilder;
 use self::servers::Servers;
+pub use self::{builder::ControlPlaneBuilder, peer::Peer};
 use crate::{
     Balancer, Binaries, ClientCertificate, Kubeconfig, TcpProxy,
     error::{Context as _, Error, Result},

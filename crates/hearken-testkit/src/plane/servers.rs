@@ -33,9 +33,9 @@ pub(super) struct Servers {
     apiserver: Option<Server>,
     etcd: Option<Server>,
     api_port: Port,
-    etcd_port: Port,
+    pub(super) etcd_port: Port,
     peer_port: Port,
-    dir: Workdir,
+    pub(super) dir: Workdir,
     settings: ControlPlaneBuilder,
     binaries: Binaries,
     admin: Config,
@@ -231,10 +231,13 @@ impl Servers {
     }
 
     fn apiserver_flags(&self) -> Vec<String> {
-        let address = self.api_port.address;
+        self.apiserver_flags_for(self.api_port.address, self.etcd_port.address)
+    }
+
+    pub(super) fn apiserver_flags_for(&self, address: SocketAddr, etcd: SocketAddr) -> Vec<String> {
         let services = if address.is_ipv4() { "10.0.0.0/16" } else { "fd00:10::/112" };
         let mut flags = vec![
-            format!("--etcd-servers=http://{}", self.etcd_port.address),
+            format!("--etcd-servers=http://{etcd}"),
             format!("--bind-address={}", address.ip()),
             format!("--advertise-address={}", address.ip()),
             format!("--secure-port={}", address.port()),

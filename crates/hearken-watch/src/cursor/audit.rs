@@ -5,12 +5,17 @@
 
 use std::collections::HashMap;
 
-use super::{Mark, Page, listing::Paging};
-use crate::{object::Identity, table::Table, version::precedes};
+use super::{Mark, Page};
+use crate::{
+    object::Identity,
+    table::Table,
+    version::{is_up_to, precedes},
+};
 
 pub(super) struct Audit {
     pub(super) began: Mark,
-    pub(super) paging: Paging,
+    /// Of the page that is being read.
+    pub(super) token: String,
     /// Whether an overdue echo caused it.
     pub(super) suspicious: bool,
     /// The cursor before the first request, below which the server cannot honestly be.
@@ -35,12 +40,14 @@ pub(super) enum Finding {
 }
 
 impl Audit {
-    pub(super) fn new(began: Mark, paging: Paging, suspicious: bool, floor: &str) -> Self {
-        let (snapshot, debts, deleted) = Default::default();
-        Self { began, paging, suspicious, floor: floor.to_owned(), snapshot, debts, deleted }
+    pub(super) fn new(began: Mark, suspicious: bool, floor: &str) -> Self {
+        let (token, snapshot, debts, deleted) = Default::default();
+        Self { began, token, suspicious, floor: floor.to_owned(), snapshot, debts, deleted }
     }
 
-    pub(super) fn on_page(&mut self, page: Page, table: &Table) -> Finding {
+    /// The watch has passed every version up to the floor. After an outage, news with such a
+    /// version is therefore from another history, though it could also be a missed change.
+    pub(super) fn on_page(&mut self, page: Page, table: &Table, after_outage: bool) -> Finding {
         if precedes(&page.version, &self.floor) {
             return Finding::RolledBack;
         }
@@ -58,12 +65,15 @@ impl Audit {
                     self.deleted.get(listed.key()).is_none_or(|at| precedes(at, listed.version()))
                 }
             };
+            if owed && after_outage && is_up_to(listed.version(), &self.floor) {
+                return Finding::RolledBack;
+            }
             if owed {
                 self.debts.insert(listed.key().into(), Debt::Reach(listed.version().into()));
             }
         }
-        self.paging.token = page.token;
-        if !self.paging.token.is_empty() {
+        self.token = page.token;
+        if !self.token.is_empty() {
             return Finding::MorePages;
         }
         for held in table.unmarked().filter(|held| !precedes(&self.snapshot, held.version())) {
@@ -82,7 +92,7 @@ impl Audit {
             Some(Debt::Delete) => deleted,
             None => {
                 // It came and went before the list was taken, so its deletion is on its way too.
-                let listed = self.paging.token.is_empty();
+                let listed = self.token.is_empty();
                 if listed && !deleted && precedes(object.version(), &self.snapshot) {
                     self.debts.insert(object.key().into(), Debt::Delete);
                 }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Cursor, Frame, Lane, Mark, Output, Phase, Reply, Request, emit};
+use super::{Cursor, Frame, Lane, Output, Phase, Reply, Request, emit};
 use crate::{
     ListStrategy, TroubleKind, Verb,
     countdown::Countdown,
     failure::Failure,
     health::{Proof, Wait},
+    version::is_decimal,
 };
 
 /// How late a window may end. The rest of the 2 s that we allow is for reconnecting.
@@ -18,8 +19,13 @@ const GRACE: Duration = Duration::from_millis(1750);
 const SKEW: Duration = Duration::from_millis(100);
 /// A watch that stays open this long was not a failed try.
 const HELD: Duration = Duration::from_secs(1);
+/// A server that has sent nothing for this long is not working off a backlog.
+const IDLE: Duration = Duration::from_millis(500);
+/// A response that is read this long after it was over was left unattended, as under SIGSTOP.
+const ABSENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Open {
+    pub(super) window: Duration,
     opened: Instant,
     /// The server starts its timer between our request and its headers, so it ends the response
     /// between these two moments.
@@ -27,6 +33,9 @@ pub(super) struct Open {
     latest_end: Instant,
     overdue: Countdown,
     held: bool,
+    /// When bytes last came that were more than a bookmark, and whether they completed no line.
+    last_change: Option<Instant>,
+    mid_line: bool,
 }
 
 /// What has happened over and over since the watch last worked.
@@ -41,24 +50,53 @@ pub(super) struct Streak {
     stalled: bool,
 }
 
+impl Streak {
+    pub(super) fn misses_changes(&self) -> bool {
+        self.repairs > 1
+    }
+}
+
 impl Open {
+    /// Whether nothing is arriving, and the response will last beyond `moment`.
+    pub(super) fn is_idle_beyond(&self, moment: Instant, now: Instant) -> bool {
+        let idle = now >= self.opened + IDLE && !self.is_receiving(now) && !self.mid_line;
+        idle && self.latest_end > moment
+    }
+
+    fn is_receiving(&self, now: Instant) -> bool {
+        self.last_change.is_some_and(|at| now < at + IDLE)
+    }
+
+    fn was_unattended(&self, now: Instant) -> bool {
+        now > self.last_change.map_or(self.latest_end, |at| at.max(self.latest_end)) + ABSENCE
+    }
+
     pub(super) fn deadline(&self, recovering: bool) -> Instant {
         if recovering && !self.held { self.opened + HELD } else { self.overdue.next() }
     }
 }
 
 impl Cursor {
-    pub(super) fn watch(&mut self, stagger: bool, wait: Wait) {
-        self.phase = Phase::Connecting;
-        self.send(Lane::Main, Request::Watch { from: self.version.clone(), stagger }, wait);
+    /// Opens a watch that does not simply continue one that ran its time. It ends when the next
+    /// proof should come, or sooner.
+    pub(super) fn watch(&mut self, wait: Wait, now: Instant) {
+        let left = self.next_proof().and_then(|at| at.checked_duration_since(now + wait.delay));
+        self.watch_for(true, left, wait);
     }
 
-    /// Moves an open watch to a new connection, without blaming it.
-    pub(crate) fn renew(&mut self) {
-        if let Phase::Open(_) = self.phase {
+    pub(super) fn watch_for(&mut self, stagger: bool, at_most: Option<Duration>, wait: Wait) {
+        self.phase = Phase::Connecting;
+        let request = Request::Watch { from: self.version.clone(), stagger, at_most };
+        self.send(Lane::Main, request, wait);
+    }
+
+    /// Moves an open watch to a new connection, without blaming it. One that is receiving is alive,
+    /// and on a slow link it would lose what is on its way.
+    pub(crate) fn renew(&mut self, now: Instant) {
+        if matches!(&self.phase, Phase::Open(open) if !open.is_receiving(now)) {
             self.outputs.push_back(Output::Poison(Lane::Main));
             self.side.unchecked = true;
-            self.watch(true, Wait::default());
+            self.watch(Wait::default(), now);
         }
     }
 
@@ -74,6 +112,7 @@ impl Cursor {
             self.watch_failed(&stall, now);
         } else {
             self.on_side_silence(now);
+            self.hasten_end(now);
         }
     }
 
@@ -83,11 +122,14 @@ impl Cursor {
                 self.health.proved(Proof::Accepted);
                 self.streak.not_found = 0;
                 self.phase = Phase::Open(Open {
+                    window,
                     opened: now,
                     earliest_end: sent + window - SKEW,
                     latest_end: now + window,
                     overdue: Countdown::new(now + window, GRACE),
                     held: false,
+                    last_change: None,
+                    mid_line: false,
                 });
             }
             Reply::Frames(frames) => self.on_frames(frames, now),
@@ -99,8 +141,19 @@ impl Cursor {
 
     fn on_frames(&mut self, frames: Vec<Frame>, now: Instant) {
         if let Phase::Open(open) = &mut self.phase {
+            if open.was_unattended(now) {
+                self.side.on_outage();
+            }
             // A backlog can outlast its window. Only silence is a stall.
             open.overdue = Countdown::new(open.latest_end.max(now), GRACE);
+            open.mid_line = frames.is_empty();
+            if open.mid_line || frames.iter().any(|it| !matches!(it, Frame::Bookmark { .. })) {
+                open.last_change = Some(now);
+            }
+            // On a slow link one event can take longer than an echo or an audit is waited for.
+            if open.mid_line {
+                self.side.progressed(now);
+            }
         }
         for frame in frames {
             let (object, deleted) = match frame {
@@ -140,14 +193,22 @@ impl Cursor {
     }
 
     fn on_end(&mut self, now: Instant) {
-        let Phase::Open(Open { opened, earliest_end, .. }) = self.phase else { return };
+        let Phase::Open(open) = &self.phase else { return };
+        if open.was_unattended(now) {
+            self.side.on_outage();
+        }
+        let Open { opened, earliest_end, last_change, .. } = *open;
         if now >= earliest_end {
             self.worked(Proof::Completed);
-            // A cache that keeps needing repair ends its responses on time too.
-            if self.streak.repairs <= 1 {
-                self.prove(Mark { at: earliest_end, ticket: 0 });
+            // A server with a backlog ends on time too, but it is then busy with a change, which
+            // comes after that time. Versions without an order leave no other proof than the end.
+            if last_change < Some(earliest_end) || !is_decimal(&self.version) {
+                self.freshness.on_drained(earliest_end);
+            } else {
+                self.freshness.doubt();
             }
-            return self.watch(false, Wait::default());
+            self.watch_for(false, None, Wait::default());
+            return self.outputs.push_back(Output::Renewed);
         }
         // An early end proves nothing and blames nobody: credentials may have been rotated.
         self.side.unchecked = true;
@@ -162,7 +223,7 @@ impl Cursor {
                 return self.watch_failed(&failure, now);
             }
         };
-        self.watch(true, Wait { delay, shared: false });
+        self.watch(Wait { delay, shared: false }, now);
     }
 
     fn watch_failed(&mut self, failure: &Failure, now: Instant) {
@@ -170,7 +231,8 @@ impl Cursor {
             return self.expired(failure, Verb::Watch, now);
         }
         self.leave_if_stalled(Lane::Main, failure);
-        self.side.unchecked = true;
+        self.side.on_outage();
+        self.cancel_read();
         let unreadable = matches!(failure.kind, TroubleKind::TooLarge | TroubleKind::Malformed);
         let until = match &self.phase {
             Phase::Open(open) => {
@@ -193,10 +255,10 @@ impl Cursor {
             self.streak.unreadable = 0;
             self.relist(ListStrategy::Paged, wait.delay, now);
         } else {
-            self.watch(true, wait);
+            self.watch(wait, now);
             // This is how a server says "too large resource version", if it says so at all.
             if failure.kind == (TroubleKind::Server { code: 504 }) {
-                self.start_side(now);
+                self.read_storage(now);
             }
         }
     }

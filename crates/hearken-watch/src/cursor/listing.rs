@@ -7,7 +7,7 @@ use crate::{
     Event, ListStrategy, RawObject, TroubleKind, Verb,
     failure::Failure,
     health::{Proof, Wait},
-    version::precedes,
+    version::{is_up_to, precedes},
 };
 
 /// A refusal counts this much, and any other failure of a streamed list one.
@@ -15,38 +15,18 @@ const STRIKES_OUT: u32 = 2;
 
 pub(super) struct Listing {
     began: Mark,
-    /// `None` while the list is streamed.
-    paging: Option<Paging>,
-}
-
-/// The page that is being read.
-pub(super) struct Paging {
-    pub(super) token: String,
-    pub(super) limit: u32,
-}
-
-impl Paging {
-    pub(super) fn new(limit: u32) -> Self {
-        Self { token: String::new(), limit }
-    }
-
-    /// Returns whether a smaller page may avoid this failure, and then asks for one.
-    pub(super) fn shrink_for(&mut self, failure: &Failure) -> bool {
-        let helps = failure.kind == TroubleKind::TooLarge && self.limit > 1;
-        if helps {
-            self.limit = (self.limit / 8).max(1);
-        }
-        helps
-    }
+    /// Of the page that is being read. `None` while the list is streamed.
+    token: Option<String>,
 }
 
 impl Cursor {
     pub(super) fn list(&mut self, strategy: ListStrategy, wait: Wait, now: Instant) {
         let streamed = strategy == ListStrategy::Streamed && self.streaming_strikes < STRIKES_OUT;
-        let paging = (!streamed).then(|| Paging::new(self.policy.page_size));
-        self.phase = Phase::Listing(Listing { began: self.mark(now), paging });
+        let token = (!streamed).then(String::new);
+        self.phase = Phase::Listing(Listing { began: self.mark(now), token });
         self.side.abandon();
-        self.outputs.extend([Output::CancelSide, Output::ForgetEchoes]);
+        self.cancel_read();
+        self.outputs.extend([Output::Cancel(Lane::Side), Output::ForgetEchoes]);
         self.table.begin_round();
         self.request_list(wait, now);
     }
@@ -54,12 +34,12 @@ impl Cursor {
     fn request_list(&mut self, wait: Wait, now: Instant) {
         let mark = self.mark(now);
         let Phase::Listing(listing) = &mut self.phase else { return };
-        let request = match &listing.paging {
-            Some(Paging { token, limit }) => {
+        let request = match &listing.token {
+            Some(token) => {
                 if token.is_empty() {
                     listing.began = mark;
                 }
-                Request::List { token: token.clone(), limit: *limit }
+                Request::List { token: token.clone(), limit: self.page_size.ask(wait, now) }
             }
             None => Request::StreamedList,
         };
@@ -79,11 +59,12 @@ impl Cursor {
     }
 
     fn on_page(&mut self, page: Page, now: Instant) {
-        let Phase::Listing(Listing { paging: Some(paging), .. }) = &mut self.phase else { return };
-        if page.repeats(&paging.token) {
+        let Phase::Listing(Listing { token: Some(token), .. }) = &mut self.phase else { return };
+        if page.repeats(token) {
             return self.list_failed(&Failure::endless_list(), now);
         }
-        paging.token.clone_from(&page.token);
+        token.clone_from(&page.token);
+        self.page_size.on_page(&page, now);
         self.health.listed();
         self.streak.not_found = 0;
         if precedes(&page.version, &self.version)
@@ -120,16 +101,20 @@ impl Cursor {
         }
     }
 
-    /// Applies a listed object, unless it has gone back in time. That gives a restore away even
-    /// when the server's version has since passed the cursor.
+    /// Applies a listed object, unless it gives a restore away. It can do so even when the
+    /// server's version has since passed the cursor.
     fn accept(&mut self, object: RawObject) -> bool {
-        let older = self.table.get(object.identity().key()).is_some_and(|held| {
+        let held = self.table.get(object.identity().key());
+        let older = held.is_some_and(|held| {
             held.uid() == object.uid() && precedes(object.resource_version(), held.version())
         });
-        if !older {
+        let is_news = held.is_none_or(|held| held.text != object.identity().text);
+        let rewritten =
+            is_news && self.side.unaudited && is_up_to(object.resource_version(), &self.version);
+        if !(older || rewritten) {
             self.table.apply(object, true, emit(&mut self.outputs));
         }
-        !older
+        !(older || rewritten)
     }
 
     fn complete(&mut self, version: String, now: Instant) {
@@ -137,23 +122,27 @@ impl Cursor {
         self.version = version;
         self.table.sweep(emit(&mut self.outputs));
         self.outputs.push_back(Output::Event(Event::Synced));
-        self.prove(began);
+        self.prove(began, now);
         self.side.listed(self.policy.audit_interval, self.streak.repairs > 0, now);
-        self.watch(true, Wait::default());
+        self.watch(Wait::default(), now);
     }
 
     fn list_failed(&mut self, failure: &Failure, now: Instant) {
         self.leave_if_stalled(Lane::Main, failure);
-        let Phase::Listing(listing) = &mut self.phase else { return };
-        let Some(paging) = &mut listing.paging else { return self.fall_back(failure, now) };
+        let Phase::Listing(listing) = &self.phase else { return };
+        let Some(token) = &listing.token else { return self.fall_back(failure, now) };
         if failure.is_expiry() {
             return self.expired(failure, Verb::List, now);
         }
-        if paging.shrink_for(failure) {
+        if self.page_size.shrink_for(failure) && failure.kind == TroubleKind::TooLarge {
             return self.request_list(Wait::default(), now);
         }
+        // The pages so far may be from before a restore.
+        if !token.is_empty() {
+            self.side.on_outage();
+        }
         // A restored or different server may refuse the token for good.
-        let token_refused = !paging.token.is_empty()
+        let token_refused = !token.is_empty()
             && matches!(failure.kind, TroubleKind::Server { code: 400 | 500 | 504 });
         let wait = self.health.failed(failure, Verb::List, Proof::Accepted, now);
         if self.vanish_if_unserved(failure) {

@@ -11,8 +11,10 @@ use crate::{Event, RawObject, failure::Failure, health::Wait};
 pub(crate) enum Lane {
     /// Lists and watches, whose objects are yielded.
     Main,
-    /// Checks and audits, which run beside the watch so as not to delay it.
+    /// Audits, which run beside the watch so as not to delay it.
     Side,
+    /// Reads of storage's version, which must not wait for a long audit.
+    Read,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub(crate) enum Request {
     Watch {
         from: String,
         stagger: bool,
+        /// Shortens the window.
+        at_most: Option<Duration>,
     },
     Audit {
         token: String,
@@ -88,7 +92,7 @@ pub(crate) enum Output {
         request: Request,
         wait: Wait,
     },
-    CancelSide,
+    Cancel(Lane),
     /// The lane's connection must not be used again.
     Poison(Lane),
     /// Count a stall, call the hook and renew the siblings.
@@ -96,6 +100,10 @@ pub(crate) enum Output {
     /// A consistent list is about to be read, so no earlier write is owed an echo.
     ForgetEchoes,
     Proven(Mark),
+    /// A window is over. If it is this stream's turn, it should read storage for all of them.
+    Renewed,
+    /// A read that was sent at this moment has reached storage.
+    StorageRead(Instant),
     Repaired,
     /// The kind is not served, so there is nothing to catch up with.
     Unserved {

@@ -2,8 +2,10 @@
 
 mod audit;
 mod following;
+mod freshness;
 mod listing;
 mod message;
+mod page_size;
 mod side;
 #[cfg(test)]
 mod tests;
@@ -15,11 +17,14 @@ use tokio::time::Instant;
 pub(crate) use self::message::{Frame, Lane, Mark, Output, Page, Reply, Request};
 use self::{
     following::{Open, Streak},
+    freshness::Freshness,
     listing::Listing,
+    page_size::PageSize,
     side::Side,
 };
 use crate::{
     Event, ListStrategy, Trouble, TroubleKind, Verb,
+    budget::Siblings,
     failure::Failure,
     health::{Health, Proof, Wait},
     settings::Policy,
@@ -38,6 +43,9 @@ pub(crate) struct Cursor {
     health: Health,
     streak: Streak,
     side: Side,
+    freshness: Freshness,
+    page_size: PageSize,
+    siblings: Siblings,
     /// Failures of streamed lists that count against trying another.
     streaming_strikes: u32,
     /// The highest catch-up tickets handed out and honoured.
@@ -64,7 +72,10 @@ impl Cursor {
             table: Table::default(),
             health: health(seed),
             streak: Streak::default(),
-            side: Side::new(health(!seed), phase),
+            side: Side::new(health(!seed), phase, PageSize::new(policy.page_size)),
+            freshness: Freshness::new(health(seed.rotate_left(32))),
+            page_size: PageSize::new(policy.page_size),
+            siblings: Siblings::default(),
             streaming_strikes: 0,
             wanted: 0,
             granted: 0,
@@ -77,7 +88,7 @@ impl Cursor {
     }
 
     pub(crate) fn trouble(&self) -> Option<&Trouble> {
-        self.health.trouble().or(self.side.health.trouble())
+        self.health.trouble().or(self.side.health.trouble()).or(self.freshness.trouble())
     }
 
     pub(crate) fn output(&mut self) -> Option<Output> {
@@ -91,23 +102,31 @@ impl Cursor {
 
     /// Takes note of what the monitor's users want, and starts whatever is due. To be called each
     /// time before waiting. Returns whether there are outputs to carry out first.
-    pub(crate) fn advance(&mut self, ticket: u64, echo_owed: bool, now: Instant) -> bool {
-        self.wanted = ticket;
+    pub(crate) fn advance(
+        &mut self,
+        ticket: u64,
+        echo_owed: bool,
+        siblings: Siblings,
+        now: Instant,
+    ) -> bool {
+        (self.wanted, self.siblings) = (ticket, siblings);
         self.side.await_echo(echo_owed, now);
         match self.phase {
             Phase::New => self.list(self.policy.strategy, Wait::default(), now),
             Phase::Open(_) => self.start_side(now),
             Phase::Listing(_) | Phase::Connecting => {}
         }
+        self.review_freshness(now);
         !self.outputs.is_empty()
     }
 
     /// When to call [`on_silence`](Self::on_silence) if nothing comes. Until a watch is open, the
     /// request under way has deadlines of its own.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let Phase::Open(open) = &self.phase else { return None };
+        let freshness = self.freshness_deadline();
+        let Phase::Open(open) = &self.phase else { return freshness };
         let own = open.deadline(self.health.is_failing() || self.health.trouble().is_some());
-        Some(self.side.deadline().map_or(own, |side| side.min(own)))
+        [Some(own), self.side.deadline(), freshness].into_iter().flatten().min()
     }
 
     pub(crate) fn on_reply(&mut self, lane: Lane, reply: Reply, now: Instant) {
@@ -117,8 +136,12 @@ impl Cursor {
                 self.side.unchecked = true;
             }
             (Lane::Side, reply, _) => self.on_side_reply(reply, now),
+            (Lane::Read, reply, _) => self.on_read_reply(reply, now),
             (Lane::Main, Reply::Late { very }, phase) => {
                 let verb = if let Phase::Listing(_) = phase { Verb::List } else { Verb::Watch };
+                if verb == Verb::Watch {
+                    self.side.on_outage();
+                }
                 if very || self.health.is_failing() {
                     let late = Failure::new(TroubleKind::Stalled, "the server does not answer");
                     self.health.raise(&late, verb, Proof::Accepted, now);
@@ -131,11 +154,6 @@ impl Cursor {
 
     fn mark(&self, now: Instant) -> Mark {
         Mark { at: now, ticket: self.wanted }
-    }
-
-    fn prove(&mut self, mark: Mark) {
-        self.granted = self.granted.max(mark.ticket);
-        self.outputs.push_back(Output::Proven(mark));
     }
 
     fn send(&mut self, lane: Lane, request: Request, wait: Wait) {

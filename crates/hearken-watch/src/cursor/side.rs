@@ -7,14 +7,13 @@ use tokio::time::Instant;
 use super::{
     Cursor, Lane, Output, Phase, Reply, Request,
     audit::{Audit, Finding},
-    listing::Paging,
+    page_size::PageSize,
 };
 use crate::{
     ListStrategy, TroubleKind, Verb,
     countdown::Countdown,
     failure::Failure,
     health::{Health, Proof, Wait},
-    version::precedes,
 };
 
 /// Silence with an echo owed, first until the watch is renewed and then until it is audited.
@@ -24,13 +23,22 @@ const DEBT_PATIENCE: Duration = Duration::from_secs(3);
 const SUSPICIOUS_DEBT_PATIENCE: Duration = Duration::from_secs(1);
 /// A watch that missed one change may miss the next, so the audit after a repair comes sooner.
 const AFTER_REPAIR: Duration = Duration::from_secs(30);
+/// The audit of a small kind is over in this time.
+const QUICK_AUDIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Side {
     /// Apart from the watch's own, so that neither lane's success hides the other's failure.
     pub(super) health: Health,
     /// Whether there was an unclean reconnect since the server's version was last seen.
     pub(super) unchecked: bool,
+    /// Whether there was an outage for which no audit is planned yet.
+    outage: bool,
+    /// When the audit for an outage starts.
+    recovery: Option<Instant>,
+    /// Whether there was an outage since the last whole list or audit began.
+    pub(super) unaudited: bool,
     task: Task,
+    page_size: PageSize,
     doubt: Option<Doubt>,
     suspicious: bool,
     next_audit: Option<Instant>,
@@ -39,10 +47,6 @@ pub(super) struct Side {
 
 enum Task {
     Idle,
-    /// `floor` is the cursor before the request. The watch may pass the answer meanwhile.
-    Checking {
-        floor: String,
-    },
     Auditing(Box<Audit>),
     Collecting(Box<Audit>, Countdown),
 }
@@ -53,23 +57,59 @@ struct Doubt {
 }
 
 impl Side {
-    pub(super) fn new(health: Health, phase: f64) -> Self {
-        let (unchecked, doubt, suspicious, next_audit) = Default::default();
-        Self { health, unchecked, task: Task::Idle, doubt, suspicious, next_audit, phase }
+    pub(super) fn new(health: Health, phase: f64, page_size: PageSize) -> Self {
+        Self {
+            health,
+            unchecked: false,
+            outage: false,
+            recovery: None,
+            unaudited: false,
+            task: Task::Idle,
+            page_size,
+            doubt: None,
+            suspicious: false,
+            next_audit: None,
+            phase,
+        }
+    }
+
+    /// We were out of touch, perhaps for long enough that storage was restored.
+    pub(super) fn on_outage(&mut self) {
+        (self.outage, self.unaudited) = (true, true);
+    }
+
+    pub(super) fn recovery(&self) -> Option<Instant> {
+        self.recovery
+    }
+
+    /// Whether an audit is about to start or has only just done so.
+    pub(super) fn is_about_to_prove(&self, now: Instant) -> bool {
+        let began =
+            if let Task::Auditing(audit) = &self.task { Some(audit.began.at) } else { None };
+        began.max(self.recovery).is_some_and(|at| now < at + QUICK_AUDIT)
+    }
+
+    fn next_start(&self) -> Option<Instant> {
+        self.next_audit.into_iter().chain(self.recovery).min()
+    }
+
+    /// A list or an audit is complete. It covers every outage but those since it began.
+    fn compared(&mut self) {
+        self.unaudited = self.outage || self.recovery.is_some();
     }
 
     pub(super) fn audit(&mut self) -> Option<&mut Audit> {
         match &mut self.task {
             Task::Auditing(audit) | Task::Collecting(audit, _) => Some(audit),
-            Task::Idle | Task::Checking { .. } => None,
+            Task::Idle => None,
         }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         let task = match &self.task {
-            Task::Idle => self.next_audit,
+            Task::Idle => self.next_start(),
             Task::Collecting(_, patience) => Some(patience.next()),
-            Task::Checking { .. } | Task::Auditing(_) => None,
+            Task::Auditing(_) => None,
         };
         task.into_iter().chain(self.doubt.as_ref().map(|doubt| doubt.patience.next())).min()
     }
@@ -83,7 +123,7 @@ impl Side {
         }
     }
 
-    /// The cursor has moved, so the stream is at worst behind.
+    /// Changes are arriving, so the stream is at worst behind.
     pub(super) fn progressed(&mut self, now: Instant) {
         self.doubt = None;
         if let Task::Collecting(_, patience) = &mut self.task {
@@ -94,11 +134,13 @@ impl Side {
     /// A list is starting, which does all that this lane would.
     pub(super) fn abandon(&mut self) {
         (self.task, self.doubt, self.suspicious) = (Task::Idle, None, false);
+        (self.outage, self.recovery) = (false, None);
         self.health.listed();
     }
 
     pub(super) fn listed(&mut self, interval: Option<Duration>, repaired: bool, now: Instant) {
         self.unchecked = false;
+        self.compared();
         let spread = interval.map(|interval| interval.mul_f64(0.5 + self.phase));
         let soonest = spread.into_iter().chain(repaired.then_some(AFTER_REPAIR)).min();
         self.next_audit = soonest.map(|wait| now + wait);
@@ -108,35 +150,35 @@ impl Side {
 impl Cursor {
     pub(super) fn start_side(&mut self, now: Instant) {
         let side = &mut self.side;
-        if !matches!(side.task, Task::Idle) {
-            return;
+        if mem::take(&mut side.outage) && side.recovery.is_none() {
+            // An outage strikes all streams alike, and the server has only just come back.
+            let delay = self.siblings.audit_spread.mul_f64(1.0 - side.phase);
+            side.recovery = Some(now + delay);
+            self.freshness.postpone(delay);
         }
-        let due = side.next_audit.is_some_and(|at| at <= now);
-        if due || side.suspicious || self.wanted > self.granted {
+        let due = side.next_start().is_some_and(|at| at <= now);
+        if matches!(side.task, Task::Idle) && (due || side.suspicious || self.wanted > self.granted)
+        {
             self.start_audit(Wait::default(), now);
-        } else if mem::take(&mut side.unchecked) {
-            side.task = Task::Checking { floor: self.version.clone() };
-            self.send(Lane::Side, Request::Head, Wait::default());
+        } else if mem::take(&mut side.unchecked) && side.recovery.is_none() {
+            self.read_storage(now);
         }
     }
 
     fn start_audit(&mut self, wait: Wait, now: Instant) {
-        let paging = Paging::new(self.policy.page_size);
         let suspicious = mem::take(&mut self.side.suspicious);
-        let audit = Audit::new(self.mark(now), paging, suspicious, &self.version);
+        let audit = Audit::new(self.mark(now), suspicious, &self.version);
         self.side.task = Task::Auditing(Box::new(audit));
-        self.side.unchecked = false;
+        (self.side.unchecked, self.side.recovery) = (false, None);
         self.table.begin_round();
         self.outputs.push_back(Output::ForgetEchoes);
-        self.request_side(wait);
+        self.request_side(wait, now);
     }
 
-    fn request_side(&mut self, wait: Wait) {
-        let request = match self.side.audit().map(|audit| &audit.paging) {
-            Some(Paging { token, limit }) => Request::Audit { token: token.clone(), limit: *limit },
-            None => Request::Head,
-        };
-        self.send(Lane::Side, request, wait);
+    fn request_side(&mut self, wait: Wait, now: Instant) {
+        let Some(token) = self.side.audit().map(|audit| audit.token.clone()) else { return };
+        let limit = self.side.page_size.ask(wait, now);
+        self.send(Lane::Side, Request::Audit { token, limit }, wait);
     }
 
     pub(super) fn on_side_reply(&mut self, reply: Reply, now: Instant) {
@@ -145,33 +187,32 @@ impl Cursor {
             Reply::Failed(failure) => return self.side_failed(&failure, now),
             _ => return,
         };
-        if self.side.audit().is_some_and(|audit| page.repeats(&audit.paging.token)) {
+        if self.side.audit().is_some_and(|audit| page.repeats(&audit.token)) {
             return self.side_failed(&Failure::endless_list(), now);
         }
         self.side.health.listed();
-        match mem::replace(&mut self.side.task, Task::Idle) {
-            Task::Checking { floor } if precedes(&page.version, &floor) => self.rolled_back(now),
-            Task::Auditing(mut audit) => match audit.on_page(page, &self.table) {
-                Finding::RolledBack => self.rolled_back(now),
-                Finding::MorePages => {
-                    self.side.task = Task::Auditing(audit);
-                    self.request_side(Wait::default());
-                }
-                Finding::Complete => {
-                    let wait =
-                        if audit.suspicious { SUSPICIOUS_DEBT_PATIENCE } else { DEBT_PATIENCE };
-                    self.side.task = Task::Collecting(audit, Countdown::new(now, wait));
-                    self.settle_audit(now);
-                }
-            },
-            _ => {}
+        self.side.page_size.on_page(&page, now);
+        let Task::Auditing(mut audit) = mem::replace(&mut self.side.task, Task::Idle) else {
+            return;
+        };
+        match audit.on_page(page, &self.table, self.side.unaudited) {
+            Finding::RolledBack => self.rolled_back(now),
+            Finding::MorePages => {
+                self.side.task = Task::Auditing(audit);
+                self.request_side(Wait::default(), now);
+            }
+            Finding::Complete => {
+                let wait = if audit.suspicious { SUSPICIOUS_DEBT_PATIENCE } else { DEBT_PATIENCE };
+                self.side.task = Task::Collecting(audit, Countdown::new(now, wait));
+                self.settle_audit(now);
+            }
         }
     }
 
     fn side_failed(&mut self, failure: &Failure, now: Instant) {
         self.leave_if_stalled(Lane::Side, failure);
-        if self.side.audit().is_some_and(|audit| audit.paging.shrink_for(failure)) {
-            return self.request_side(Wait::default());
+        if self.side.page_size.shrink_for(failure) && failure.kind == TroubleKind::TooLarge {
+            return self.request_side(Wait::default(), now);
         }
         let wait = self.side.health.failed(failure, Verb::List, Proof::Accepted, now);
         match self.side.audit() {
@@ -180,7 +221,7 @@ impl Cursor {
                 self.side.suspicious |= audit.suspicious;
                 self.start_audit(wait, now);
             }
-            _ => self.request_side(wait),
+            _ => self.request_side(wait, now),
         }
     }
 
@@ -197,7 +238,7 @@ impl Cursor {
             if mem::replace(&mut doubt.renewed, true) {
                 self.side.suspicious = true;
             } else {
-                self.renew();
+                self.renew(now);
             }
         }
     }
@@ -212,7 +253,8 @@ impl Cursor {
             if self.streak.repairs > 0 && matches!(self.phase, Phase::Open(_)) {
                 self.worked(Proof::Delivered);
             }
-            self.prove(began);
+            self.side.compared();
+            self.prove(began, now);
         } else if audit.is_passed_by(&self.version) {
             self.repair(now);
         }
@@ -220,7 +262,7 @@ impl Cursor {
 
     fn repair(&mut self, now: Instant) {
         self.streak.repairs = self.streak.repairs.saturating_add(1);
-        if self.streak.repairs > 1 {
+        if self.streak.misses_changes() {
             let stuck = Failure::new(TroubleKind::Stalled, "the server's watch misses changes");
             self.health.raise(&stuck, Verb::Watch, Proof::Delivered, now);
         }

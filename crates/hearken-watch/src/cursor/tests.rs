@@ -54,6 +54,11 @@ impl Script {
         self.outputs()
     }
 
+    fn read(&mut self, version: &str) -> String {
+        self.cursor.on_reply(Lane::Read, page(version, &[], ""), self.now);
+        self.outputs()
+    }
+
     fn change(&mut self, frame: fn(RawObject) -> Frame, text: &str) -> String {
         self.main(Reply::Frames(vec![frame(object(text))]))
     }
@@ -81,7 +86,8 @@ impl Script {
     }
 
     fn outputs(&mut self) -> String {
-        self.cursor.advance(self.ticket, false, self.now);
+        let siblings = Siblings { window: Duration::from_secs(5), ..Siblings::default() };
+        self.cursor.advance(self.ticket, false, siblings, self.now);
         let words = mem::take(&mut self.cursor.outputs).into_iter().filter_map(|output| {
             Some(match output {
                 Output::Event(Event::Applied { object, .. }) => format!("+{}", object.name()),
@@ -127,7 +133,8 @@ fn a_partial_list_deletes_nothing() {
 fn one_stall_is_no_trouble_and_a_second_is_until_a_window_completes() {
     let mut script = Script::following(&[]);
     assert_eq!(script.silence(), (Duration::from_millis(6750), "Poison Stalled watch@10".into()));
-    assert_eq!((script.open(), script.trouble()), ("Head".into(), None));
+    assert_eq!((script.open(), script.trouble()), ("audit".into(), None));
+    script.side(page("10", &[], ""));
     script.silence();
     script.open();
     assert_eq!(script.trouble(), Some(TroubleKind::Stalled));
@@ -141,26 +148,57 @@ fn a_pause_of_our_own_is_not_a_stall() {
     let mut script = Script::following(&[]);
     script.now += Duration::from_secs(300);
     script.cursor.on_silence(script.now);
-    assert_eq!(script.outputs(), "");
+    assert_eq!((script.outputs(), script.trouble()), ("Head".into(), None));
     assert_eq!(script.main(Reply::Ended), "watch@10");
+    assert_eq!(script.open(), "audit", "storage may have been restored meanwhile");
 }
 
 #[test]
 fn a_server_behind_the_cursor_is_a_rollback_and_versions_are_forgotten() {
     let mut script = Script::following(&["a:1:1"]);
-    script.main(status(502));
+    script.main(Reply::Ended);
     assert_eq!(script.open(), "Head");
-    assert_eq!(script.side(page("9", &[], "")), "RolledBack list");
+    assert_eq!(script.read("9"), "RolledBack list");
     assert_eq!(script.main(page("9", &["a:1:1"], "")), "+a Synced watch@9");
 }
 
 #[test]
 fn a_watch_that_outruns_the_check_is_no_rollback() {
     let mut script = Script::following(&[]);
-    script.main(status(502));
+    script.main(Reply::Ended);
     script.open();
     script.change(Frame::Applied, "a:1:12");
-    assert_eq!(script.side(page("11", &[], "")), "");
+    assert_eq!(script.read("11"), "");
+}
+
+#[test]
+fn after_an_outage_news_from_before_the_cursor_is_a_rollback() {
+    for news in ["a:1:7", "b:2:10"] {
+        let mut script = Script::following(&["a:1:1"]);
+        script.main(status(502));
+        assert_eq!(script.open(), "audit");
+        assert_eq!(script.side(page("30", &[news], "")), "RolledBack list");
+
+        let mut script = Script::following(&["a:1:1"]);
+        script.main(status(502));
+        script.main(status(410));
+        assert_eq!(script.main(page("30", &[news], "")), "RolledBack list");
+    }
+}
+
+#[test]
+fn an_outage_during_an_audit_or_between_pages_gets_an_audit_of_its_own() {
+    let mut script = Script::following(&[]);
+    script.catch_up();
+    script.main(status(502));
+    assert_eq!(script.open(), "");
+    assert_eq!(script.side(page("10", &[], "")), "CaughtUp audit");
+
+    script.main(status(410));
+    script.main(page("20", &[], "2"));
+    script.main(status(502));
+    script.main(page("20", &[], ""));
+    assert_eq!(script.open(), "audit");
 }
 
 #[test]

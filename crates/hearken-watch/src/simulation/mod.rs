@@ -1,5 +1,7 @@
 //! Whole streams against a simulated server, on virtual time.
 
+mod freshness;
+mod pages;
 mod server;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -41,9 +43,15 @@ impl Operator {
             operator.monitors.push(monitor);
             operator.tasks.spawn(async move {
                 while let Some(event) = events.next().await {
+                    if event == Event::RolledBack && server.state().restored {
+                        mirror.lock().clear();
+                        continue;
+                    }
                     check_resolved(&mut catch_ups.lock(), &mirror.lock(), &server);
                     apply(&mut mirror.lock(), event);
-                    sleep(pause).await;
+                    if !pause.is_zero() {
+                        sleep(pause).await;
+                    }
                 }
             });
         }
@@ -64,6 +72,13 @@ impl Operator {
         self.server.state().requests.clear();
         seconds(length).await;
         self.server.state().requests.clone()
+    }
+
+    async fn stays_untroubled(&self, length: f64) {
+        for _ in 0..(length * 4.0) as u32 {
+            seconds(0.25).await;
+            assert_eq!(self.troubles(), []);
+        }
     }
 
     fn holds(&self, name: &str) -> bool {
@@ -104,7 +119,9 @@ async fn idle_streams_keep_to_the_budget_and_raise_no_alarm() {
     }
     let operator = Operator::settled(500).await;
     let requests = operator.requests_in(240.0).await;
-    assert!((1900..=2000).contains(&requests.len()), "{}", requests.len());
+    let renewals = requests.iter().filter(|(_, watch)| *watch).count();
+    assert!((1900..=2000).contains(&renewals), "{renewals}");
+    assert!((30..=37).contains(&(requests.len() - renewals)), "{} in all", requests.len());
     for status in operator.monitors.iter().map(Monitor::status) {
         assert_eq!((status.trouble, status.counters.stalls, status.counters.relists), (None, 0, 0));
         assert!(status.proven_at.unwrap().elapsed() <= status.bound.unwrap());
@@ -135,6 +152,12 @@ async fn a_slow_consumer_raises_no_alarm() {
     seconds(200.0).await;
     let counters = operator.monitors[0].status().counters;
     assert_eq!((counters.events, counters.stalls, counters.relists), (4, 0, 0));
+
+    for name in 0..40 {
+        operator.server.write(&format!("n{name}"), false);
+    }
+    operator.stays_untroubled(1300.0).await;
+    assert!(operator.holds("n39"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -246,6 +269,7 @@ async fn random_faults_lose_and_repeat_nothing() {
                 }
             }
             sleep(Duration::from_millis(rng.u64(..40).pow(2))).await;
+            operator.assert_proof_is_true();
         }
         server.state().fault = None;
         seconds(90.0).await;

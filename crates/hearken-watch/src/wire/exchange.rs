@@ -27,11 +27,16 @@ use crate::{
 const MIB: usize = 1 << 20;
 /// etcd stores about 1.5 MiB an object, and JSON escapes can make that six times as long.
 const MAX_LINE: usize = 16 * MIB;
-const MAX_PAGE: usize = 128 * MIB;
+/// A longer page is asked for again in smaller parts.
+const MAX_PAGE: usize = 16 * MIB;
+/// For when there is nothing smaller to ask for. An aggregated API may ignore the limit.
+const MAX_SMALLEST_PAGE: usize = 128 * MIB;
 const MAX_ERROR: usize = 64 << 10;
 /// How long the body of a list may pause, and how long one page may take in all.
 const LIST_SILENCE: Duration = Duration::from_secs(5);
 const PAGE_DEADLINE: Duration = Duration::from_secs(120);
+/// A page that fails after this long may have met a timeout, the server's or a proxy's.
+const SLOW_FAILURE: Duration = Duration::from_secs(2);
 /// An error's body only adds detail to its status.
 const ERROR_DEADLINE: Duration = Duration::from_millis(500);
 
@@ -40,6 +45,7 @@ pub(crate) struct Exchange {
     request: Request,
     state: State,
     connection: Option<Connection>,
+    sent: Instant,
 }
 
 enum State {
@@ -66,6 +72,7 @@ impl Exchange {
             request,
             state: State::Waiting(wait.boxed()),
             connection: None,
+            sent: earliest,
         }
     }
 
@@ -76,9 +83,10 @@ impl Exchange {
     /// Cancel-safe. After the last reply it never resolves.
     pub(crate) async fn next(&mut self) -> Reply {
         loop {
-            let last = match &mut self.state {
+            let mut last = match &mut self.state {
                 State::Waiting(wait) => {
                     wait.await;
+                    self.sent = Instant::now();
                     self.state = State::Racing(Box::new(Race::start(&self.wire, &self.request)));
                     continue;
                 }
@@ -109,6 +117,9 @@ impl Exchange {
                 State::Collecting(reply) => reply.await,
                 State::Done => future::pending().await,
             };
+            if let Reply::Failed(failure) = &mut last {
+                failure.overlong |= is_timeout(failure.kind, self.sent.elapsed());
+            }
             self.state = State::Done;
             return last;
         }
@@ -128,7 +139,11 @@ impl Exchange {
         self.wire.share.reachable();
         let (body, compactor) = (response.into_body(), self.compactor());
         if !self.request.is_streamed() {
-            self.state = State::Collecting(page(body, compactor).boxed());
+            let limit = match self.request {
+                Request::List { limit: 2.., .. } | Request::Audit { limit: 2.., .. } => MAX_PAGE,
+                _ => MAX_SMALLEST_PAGE,
+            };
+            self.state = State::Collecting(page(body, limit, compactor).boxed());
             return None;
         }
         // A watch may be quiet. The cursor judges it by when it ends.
@@ -142,6 +157,16 @@ impl Exchange {
         let scope = &self.wire.scope;
         let is_yielded = !matches!(self.request, Request::Audit { .. } | Request::Head);
         Compactor::new(&scope.resource).keep_managed_fields(scope.managed_fields && is_yielded)
+    }
+}
+
+fn is_timeout(kind: TroubleKind, waited: Duration) -> bool {
+    match kind {
+        TroubleKind::Server { code: 504 } => true,
+        TroubleKind::Server { code: 500.. } | TroubleKind::Network | TroubleKind::Stalled => {
+            waited >= SLOW_FAILURE
+        }
+        _ => false,
     }
 }
 
@@ -179,7 +204,10 @@ async fn chunk(
             },
         };
         let Some(frame) = frame else { return Ok(None) };
-        if let Ok(data) = frame.map_err(|error| Failure::from_error(&error))?.into_data() {
+        // HTTP/2 may end a body with an empty frame, which is no sign of a change on its way.
+        if let Ok(data) = frame.map_err(|error| Failure::from_error(&error))?.into_data()
+            && !data.is_empty()
+        {
             if let Some(countdown) = silence {
                 *countdown = Countdown::new(Instant::now(), LIST_SILENCE);
             }
@@ -204,9 +232,11 @@ async fn collect(mut body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-async fn page(body: Body, mut compactor: Compactor) -> Reply {
-    let page = collect(body, MAX_PAGE).await.and_then(|bytes| parse::page(&bytes, &mut compactor));
-    page.map_or_else(Reply::Failed, Reply::Page)
+/// A server that runs out of time halfway resets the stream or closes the connection. Behind a proxy
+/// that can also look like silence, or like JSON that stops short.
+async fn page(body: Body, limit: usize, mut compactor: Compactor) -> Reply {
+    let page = collect(body, limit).await.and_then(|bytes| parse::page(&bytes, &mut compactor));
+    page.map_or_else(|failure| Reply::Failed(Failure { overlong: true, ..failure }), Reply::Page)
 }
 
 /// The HTTP status decides. The body need not be JSON, nor ever arrive.

@@ -35,7 +35,8 @@ pub(super) fn build(
         add("fieldSelector", &scope.fields);
     }
     let accept = match request {
-        // With no resourceVersion, a list is a consistent read.
+        // With no resourceVersion, a list is a consistent read. Even a server that answers it from
+        // its cache first asks etcd for the current version, and waits for the cache to reach that.
         Request::List { token, limit } | Request::Audit { token, limit } => {
             add("limit", &limit.to_string());
             add("continue", token);
@@ -44,6 +45,8 @@ pub(super) fn build(
         }
         Request::Head => {
             add("limit", "1");
+            // A server that has lost its storage would hold a seat for each of these for a minute.
+            add("timeout", "20s");
             METADATA_LIST
         }
         Request::Watch { .. } | Request::StreamedList => {

@@ -1,8 +1,6 @@
 //! First lists, relists and their differences.
 
-use std::process::Command;
-
-use hearken_testkit::{Fault, Matcher};
+use hearken_testkit::{ControlPlane, Fault, Matcher};
 use hearken_watch::{Event, ListStrategy, TroubleKind, Watch};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
@@ -56,16 +54,31 @@ async fn managed_fields_come_with_lists_and_changes_only_if_asked_for() {
 }
 
 #[tokio::test]
-async fn a_list_is_streamed_where_etcd_allows_and_the_fallback_is_remembered() {
-    let scene = Scene::with(&["a", "b"]).await;
-    let etcd =
-        Command::new(scene.plane.binaries().etcd()).arg("--version").output().unwrap().stdout;
-    let can_stream = !String::from_utf8(etcd).unwrap().contains("etcd Version: 3.4.");
-    let version = scene.client.apiserver_version().await.unwrap();
-    // The WatchList feature is on by default in 1.32, and from 1.34.
-    let minor: u32 = version.minor.trim_end_matches('+').parse().unwrap();
-    let can_stream = can_stream && (minor == 32 || minor >= 34);
+async fn a_list_is_streamed_where_the_server_can() {
+    let scene = scene_with_watch_list(true).await;
+    list_twice(&scene).await;
+    // On a loaded machine a hedge may double any request.
+    assert!(scene.balancer.count(&Matcher::watch().query("sendInitialEvents", "true")) >= 2);
+    assert_eq!(scene.balancer.count(&Matcher::list().query("limit", "500")), 0);
+}
 
+#[tokio::test]
+async fn a_refused_stream_is_paged_and_not_asked_for_again() {
+    let scene = scene_with_watch_list(false).await;
+    list_twice(&scene).await;
+    let requests = scene.balancer.requests();
+    let mut later = requests.iter().skip_while(|request| !request.is_list());
+    assert!(requests[0].query("sendInitialEvents").is_some());
+    assert!(later.all(|request| request.query("sendInitialEvents").is_none()));
+    assert!(scene.balancer.count(&Matcher::list().query("limit", "500")) >= 2);
+}
+
+async fn scene_with_watch_list(on: bool) -> Scene<'static> {
+    let plane = ControlPlane::builder().apiserver_flag(format!("--feature-gates=WatchList={on}"));
+    Scene::on(plane.shared().await.unwrap(), &["a", "b"]).await
+}
+
+async fn list_twice(scene: &Scene<'_>) {
     let mut tail = scene.follow(scene.watch().list_strategy(ListStrategy::Streamed)).await;
     assert_eq!(tail.monitor.status().counters.events, 2);
     scene.put("c", "1").await;
@@ -75,19 +88,6 @@ async fn a_list_is_streamed_where_etcd_allows_and_the_fallback_is_remembered() {
     scene.delete("a").await;
     scene.balancer.inject(regular().times(1), Fault::watch_error(410));
     assert_eq!(tail.until("Synced").await, "?a Synced");
-
-    let streamed = scene.balancer.count(&Matcher::watch().query("sendInitialEvents", "true"));
-    let paged = scene.balancer.count(&Matcher::list().query("limit", "500"));
-    println!("can stream: {can_stream}; {streamed} streamed, {paged} paged");
-    // On a loaded machine a hedge may double any request.
-    if can_stream {
-        assert!(streamed >= 2 && paged == 0);
-    } else {
-        let requests = scene.balancer.requests();
-        let mut later = requests.iter().skip_while(|request| !request.is_list());
-        assert!(later.all(|request| request.query("sendInitialEvents").is_none()));
-        assert!(streamed >= 1 && paged >= 2);
-    }
     assert_eq!(tail.monitor.status().trouble, None);
 }
 

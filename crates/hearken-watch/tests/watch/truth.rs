@@ -1,11 +1,14 @@
 //! Servers that look alive and do not tell the truth.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
+use futures::FutureExt;
 use hearken_testkit::{ControlPlane, Fault, Matcher};
+use hearken_watch::{TroubleKind, Watch};
+use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::time::{Instant, timeout};
 
-use crate::scene::{LIMIT, Scene};
+use crate::scene::{LIMIT, Scene, Tail};
 
 #[tokio::test]
 async fn a_restored_etcd_is_noticed() {
@@ -62,6 +65,28 @@ async fn a_stuck_cache_is_found_by_the_audit() {
         assert_eq!(tail.until("Synced").await, "?a Synced");
         assert_eq!(tail.monitor.status().counters.audit_repairs, 1);
     }
+}
+
+/// Today's servers answer a consistent list from their cache, but never without asking etcd.
+#[tokio::test]
+async fn an_audit_does_not_take_the_word_of_a_stale_cache() {
+    let plane = ControlPlane::start().await.unwrap();
+    let (scene, peer) = (Scene::on(&plane, &["a"]).await, plane.peer().await.unwrap());
+    let client = plane.kubeconfig().server(peer.url()).client().await.unwrap();
+    let mut tail = Tail::new(Watch::of::<ConfigMap>(client).namespace(&scene.namespace).start());
+    tail.until("Synced").await;
+
+    peer.etcd_link().freeze_all();
+    scene.put("b", "1").await;
+    let mut audit = pin!(tail.monitor.catch_up());
+    let behind = tail.status_when(|status| status.trouble.is_some()).await;
+    assert_eq!((behind.trouble.unwrap().kind, behind.counters.events), (TroubleKind::Behind, 1));
+    assert_eq!(audit.as_mut().now_or_never(), None);
+
+    peer.etcd_link().heal();
+    timeout(LIMIT, audit).await.unwrap();
+    assert_eq!(tail.until("+b").await, "+b");
+    tail.status_when(|status| status.trouble.is_none()).await;
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use hearken_tests::drill::{Drill, Figure, Sheet};
 #[command(after_help = "With --release, the reference operator is an optimised build.")]
 pub(crate) struct Args {
     /// A drill, or the first words of several, such as `token-rotation`. `idle`, `backlog`,
-    /// `churn` and `shard-speedup` take minutes, and run only if named
+    /// `churn`, `large-objects` and `shard-speedup` take minutes, and run only if named
     name: Option<String>,
     /// How many drills run at once
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
@@ -53,7 +53,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 fn choose(args: &Args) -> Result<Vec<Drill>> {
     let mut drills = Drill::all();
     let Some(name) = &args.name else { return Ok(drills) };
-    drills.push(Drill::shard_speedup());
+    drills.extend([Drill::shard_speedup(), Drill::large_objects(200)]);
     drills.push(Drill::idle(Duration::from_mins(args.minutes.into())));
     for style in ["handlers", "reconcile", "observe"] {
         drills.extend([Drill::backlog(style, 5_000), Drill::churn(style, 20_000)]);

@@ -1,0 +1,66 @@
+//! Pages that are too long for the server, for the link or for us.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use tokio::time::timeout;
+
+use super::server::{Fault, PageFault, Server};
+use crate::{Event, Events, Monitor, Watch};
+
+fn start(objects: usize) -> (Server, Events, Monitor) {
+    let server = Server::default();
+    for name in 0..objects {
+        server.write(&name.to_string(), false);
+    }
+    let (events, monitor) = Watch::of::<ConfigMap>(server.client()).start();
+    (server, events, monitor)
+}
+
+async fn soon<T>(work: impl Future<Output = T>) -> T {
+    timeout(Duration::from_secs(400), work).await.unwrap()
+}
+
+async fn list(events: &mut Events) -> usize {
+    soon(events.take_while(|event| std::future::ready(*event != Event::Synced)).count()).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn however_a_long_page_fails_lists_and_audits_ask_for_smaller_ones() {
+    use PageFault::*;
+    let late = [LateReset, LateStatus(504), LateStatus(502), LateStatus(500)];
+    for fault in [StopsShort, BreaksHalfway, FallsSilent, Trickles, Endless].into_iter().chain(late)
+    {
+        println!("{fault:?}");
+        let (server, mut events, monitor) = start(100);
+        server.state().long_pages = Some((200, fault));
+        assert_eq!(list(&mut events).await, 100);
+        tokio::select! {
+            () = soon(monitor.catch_up()) => {}
+            event = events.next() => panic!("{event:?}"),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_grow_again_while_they_are_small_and_quick() {
+    let (server, mut events, _) = start(200);
+    server.state().long_pages = Some((10, PageFault::StopsShort));
+    events.next().await;
+    server.state().long_pages = None;
+    assert_eq!(list(&mut events).await, 199);
+    assert_eq!(server.state().limits, [500, 62, 7, 14, 28, 56, 112]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_away_is_no_reason_for_smaller_pages() {
+    for fault in [Fault::Refuse, Fault::Status(429), Fault::Status(503)] {
+        let (server, mut events, _) = start(3);
+        server.state().fault = Some(fault);
+        assert!(timeout(Duration::from_secs(30), events.next()).await.is_err());
+        server.heal();
+        assert_eq!(list(&mut events).await, 3);
+        assert_eq!(server.state().limits, [500]);
+    }
+}
