@@ -1,158 +1,151 @@
-//! Owed work that grows old, whatever holds it up: the operator must say so, and then catch up.
+//! No request fails, and yet the watch is not current.
 
-use std::{
-    net::{Ipv4Addr, TcpListener},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use hearken_testkit::{Fault, Matcher};
+use anyhow::{Context as _, Result, ensure};
+use hearken_testkit::{ControlPlane, Fault, Matcher, Permission};
+use kube::{ResourceExt as _, api::DynamicObject};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Sheet;
-use crate::{Alarm, Call, Lab, Obstacle, Process};
+use super::{Sheet, pages::ballast};
+use crate::{Alarm, Lab, PATIENCE, Process, Widgets, until};
 
-/// The default `queue_alarm`, and time to notice it.
-const IN_TIME: f64 = 15.0;
+/// 40 MiB of edits meet a link of 1 MB/s.
+pub(super) async fn slow_link(sheet: Sheet) -> Result<()> {
+    const EDITS: i64 = 80;
+    let lab = Lab::builder().tcp_proxy().start().await?;
+    let widgets = lab.widgets();
+    widgets.create_from("a", ballast(512 << 10)).await?;
+    let operator = lab.operator().args(["--style", "observe"]).start().await?;
+    operator.called("create", "a", 1).await?;
+    let alarm = Alarm::arm(&operator, "behind", &["widgets", "behind"]).await?;
 
-fn writes() -> Matcher {
-    Matcher::write().resource("widgets")
-}
+    lab.tcp_proxy().throttle(1_000_000);
+    let began = Instant::now();
+    let edit = async {
+        let mut stored = Vec::new();
+        for size in 2..2 + EDITS {
+            widgets.resize("a", size).await?;
+            stored.push((size, Instant::now()));
+        }
+        Ok(stored)
+    };
+    let (stored, raised) = tokio::try_join!(edit, alarm.raised())?;
+    sheet.time("the alarm is raised", began, raised.at, 15.0);
 
-/// When the last of `count` creations began.
-async fn all_created(operator: &Process, count: usize) -> Result<Instant> {
-    let is_create = |call: &Call| call.handler == "create";
-    Ok(operator.nth_call("every Widget is created", count, is_create).await?.at)
-}
-
-/// A leader stops with many slow creations waiting, and its heir has stood by.
-pub(super) async fn backlog_left_to_a_standby(sheet: Sheet) -> Result<()> {
-    let lab = Lab::start().await?;
-    let leader = leader(&lab).await?;
-    let heir = lab.operator().start().await?;
-    leave_backlog(&lab, &leader).await?;
-    heir_is_alarmed(&sheet, &heir, Instant::now()).await
-}
-
-/// The same, but the heir starts afterwards, and has only the objects to go by.
-pub(super) async fn backlog_left_to_a_newcomer(sheet: Sheet) -> Result<()> {
-    let lab = Lab::start().await?;
-    leave_backlog(&lab, &leader(&lab).await?).await?;
-    let heir = lab.operator().spawn()?;
-    heir_is_alarmed(&sheet, &heir, heir.started_at()).await?;
-
-    let edited = Instant::now();
-    lab.widgets().resize("first", 2).await?;
-    let call = heir.called("update", "first", 2).await?;
-    sheet.time("a later edit passes the backlog", edited, call.at, 3.0);
-    ensure!(heir.count(|call| call.handler == "create") < 800, "the edit waited for the backlog");
+    // An edit may arrive a moment before its call, so the gauge is held to the calls of a bit later.
+    let mut worst = Duration::ZERO;
+    loop {
+        let (asked, staleness) = (Instant::now(), staleness(&operator).await?);
+        sleep(Duration::from_secs(1)).await;
+        let seen = operator.calls().iter().filter_map(|call| call.size).max();
+        let Some((_, at)) = stored.iter().find(|(size, _)| Some(*size) > seen) else { break };
+        let lag = asked.saturating_duration_since(*at);
+        ensure!(staleness >= lag, "it is {lag:?} behind, and the gauge says {staleness:?}");
+        ensure!(began.elapsed() < 2 * PATIENCE, "it never catches up");
+        worst = worst.max(lag);
+    }
+    sheet.figure("the longest lag", worst.as_secs_f64(), None, "s");
+    let last = operator.called("update", "a", 1 + EDITS).await?;
+    sheet.time("the last edit is handled", began, last.at, None);
+    sheet.time("and then it is ready", last.at, alarm.cleared().await?, 8.0);
     Ok(())
 }
 
-async fn leader(lab: &Lab) -> Result<Process> {
-    let leader = lab.operator().start().await?;
-    lab.widgets().create("first", 1).await?;
-    lab.widgets().handled("first", 1).await?;
-    Ok(leader)
-}
-
-async fn leave_backlog(lab: &Lab, leader: &Process) -> Result<()> {
-    let slow = json!({ "spec": { "size": 1, "behave": "slow" } });
-    lab.widgets().create_many("slow", 900, slow).await?;
-    leader.stop().await
-}
-
-async fn heir_is_alarmed(sheet: &Sheet, heir: &Process, since: Instant) -> Result<()> {
-    let alarm = Alarm::from_start(heir, "queue", &["changes wait for a worker"]);
-    sheet.time("the heir says that it is behind", since, alarm.raised().await?.at, IN_TIME);
-    Ok(())
-}
-
-/// A policy denies the writes to every new Widget, for long enough that their own backoff is long.
-pub(super) async fn policy_denies_many(sheet: Sheet) -> Result<()> {
-    const WIDGETS: usize = 50;
-    let lab = Lab::start().await?;
-    let policy = Obstacle::policy(&lab).await?;
-    let operator = lab.operator().standalone().start().await?;
-    let alarm = Alarm::arm(&operator, "writes", &["cannot write", "frozen until Monday"]).await?;
-    let began = Instant::now();
-    lab.widgets().create_many("w", WIDGETS, Obstacle::widget()).await?;
-    sheet.time("the denials are alarmed", began, alarm.raised().await?.at, IN_TIME);
-
-    sleep(Duration::from_secs(7)).await;
-    policy.remove().await?;
-    let lifted = Instant::now();
-    sheet.time("the last Widget starts", lifted, all_created(&operator, WIDGETS).await?, 5.0);
-    alarm.cleared().await.map(drop)
-}
-
-/// A dead webhook fails the writes to many Widgets, which then share one backoff.
-pub(super) async fn dead_webhook_on_many(sheet: Sheet) -> Result<()> {
-    const WIDGETS: usize = 500;
-    let lab = Lab::builder().balancer().start().await?;
-    let webhook = Obstacle::dead_webhook(&lab).await?;
-    let operator = lab.operator().standalone().start().await?;
-    let alarm = Alarm::arm(&operator, "writes", &["cannot write", "dead-0.example.com"]).await?;
-    let began = Instant::now();
-    lab.widgets().create_many("w", WIDGETS, Obstacle::widget()).await?;
-    sheet.time("the failures are alarmed", began, alarm.raised().await?.at, IN_TIME);
-    crate::eventually("every Widget has failed", || async {
-        let metrics = operator.probes().metrics().await?;
-        let failing = metrics.sum("hearken_object_states", &["write_failing"]);
-        Ok((failing == Some(WIDGETS as f64)).then_some(()))
-    })
-    .await?;
-
-    let (from, before) = (Instant::now(), lab.balancer().count(&writes()));
-    sleep(Duration::from_secs(5)).await;
-    let rate = (lab.balancer().count(&writes()) - before) as f64 / from.elapsed().as_secs_f64();
-    sheet.figure("failing requests", rate, 50.0, "/s");
-    ensure!(rate < 50.0, "it sent {rate:.0} failing requests a second");
-
-    webhook.remove().await?;
-    let lifted = Instant::now();
-    sheet.time("the last Widget starts", lifted, all_created(&operator, WIDGETS).await?, 10.0);
-    alarm.cleared().await.map(drop)
-}
-
-/// Every write is answered with 429 and a long `Retry-After`.
-pub(super) async fn throttled_writes(sheet: Sheet) -> Result<()> {
-    let lab = Lab::builder().balancer().start().await?;
-    let operator = lab.operator().standalone().start().await?;
-    let alarm = Alarm::arm(&operator, "writes", &["cannot write", "429"]).await?;
-    let throttle = lab.balancer().inject(writes(), Fault::too_many_requests(8));
-    let began = Instant::now();
+/// The operator's API server loses etcd, while another takes writes. Its watches still end on time.
+pub(super) async fn server_without_storage(sheet: Sheet) -> Result<()> {
+    let rights = [Permission::new("lab.example.com", "widgets", ["list", "watch"])];
+    let lab = Lab::builder().private(ControlPlane::builder()).rights(rights).start().await?;
+    let peer = lab.plane().peer().await?;
     lab.widgets().create("a", 1).await?;
-    sheet.time("429 is alarmed", began, alarm.raised().await?.at, IN_TIME);
-    let (tries, allowed) = (throttle.hits() as u64, 1 + began.elapsed().as_secs() / 8);
-    ensure!(tries <= allowed, "it tried {tries} times, against the server's wish");
-    throttle.lift();
-    lab.widgets().handled("a", 1).await?;
-    alarm.cleared().await.map(drop)
+    let launch = lab.operator().args(["--style", "observe"]);
+    let operator = launch.kubeconfig(lab.kubeconfig().server(peer.url())).start().await?;
+    operator.called("create", "a", 1).await?;
+    let alarm = Alarm::arm(&operator, "behind", &["widgets", "behind", "storage"]).await?;
+
+    peer.etcd_link().freeze_all();
+    let cut = Instant::now();
+    lab.widgets().resize("a", 2).await?;
+    sheet.time("the alarm is raised", cut, alarm.raised().await?.at, 15.0);
+    let (lag, staleness) = (cut.elapsed(), staleness(&operator).await?);
+    ensure!(staleness >= lag, "it is {lag:?} behind, and the gauge says {staleness:?}");
+    ensure!(operator.history("a") == ["create 1"], "the server was not cut off");
+
+    peer.etcd_link().heal();
+    let healed = Instant::now();
+    let call = operator.called("update", "a", 2).await?;
+    sheet.time("afterwards, the edit is handled", healed, call.at, 5.0);
+    sheet.time("and it is ready", healed, alarm.cleared().await?, 8.0);
+    Ok(())
 }
 
-/// Three hung webhooks make a write take 30 s, of the 34 that the server allows.
-pub(super) async fn slow_admission(sheet: Sheet) -> Result<()> {
-    let (lab, silent) =
-        (Lab::builder().balancer().start().await?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
-    let webhooks = Obstacle::hung_webhooks(&lab, 3, silent.local_addr()?).await?;
-    let operator = lab.operator().standalone().start().await?;
-    let alarm = Alarm::arm(&operator, "writes", &["widgets", "has not answered"]).await?;
-    let began = Instant::now();
-    lab.widgets().create_from("a", Obstacle::widget()).await?;
-    sheet.time("the slow write is alarmed", began, alarm.raised().await?.at, IN_TIME);
+/// etcd is restored, takes edits, and passes the operators' cursors before they reconnect. One edit
+/// gets a lower version than its object had, and the other the very same.
+pub(super) async fn restore_passes_the_cursor(sheet: Sheet) -> Result<()> {
+    let lab = Lab::builder().private(ControlPlane::builder()).balancer().start().await?;
+    let (plane, widgets) = (lab.plane(), lab.widgets());
+    let handler = lab.operator().standalone().start().await?;
+    let observer = lab.operator().args(["--style", "observe"]).start().await?;
+    let handle = async |name, size| {
+        widgets.handled(name, size).await?;
+        observer.called(if size == 1 { "create" } else { "update" }, name, size).await
+    };
+    for name in ["lower", "same"] {
+        widgets.create(name, 1).await?;
+        handle(name, 1).await?;
+    }
+    lab.writes_settled().await?;
+    let snapshot = plane.snapshot().await?;
 
-    // The write that is under way keeps its webhooks, and the later ones are spared.
-    webhooks.remove().await?;
-    let call = operator.called("create", "a", 1).await?;
-    sheet.time("it lands, and the handler starts", began, call.at, 33.0);
-    let first = lab
-        .balancer()
-        .requests()
-        .into_iter()
-        .find(|request| writes().matches(request) && request.at() > began);
-    let status = first.and_then(|request| request.status());
-    ensure!(status == Some(200), "the first write ended with {status:?}");
-    alarm.cleared().await.map(drop)
+    // Room for what the server writes as it starts again.
+    let elsewhere = Widgets::new(lab.client(), "default");
+    elsewhere.create_many("filler", 60, json!({ "spec": { "size": 1 } })).await?;
+    for name in ["lower", "same"] {
+        widgets.resize(name, 2).await?;
+        handle(name, 2).await?;
+    }
+    lab.writes_settled().await?;
+    let held = version(&widgets.handled("same", 2).await?)?;
+
+    let outage = lab.balancer().inject(Matcher::any(), Fault::status(502));
+    plane.restore(&snapshot).await?;
+    // New clients, since the old one's connections died with the server.
+    let widgets = Widgets::new(plane.client(), lab.namespace());
+    let elsewhere = Widgets::new(plane.client(), "default");
+    widgets.resize("lower", 3).await?;
+    let mut now = version(&elsewhere.create("filler", 0).await?)?;
+    let mut fill_to = async |goal| {
+        while now < goal {
+            now = version(&elsewhere.resize("filler", now).await?)?;
+        }
+        anyhow::Ok(())
+    };
+    fill_to(held - 1).await?;
+    let reused = version(&widgets.resize("same", 3).await?)?;
+    // Only a goal, since a write of the server's own can take the number.
+    sheet.figure("the reused version is off by", reused.abs_diff(held) as f64, 0.0, "");
+    fill_to(held + 50).await?;
+
+    outage.lift();
+    let returned = Instant::now();
+    for (operator, who) in [(&handler, "a handler"), (&observer, "an observer")] {
+        for name in ["lower", "same"] {
+            let call = operator.called("update", name, 3).await?;
+            sheet.time(&format!("{who} sees the edit of {name:?}"), returned, call.at, 15.0);
+        }
+        operator.ready().await?;
+    }
+    widgets.all_handled().await?;
+    let relisted = || observer.warnings().iter().any(|line| line.contains("was restored"));
+    until("the log tells of the restore", relisted).await
+}
+
+async fn staleness(operator: &Process) -> Result<Duration> {
+    let seconds = operator.probes().metrics().await?.sum("hearken_watch_staleness_seconds", &[]);
+    Ok(Duration::from_secs_f64(seconds.context("there is no staleness gauge")?))
+}
+
+fn version(object: &DynamicObject) -> Result<i64> {
+    Ok(object.resource_version().context("a stored object has no version")?.parse()?)
 }

@@ -32,7 +32,7 @@ pub(crate) async fn may_watch_everywhere(
             .header("content-type", "application/json")
             .body(review.to_string().into_bytes());
         let answer = send(client, request.map_err(Failure::other)?).await?;
-        if !serde_json::from_slice::<Review>(&answer).map_err(Failure::other)?.status.allowed {
+        if !hearken_json::from_slice::<Review>(&answer).map_err(Failure::other)?.status.allowed {
             return Ok(false);
         }
     }

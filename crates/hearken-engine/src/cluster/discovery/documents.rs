@@ -28,8 +28,8 @@ pub(super) struct Resource {
 }
 
 impl Index {
-    pub(super) fn parse(body: &[u8]) -> serde_json::Result<Self> {
-        let root: Root = serde_json::from_slice(body)?;
+    pub(super) fn parse(body: &[u8]) -> Result<Self, hearken_json::Error> {
+        let root: Root = hearken_json::from_slice(body)?;
         let versions = match root.kind {
             RootKind::Aggregated => root.items.into_iter().flat_map(Group::versions).collect(),
             RootKind::Groups => root.groups.into_iter().flat_map(PlainGroup::versions).collect(),
@@ -49,8 +49,8 @@ impl GroupVersion {
 }
 
 impl Resource {
-    pub(super) fn parse_plain(body: &[u8]) -> serde_json::Result<Vec<Self>> {
-        let list: Version = serde_json::from_slice(body)?;
+    pub(super) fn parse_plain(body: &[u8]) -> Result<Vec<Self>, hearken_json::Error> {
+        let list: Version = hearken_json::from_slice(body)?;
         Ok(list.resources.into_iter().filter_map(Entry::watchable).collect())
     }
 }
