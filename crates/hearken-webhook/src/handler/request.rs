@@ -67,8 +67,8 @@ impl Posted {
     /// The labels of the object or, on a deletion, of the old one.
     pub(crate) fn labels(&self) -> Option<BTreeMap<String, String>> {
         let raw = self.object.as_ref().or(self.old_object.as_ref())?;
-        let object: Value = serde_json::from_str(raw.get()).ok()?;
-        BTreeMap::deserialize(&object["metadata"]["labels"]).ok()
+        let metadata = *hearken_json::members(raw).ok()?.get("metadata")?;
+        hearken_json::from_str(hearken_json::members(metadata).ok()?.get("labels")?).ok()
     }
 }
 
