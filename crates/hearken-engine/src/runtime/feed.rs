@@ -11,9 +11,9 @@ use super::{
     Runtime,
     ingest::Ingest,
     leftovers::Leftovers,
-    sharing::{self, Told},
+    sharing,
     state::State,
-    watches::FeedTask,
+    watches::{FeedTask, Told},
 };
 use crate::{
     model::BoxError,

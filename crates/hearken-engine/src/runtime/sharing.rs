@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use hearken_watch::{Event, Monitor, TroubleKind};
+use hearken_watch::{Monitor, TroubleKind};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Runtime, watches::FeedTask};
 use crate::{
     cluster::may_watch_everywhere,
     model::BoxError,
-    topology::{FEW_NAMESPACES, Inventory, Role},
+    topology::{FEW_NAMESPACES, Role},
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -18,27 +18,6 @@ const REVIEW_DEADLINE: Duration = Duration::from_secs(3);
 /// Between two attempts to share. It doubles, since a right that stays away was not meant to be.
 const FIRST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-
-/// What the present watch of a feed has told of.
-#[derive(Default)]
-pub(super) struct Told {
-    pub(super) inventory: Inventory,
-    last_removal: Option<Instant>,
-    listed: bool,
-}
-
-impl Told {
-    pub(super) fn note(&mut self, event: &Event) {
-        self.inventory.note(event);
-        match event {
-            Event::Deleted { .. } | Event::Vanished { .. } => {
-                self.last_removal = Some(Instant::now());
-            }
-            Event::Synced => self.listed = true,
-            _ => {}
-        }
-    }
-}
 
 /// Calls `watch`, which returns once it is forbidden, whenever we seem to have the right to.
 pub(super) async fn while_allowed<Fut>(

@@ -6,17 +6,16 @@ use std::{
 };
 
 use hearken_supervisor::ChildId;
-use hearken_watch::{Budget, Events, Monitor, Status, Watch};
+use hearken_watch::{Budget, Event, Events, Monitor, Status, Watch};
 use kube_client::Client;
 use kube_core::ApiResource;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::sharing::Told;
 use crate::{
     handler::Callback,
     model::{BoxError, Served, Settings},
-    topology::{FeedKey, Role},
+    topology::{FeedKey, Inventory, Role},
 };
 
 pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
@@ -53,6 +52,27 @@ pub(super) struct FeedTask {
     pub(super) busy_since: Mutex<Option<Instant>>,
     /// Kept only if it may take over from another feed, or hand over to one.
     pub(super) told: Mutex<Option<Told>>,
+}
+
+/// What the present watch of a feed has told of.
+#[derive(Default)]
+pub(super) struct Told {
+    pub(super) inventory: Inventory,
+    pub(super) last_removal: Option<Instant>,
+    pub(super) listed: bool,
+}
+
+impl Told {
+    pub(super) fn note(&mut self, event: &Event) {
+        self.inventory.note(event);
+        match event {
+            Event::Deleted { .. } | Event::Vanished { .. } => {
+                self.last_removal = Some(Instant::now());
+            }
+            Event::Synced => self.listed = true,
+            _ => {}
+        }
+    }
 }
 
 impl Settings {
