@@ -33,6 +33,8 @@ mod transport;
 mod vault;
 
 pub use error::{BoxError, Error, ErrorKind};
+#[cfg(fuzzing)]
+pub use login::fuzz_kubeconfig;
 pub use request::ResponseBody;
 pub use source::{Credentials, Source};
 pub use status::{SourceStatus, Status, Trouble, TroubleKind};

@@ -22,6 +22,8 @@ use jiff::Timestamp;
 use kube_client::Config;
 use tokio::time::{Instant, timeout_at};
 
+#[cfg(fuzzing)]
+pub use self::kubeconfig::fuzz_kubeconfig;
 use self::{files::Files, kubeconfig::UserEntry};
 use crate::{
     Credentials, Error, ErrorKind, Source,
@@ -79,6 +81,7 @@ pub(crate) struct Reader {
     /// What the login is waiting for, should it time out.
     waiting_for: String,
     last_good_roots: Option<(PathBuf, Vec<Vec<u8>>)>,
+    had_user: bool,
     plugin: exec::Memory,
     oidc: oidc::Memory,
 }
@@ -93,6 +96,7 @@ impl Reader {
             costly: false,
             waiting_for: String::new(),
             last_good_roots: None,
+            had_user: false,
             plugin: exec::Memory::default(),
             oidc: oidc::Memory::default(),
         }

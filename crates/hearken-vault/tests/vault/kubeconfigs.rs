@@ -86,6 +86,7 @@ async fn a_missing_or_absurd_kubeconfig_is_an_error_even_in_a_pod() {
         (scene.path("missing"), "no such file"),
         (scene.path(""), "not a regular file"),
         (scene.write("empty", ""), "current-context: is not set"),
+        (scene.write("pasted", "kind:\u{a0}Config"), "no-break space"),
         (scene.write("binary", [0x80, 0]), "is not UTF-8"),
         (scene.write("huge", vec![b' '; (16 << 20) + 1]), "larger than 16 MiB"),
         (scene.write("deep", "[".repeat(100_000)), "YAML"),

@@ -89,6 +89,18 @@ async fn a_service_account_token_is_followed_with_no_request_to_prompt_it() {
 }
 
 #[tokio::test]
+async fn a_user_that_vanishes_from_the_kubeconfig_keeps_its_credentials() {
+    let scene = Scene::new().await;
+    let vault = scene.vault(scene.kubeconfig()).await;
+    let (before, mut cut) = (whoami(&vault).await.unwrap(), scene.kubeconfig().to_json());
+    cut["users"] = json!([]);
+    scene.write("kubeconfig", cut.to_string());
+    until("the file is read again", async || vault.status().trouble.is_some()).await;
+    assert!(vault.status().trouble.unwrap().to_string().contains("no user is named"));
+    assert_eq!(whoami(&vault).await.unwrap(), before);
+}
+
+#[tokio::test]
 async fn a_late_401_does_not_evict_the_newer_generation() {
     let scene = Scene::new().await;
     let balancer = scene.balancer().await.unwrap();

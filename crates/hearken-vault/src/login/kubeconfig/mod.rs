@@ -38,19 +38,43 @@ impl Reader {
         }
         let names: Vec<_> = paths.iter().map(|path| format!("{path:?}")).collect();
         let title = format!("kubeconfig {}", names.join(", "));
-        let (context, recipe) = choose(&files, &title, self.source.context.clone(), &self.env)?;
+        let Choice { context, recipe, missing_user } =
+            choose(&files, &title, self.source.context.clone(), &self.env)?;
+        if let Some(missing) = missing_user {
+            // The file may be half written, and the credentials in use are better than none.
+            if self.had_user && recipe.config.cluster_url.scheme_str() == Some("https") {
+                return Err(missing);
+            }
+            // kubectl goes on too: behind a proxy that logs in for us, no user is needed.
+            tracing::warn!(cause = %missing, "sending no credentials");
+        }
+        self.had_user = recipe.user_entry.is_some();
         self.source.context = Some(context);
         Ok(recipe)
     }
 }
 
-/// The name of the context, by default the current one, and what it says. This does no I/O.
+struct Choice {
+    context: String,
+    recipe: Recipe,
+    /// The context names a user that is not there.
+    missing_user: Option<Error>,
+}
+
+/// Reads a kubeconfig's bytes as a login would, up to the first file or plugin that they name.
+#[cfg(fuzzing)]
+pub fn fuzz_kubeconfig(bytes: &[u8]) -> Result<(), Error> {
+    let files = [File::parse(Path::new("/config"), bytes)?];
+    choose(&files, "kubeconfig", None, &Environment::fixed::<&str, &str>([])).map(drop)
+}
+
+/// Follows the named context, or else the current one. This does no I/O.
 fn choose(
     files: &[File],
     title: &str,
     mut name: Option<String>,
     env: &Environment,
-) -> Result<(String, Recipe), Error> {
+) -> Result<Choice, Error> {
     if files.is_empty() {
         return Err(Error::config("no such file").at(title));
     }
@@ -63,22 +87,20 @@ fn choose(
     let name = name.ok_or_else(|| Error::config(unset).at(title))?;
     let context = find(files, "context", &name)?
         .ok_or_else(|| Error::config(format!("contexts: none is named {name:?}")).at(title))?;
-    let (cluster, user) = (context.node.get("cluster")?, context.node.get("user")?);
-    let (cluster_name, user_name) = (cluster.string()?, user.string()?);
+    let (cluster_field, user_field) = (context.node.get("cluster")?, context.node.get("user")?);
+    let (cluster_name, user_name) = (cluster_field.string()?, user_field.string()?);
     let cluster = find(files, "cluster", cluster_name)?
-        .ok_or_else(|| cluster.error(format!("no cluster is named {cluster_name:?}")))?;
+        .ok_or_else(|| cluster_field.error(format!("no cluster is named {cluster_name:?}")))?;
     let user = find(files, "user", user_name)?;
-    // kubectl goes on too: behind a proxy that logs in for us, no user is needed.
-    if user.is_none() && !user_name.is_empty() {
-        tracing::warn!(user = user_name, "the kubeconfig has no such user; sending no credentials");
-    }
+    let missing_user = (user.is_none() && user_field.is_set())
+        .then(|| user_field.error(format!("no user is named {user_name:?}")));
     let mut recipe = entries::recipe(&cluster, user.as_ref(), env)?;
     recipe.user_entry =
         user.map(|user| UserEntry { path: user.file.into(), name: user_name.into() });
     if let Some(namespace) = context.node.text("namespace")? {
         recipe.config.default_namespace = namespace;
     }
-    Ok((name, recipe))
+    Ok(Choice { context: name, recipe, missing_user })
 }
 
 impl File {
@@ -86,6 +108,11 @@ impl File {
         let title = format!("kubeconfig {path:?}");
         let document = decode::text(bytes).and_then(|text| decode::yaml(&text));
         let document = document.map_err(|error| error.at(&title))?;
+        if document.is_string() {
+            let hint =
+                "has no YAML keys; look for stray text or a no-break space on its first line";
+            return Err(Error::config(hint).at(title));
+        }
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let file = Self { title, path, document };
         for (key, expected) in [("kind", "Config"), ("apiVersion", "v1")] {

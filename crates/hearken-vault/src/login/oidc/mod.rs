@@ -82,12 +82,12 @@ impl Reader {
 
     /// The tokens work whether or not they are saved, so a failure here fails no login.
     async fn save_tokens(&mut self, entry: &UserEntry) {
+        // If kubectl keeps its lock for long, the login that follows its release tries again.
+        self.files.watch(&entry.lock_path()).await;
         match entry.save(&self.oidc.stored, &self.oidc.current).await {
             Ok(()) => self.oidc.stored.clone_from(&self.oidc.current),
             Err(error) => {
                 tracing::warn!(%error, "cannot save the new OIDC tokens; kubectl may need a new login");
-                // When the lock goes, the login that follows tries again.
-                self.files.watch(&entry.lock_path()).await;
             }
         }
     }

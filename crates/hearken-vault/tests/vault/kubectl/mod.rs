@@ -27,7 +27,7 @@ mod difference {
     pub(super) const UNUSED: &str = "Faults in what is not used";
     pub(super) const OMITTED: &str = "Omitted fields";
 
-    /// These have no case, because no server here can be made to behave so.
+    /// These have no case: they need servers that the tests do not have.
     pub(super) const WITHOUT_A_CASE: [&str; 2] =
         ["Old TLS", "A proxy that opens no tunnel to an http server"];
 }
