@@ -7,11 +7,16 @@ rm -rf roots servers clients
 mkdir roots servers clients
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
+# `openssl ca` wants all this, but no other command can set a date in the past.
+touch "$work/index"
+printf '%s\n' '[ca]' default_ca=ours '[ours]' "database=$work/index" "new_certs_dir=$work" \
+    unique_subject=no rand_serial=yes default_md=sha256 policy=any \
+    '[any]' commonName=supplied >"$work/config"
 
 CA='basicConstraints=critical,CA:TRUE'
 NAME='subjectAltName=DNS:*.hearken.test'
 CLIENT='extendedKeyUsage=clientAuth'
-EXPIRED='-days -1'
+EXPIRED='-enddate 20210101000000Z'
 
 # issue NAME KEY ISSUER EXTENSIONS [OPTION...]. With no extensions, the version is 1.
 issue() {
@@ -27,12 +32,13 @@ issue() {
         set -- -extfile "$work/extensions" "$@"
     fi
     if [ "$issuer" = self ]; then
-        set -- -key "$work/$name.key" "$@"
+        set -- -selfsign -keyfile "$work/$name.key" "$@"
     else
-        set -- -CA "$work/$issuer.crt" -CAkey "$work/$issuer.key" "$@"
+        set -- -cert "$work/$issuer.crt" -keyfile "$work/$issuer.key" "$@"
     fi
-    openssl req -new -key "$work/$name.key" -subj "/CN=$name" |
-        openssl x509 -req -days 36500 -out "$work/$name.crt" "$@"
+    openssl req -new -key "$work/$name.key" -subj "/CN=$name" -out "$work/request"
+    openssl ca -batch -notext -config "$work/config" -in "$work/request" -out "$work/$name.crt" \
+        -startdate 20200101000000Z -enddate 21200101000000Z "$@"
     # What a peer presents: the certificate, and those between it and the root.
     cp "$work/$name.crt" "$work/$name.chain"
     case $issuer in *intermediate) cat "$work/$issuer.crt" >>"$work/$name.chain" ;; esac
@@ -77,15 +83,15 @@ cp "$work/intermediate.crt" roots/intermediate.pem
 issue deep-intermediate P-256 ca-without-depth "$CA"
 
 server plain P-256 ca "$NAME"
-server p384-sha512 P-384 ca-p384 "$NAME" -sha512
-server p256-sha512 P-256 ca "$NAME" -sha512
-server p521 P-521 ca-p521 "$NAME" -sha512
-server p521-sha256 P-521 ca-p521 "$NAME" -sha256
-server p521-sha384 P-256 ca-p521 "$NAME" -sha384
+server p384-sha512 P-384 ca-p384 "$NAME" -md sha512
+server p256-sha512 P-256 ca "$NAME" -md sha512
+server p521 P-521 ca-p521 "$NAME" -md sha512
+server p521-sha256 P-521 ca-p521 "$NAME" -md sha256
+server p521-sha384 P-256 ca-p521 "$NAME" -md sha384
 server ed25519 ED25519 ca "$NAME"
 server rsa-pss 2048 ca-rsa "$NAME" -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest
 server rsa-1024 1024 ca "$NAME"
-server sha1 P-256 ca-rsa "$NAME" -sha1
+server sha1 P-256 ca-rsa "$NAME" -md sha1
 server v1 P-256 ca ''
 server expired P-256 ca "$NAME" $EXPIRED
 server for-clients P-256 ca "$NAME $CLIENT"
@@ -102,7 +108,7 @@ server own-ca-for-clients P-256 self "$NAME $CA $CLIENT"
 server self-signed P-256 self "$NAME"
 # Has the name of a trusted root, but not its key.
 issue ca-p521 P-521 self "$CA"
-server forged P-256 ca-p521 "$NAME" -sha512
+server forged P-256 ca-p521 "$NAME" -md sha512
 
 client p256 P-256 ca "$CLIENT"
 client p384 P-384 ca "$CLIENT"
