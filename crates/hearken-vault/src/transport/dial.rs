@@ -16,7 +16,8 @@ use rustls::{ClientConfig, pki_types::ServerName};
 use tower::{Service, ServiceExt};
 
 use super::{
-    Identity, Proxy, tls,
+    Identity, Proxy,
+    tls::{self, Trust},
     url::{port, server_url},
 };
 use crate::{BoxError, Error, ErrorKind, error::chain, limits::PING_INTERVAL};
@@ -34,7 +35,17 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(super) fn uses_tls(&self) -> bool {
+    fn trust(&self) -> Trust<'_> {
+        match &self.roots {
+            _ if self.insecure => Trust::Anybody,
+            Some(roots) => Trust::Roots(roots),
+            None if self.uses_tls() => Trust::System,
+            // An image without system roots must not fail where none are needed.
+            None => Trust::Roots(&[]),
+        }
+    }
+
+    fn uses_tls(&self) -> bool {
         let proxy = self.proxy.as_ref().map(|proxy| &proxy.url);
         proxy.into_iter().chain([&self.server]).any(|url| url.scheme_str() == Some("https"))
     }
@@ -62,7 +73,7 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub(crate) fn new(route: Route, timeout: Duration) -> Result<Self, Error> {
-        let tls = tls::client_config(&route)?;
+        let tls = tls::client_config(route.trust(), route.identity.as_ref())?;
         let offering = |protocols: &[&[u8]]| {
             let mut tls = tls.clone();
             tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::save::Settings;
+use super::Settings;
 use crate::{Error, login::decode};
 
 /// Each try parses the file again.

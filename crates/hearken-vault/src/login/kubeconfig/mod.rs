@@ -7,13 +7,19 @@ mod edit;
 mod entries;
 mod save;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
-pub(super) use self::save::{Settings, UserEntry};
+pub(super) use self::save::UserEntry;
 use super::{Reader, Recipe, decode, document::Node};
 use crate::{Error, environment::Environment};
+
+/// An auth provider's `config`.
+pub(super) type Settings = HashMap<String, String>;
 
 struct File {
     title: String,

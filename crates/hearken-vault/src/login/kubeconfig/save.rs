@@ -1,7 +1,6 @@
 //! Writes an auth provider's new settings back to the kubeconfig, as kubectl does.
 
 use std::{
-    collections::HashMap,
     fs::{self, File, OpenOptions},
     io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
@@ -10,15 +9,12 @@ use std::{
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::edit;
+use super::{Settings, edit};
 use crate::{
     BoxError, Error,
     limits::{LOCK_POLL, LOCK_WAIT},
     login::decode,
 };
-
-/// An auth provider's `config`.
-pub(in crate::login) type Settings = HashMap<String, String>;
 
 /// Where a user is defined.
 #[derive(Clone)]

@@ -18,22 +18,28 @@ use rustls::{
 use webpki::{EndEntityCert, KeyUsage};
 
 use super::provider::provider;
-use crate::transport::Route;
 
-pub(super) fn verifier(route: &Route) -> Result<Arc<dyn ServerCertVerifier>, Error> {
-    let algorithms = provider().signature_verification_algorithms;
-    let roots = match &route.roots {
-        _ if route.insecure => return Ok(Arc::new(Insecure(algorithms))),
-        Some(roots) => roots.iter().cloned().map(CertificateDer::from).collect(),
-        // An image without system roots must not fail where none are needed.
-        None if !route.uses_tls() => Vec::new(),
-        // Go too leaves the verdict to these systems.
-        None if cfg!(any(target_vendor = "apple", windows)) => {
-            return Ok(Arc::new(rustls_platform_verifier::Verifier::new(provider())?));
-        }
-        None => system_roots()?,
-    };
-    Ok(Arc::new(Roots { roots, algorithms }))
+pub(in crate::transport) enum Trust<'a> {
+    /// In DER.
+    Roots(&'a [Vec<u8>]),
+    System,
+    Anybody,
+}
+
+impl Trust<'_> {
+    pub(super) fn verifier(self) -> Result<Arc<dyn ServerCertVerifier>, Error> {
+        let algorithms = provider().signature_verification_algorithms;
+        let roots = match self {
+            Self::Roots(roots) => roots.iter().cloned().map(CertificateDer::from).collect(),
+            // Go too leaves the verdict to these systems.
+            Self::System if cfg!(any(target_vendor = "apple", windows)) => {
+                return Ok(Arc::new(rustls_platform_verifier::Verifier::new(provider())?));
+            }
+            Self::System => system_roots()?,
+            Self::Anybody => return Ok(Arc::new(Insecure(algorithms))),
+        };
+        Ok(Arc::new(Roots { roots, algorithms }))
+    }
 }
 
 fn system_roots() -> Result<Vec<CertificateDer<'static>>, Error> {
