@@ -103,8 +103,9 @@ impl Webhooks {
         for phase in self.removed() {
             // An administrator's client does not tell where we are installed, and so our name.
             let all = phase.object("").list(client, &ListParams::default()).await;
-            for name in all.map_err(failed)?.iter().filter_map(|it| self.name_if_ours(it, &scope)) {
-                let object = phase.object(name);
+            let all = all.map_err(failed)?;
+            let ours = all.iter().filter_map(|it| self.name_if_ours(it, &scope));
+            for object in Vec::from_iter(ours.map(|name| phase.object(name))) {
                 if object.delete(client, dry_run).await.map_err(failed)? {
                     deleted.push(object.to_string());
                 }
