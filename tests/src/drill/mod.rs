@@ -8,8 +8,14 @@ mod access;
 mod behind;
 mod budget;
 mod credentials;
+mod hand_overs;
 mod kubeconfigs;
+mod late_work;
 mod load;
+mod logins;
+mod logs;
+mod namespaces;
+mod pages;
 mod plugin;
 mod replicas;
 mod responses;
@@ -53,28 +59,42 @@ macro_rules! each_drill {
             server::outage_with_watch_cache,
             server::outage_without_watch_cache,
             server::late_crd,
+            behind::slow_link,
+            behind::server_without_storage,
+            behind::restore_passes_the_cursor,
+            pages::page_outlasts_the_server,
             credentials::short_lived_certificates,
             credentials::hung_plugin,
             credentials::emptied_ca_file,
+            logins::login_in_a_browser,
+            logins::plugin_with_a_cache,
             kubeconfigs::odd_kubeconfigs,
             shutdown::obstructed_shutdown,
+            logs::unread_log,
+            namespaces::stall_among_200_namespaces,
             budget::budget_20_watches,
             budget::budget_500_watches,
             work::edit_during_retry,
             work::edit_during_retry_with_kill,
             work::late_echo,
-            behind::backlog_left_to_a_standby,
-            behind::backlog_left_to_a_newcomer,
-            behind::policy_denies_many,
-            behind::dead_webhook_on_many,
-            behind::throttled_writes,
-            behind::slow_admission,
+            late_work::backlog_left_to_a_standby,
+            late_work::backlog_left_to_a_newcomer,
+            late_work::policy_denies_many,
+            late_work::dead_webhook_on_many,
+            late_work::throttled_writes,
+            late_work::slow_admission,
             replicas::leader_cut_off,
             replicas::leader_paused,
             replicas::takeover_after_stop,
             replicas::takeover_after_kill,
             replicas::no_right_to_leases,
             replicas::replicas_disagree,
+            hand_overs::laptop_takes_over,
+            hand_overs::laptop_takes_over_shards,
+            hand_overs::deaf_leader,
+            hand_overs::deaf_shard_holder,
+            hand_overs::all_replicas_deaf,
+            hand_overs::stop_with_hung_call,
         }
     };
 }
@@ -108,6 +128,11 @@ impl Drill {
     /// The reference operator, in a style, relists and sees many names come and go.
     pub fn churn(style: &'static str, names: usize) -> Self {
         Self::new(&format!("churn-{style}"), move |sheet| load::churn(sheet, style, names))
+    }
+
+    /// The reference operator observes objects of 900 KiB.
+    pub fn large_objects(objects: usize) -> Self {
+        Self::new("large-objects", move |sheet| pages::large_objects(sheet, objects))
     }
 
     /// Slow Widgets, for one replica and then for three. Its whole outcome is a time.

@@ -4,7 +4,10 @@ mod api;
 mod connection;
 mod discovery;
 mod go_json;
+mod page;
+mod review;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence};
-pub(crate) use discovery::offers;
+pub(crate) use discovery::{Discovery, offers};
+pub(crate) use review::may_watch_everywhere;

@@ -5,6 +5,7 @@ mod access;
 mod escalation;
 mod explain;
 mod objects;
+mod overlap;
 mod plan;
 mod rehearsal;
 mod release;
@@ -16,7 +17,9 @@ pub use escalation::Escalation;
 pub(crate) use explain::{Page, Target, read};
 use hearken_registry::Kind;
 use kube_client::Client;
+pub(crate) use overlap::disjoint;
 pub use plan::{ObjectPlan, PlannedCall};
+pub use release::{Release, Released};
 pub use rights::{Right, Rights};
 
 use crate::{

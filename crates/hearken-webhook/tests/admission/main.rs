@@ -7,6 +7,7 @@ mod configurations;
 mod handlers;
 mod limits;
 mod neighbours;
+mod odd_json;
 mod scope;
 mod setup;
 mod support;
