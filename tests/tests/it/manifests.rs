@@ -300,6 +300,7 @@ async fn a_standby_serves_webhooks_whatever_its_watches_do_until_they_are_releas
     assert!(is_denied().await?.is_some());
 
     standby.stop().await?;
+    leader.stop().await?;
     let admin = launch.kubeconfig(lab.plane().kubeconfig()).arg("release");
     assert!(admin.clone().arg("--dry-run").stdout().await?.contains("would delete"));
     assert!(admin.clone().stdout().await?.contains("deleted"));

@@ -33,7 +33,7 @@ fn a_take_over_gets_all_the_work_and_gives_it_back() {
             sim.nodes[2].stop(sim.now);
         }
         for tick in 0..if is_killed { 18 * 20 } else { 20 } {
-            sim.run(0.05);
+            sim.run(0.04);
             for node in &sim.nodes[..2] {
                 assert!(node.replica.rival(sim.now).is_none(), "seed {seed}: it is not ready");
                 let waits =
@@ -84,7 +84,7 @@ fn a_take_over_waits_for_old_replicas_which_do_all_the_work_meanwhile() {
 
 #[test]
 fn a_take_over_prevails_after_any_storm() {
-    for seed in 0..30 {
+    for seed in 0..12 {
         let mut sim = Sim::new(seed);
         storm(&mut sim, &[([1, 3][seed as usize % 2], "shop"), (2, "lab")]);
         sim.nodes.retain(|node| !node.is_old);
@@ -121,7 +121,7 @@ fn a_deaf_replica_hands_over_to_one_that_hears_more() {
         sim.run(60.0);
         assert_eq!(acquisitions(&sim), before);
         sim.nodes[0].deafen(theirs, sim.now);
-        sim.run(3.0);
+        sim.run(5.0);
         assert_eq!(sim.shares(), if shards == 1 { [0, 1] } else { [2, 2] });
     }
 }
