@@ -2,7 +2,7 @@
 
 use clap::builder::BoolishValueParser;
 use hearken_engine::{Inspector, Released};
-use hearken_lease::{Installations, Search};
+use hearken_lease::Search;
 use kube_client::Client;
 
 use crate::{
@@ -38,14 +38,20 @@ impl Release {
     pub(crate) async fn run(&self, operator: &Description, client: &Client) -> Result {
         let inspector = operator.engine.inspect(Some(client)).await?;
         print(format_args!("scope: {}\n", inspector.release_scope(client)))?;
+        if operator.needs_one_worker && !self.force {
+            self.require_stopped(operator, &inspector, client).await?;
+        }
         let mut tally = Tally { dry_run: self.dry_run, ..Tally::default() };
-        let _elsewhere = match self.force || !operator.needs_one_worker {
-            true => None,
-            false => self.require_stopped(operator, &inspector, client).await?,
-        };
         // First, since a webhook that nobody serves would refuse the writes.
         #[cfg(feature = "webhook")]
-        self.remove_webhooks(operator, client, _elsewhere, &mut tally).await?;
+        if let Some(webhooks) = &operator.webhooks {
+            match webhooks.uninstall(client, self.dry_run).await {
+                Ok(deleted) => {
+                    deleted.iter().for_each(|it| tally.say("would delete", "deleted", it))
+                }
+                Err(error) => tally.fail(error),
+            }
+        }
         inspector.problems().for_each(|problem| tally.fail(problem));
         let mut how = hearken_engine::Release::default();
         (how.dry_run, how.force) = (self.dry_run, self.force);
@@ -57,61 +63,37 @@ impl Release {
         tally.conclude()
     }
 
-    /// Fails while a replica works on these objects. Returns the installations that serve others.
+    /// Fails unless it can see that no replica works on these objects.
     async fn require_stopped(
         &self,
         operator: &Description,
         inspector: &Inspector<'_>,
         client: &Client,
-    ) -> Result<Option<Installations>> {
-        let unknown = |cause| format!("cannot tell whether the operator runs: {cause}");
+    ) -> Result {
+        const UNKNOWN: &str = "cannot tell whether the operator runs";
         let look = async {
             let mut found = search(operator, inspector, client).run().await?;
-            let elsewhere =
-                found.split_off(&operator.engine.disjoint(client, found.scopes()).await);
-            found.running().await.map(|running| (found, running, elsewhere))
+            found.exclude(&operator.engine.disjoint(client, found.scopes()).await);
+            found.running().await.map(|running| (found, running))
         };
         let obstacle = match look.await {
-            Ok((_, Some(running), _)) => format!("{running}; scale the operator to zero first"),
-            Ok((found, ..)) if found.is_forbidden() && !operator.standalone => {
-                unknown("this client may not read its Leases".to_owned())
+            Ok((_, Some(running))) => format!("{running}; scale the operator to zero first"),
+            Ok((found, None)) if found.is_forbidden() && !operator.standalone => {
+                format!("{UNKNOWN}: this client may not read its Leases")
             }
-            Ok((found, None, elsewhere)) => {
-                print(format_args!("no replica for these is renewing a Lease in {found}\n"))?;
-                return Ok(Some(elsewhere));
+            Ok((found, None)) => {
+                return print(format_args!(
+                    "no replica for these is renewing a Lease in {found}\n"
+                ));
             }
-            Err(error) => unknown(error.to_string()),
+            Err(error) => format!("{UNKNOWN}: {error}"),
         };
         match self.dry_run {
-            true => print(format_args!("would refuse: {obstacle}\n")).map(|()| None),
+            true => print(format_args!("would refuse: {obstacle}\n")),
             false => {
                 Err(format!("nothing was released: {obstacle}; --force overrides this").into())
             }
         }
-    }
-
-    /// They belong to the whole cluster, so they stay while the operator runs for other namespaces.
-    #[cfg(feature = "webhook")]
-    async fn remove_webhooks(
-        &self,
-        operator: &Description,
-        client: &Client,
-        elsewhere: Option<Installations>,
-        tally: &mut Tally,
-    ) -> Result {
-        let Some(webhooks) = &operator.webhooks else { return Ok(()) };
-        if let Some(elsewhere) = elsewhere
-            && let Some(running) = elsewhere.running().await?
-        {
-            return print(format_args!("the webhook configurations stay, since {running}\n"));
-        }
-        match webhooks.uninstall(client, self.dry_run).await {
-            Ok(deleted) => {
-                deleted.iter().for_each(|name| tally.say("would delete", "deleted", name))
-            }
-            Err(error) => tally.fail(error),
-        }
-        Ok(())
     }
 }
 

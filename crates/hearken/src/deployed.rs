@@ -26,7 +26,7 @@ impl Operator {
         let mut found = self.search(client).run().await;
         if let Ok(found) = &mut found {
             let disjoint = engine.disjoint(client, found.scopes());
-            found.split_off(&disjoint.await);
+            found.exclude(&disjoint.await);
         }
         if seeks_leases {
             let refusal = |error: SearchError| RunError::Replicas { error: error.into() };

@@ -1,8 +1,15 @@
 //! `release`, `--standalone` and `--take-over`, when they meet an operator that is deployed.
 
+use std::sync::Arc;
+
+use hearken::{Context, Create, Namespaces, Register as _, Registry};
+use hearken_engine::Engine;
 use hearken_testkit::{Fault, Matcher, Permission};
-use hearken_tests::{Lab, Launch, Process, Result, Signal, eventually};
-use k8s_openapi::api::coordination::v1::Lease;
+use hearken_tests::{Lab, Launch, Process, Result, Signal, Widget, eventually};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Namespace, Secret},
+};
 use kube::{Api, ResourceExt as _};
 
 /// Runs to its end, which must be a failure, and gives all that it printed.
@@ -152,5 +159,43 @@ async fn take_over_finds_the_deployments_leases_or_asks_where_they_are() -> Resu
     lab.widgets().create("a", 1).await?;
     laptop.called("create", "a", 1).await?;
     assert!(leader.calls().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn take_over_leaves_the_webhooks_alone() -> Result<()> {
+    let lab = Lab::start().await?;
+    let launch = lab.program("scenario-operator").env("GUARDED_NAMESPACE", lab.namespace());
+    let flags = ["policy", "--take-over", "--lease-namespace", lab.namespace()];
+    let laptop = launch.args(flags).start().await?;
+    assert_eq!(laptop.probes().get("/readyz/webhook").await?.status, 404);
+    let secrets = Api::<Secret>::namespaced(lab.client(), lab.namespace());
+    assert!(secrets.list(&Default::default()).await?.items.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_an_installation_that_cannot_share_an_object_is_passed_over() -> Result<()> {
+    async fn ignore<K>(_: Arc<K>, _: Context) -> hearken::Result<()> {
+        Ok(())
+    }
+    let lab = Lab::start().await?;
+    let (ours, client) = (lab.namespace(), lab.client());
+    let named = |name| format!("namespaces labelled kubernetes.io/metadata.name={name}");
+    let apart = ["shop web".to_owned(), format!("lab-*,!{ours}"), named("default")];
+    let cut_short = "shop web#0123456789abcdef".to_owned();
+    let shared = ["*".into(), format!("{ours} shop"), "lab-*".into(), named(ours), cut_short];
+    let scopes = [&apart[..], &shared].concat();
+    for is_cluster_scoped in [false, true] {
+        let mut registry = Registry::new();
+        Create::new("widget", ignore::<Widget>).register(&mut registry);
+        if is_cluster_scoped {
+            Create::new("namespace", ignore::<Namespace>).register(&mut registry);
+        }
+        let engine =
+            Engine::new("a.example.com", registry).namespaces(Namespaces::matching([ours]));
+        let expected = if is_cluster_scoped { &[] } else { &apart[..] };
+        assert_eq!(engine.disjoint(&client, scopes.clone()).await, expected);
+    }
     Ok(())
 }

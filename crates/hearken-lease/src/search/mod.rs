@@ -88,13 +88,12 @@ impl Installations {
         self.found.iter().map(|reading| scope(reading).to_owned()).collect()
     }
 
-    /// Takes out those with one of these [`scopes`](Self::scopes), and returns them.
-    pub fn split_off(&mut self, scopes: &[String]) -> Self {
-        let found: Vec<_> =
-            self.found.extract_if(.., |it| scopes.iter().any(|s| s == scope(it))).collect();
-        // A process that has taken over hides what the replicas behind it serve.
-        self.is_whole &= !found.iter().flat_map(Reading::held).any(|it| it.notes.take_over);
-        Self { reader: self.reader.clone(), found, searched: self.searched.clone(), ..*self }
+    /// Forgets those with one of these [`scopes`](Self::scopes).
+    pub fn exclude(&mut self, scopes: &[String]) {
+        for excluded in self.found.extract_if(.., |it| scopes.iter().any(|s| s == scope(it))) {
+            // A process that has taken over hides what the replicas behind it serve.
+            self.is_whole &= !excluded.held().any(|record| record.notes.take_over);
+        }
     }
 
     /// Whether the client may read Leases in none of the namespaces.

@@ -55,7 +55,6 @@ impl Reading {
     }
 }
 
-#[derive(Clone)]
 pub(super) struct Reader {
     pub(super) client: Client,
     pub(super) names: Names,
