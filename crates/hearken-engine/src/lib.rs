@@ -52,7 +52,7 @@ pub use handler::{
     Update, cause,
 };
 pub use inspect::{
-    InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
+    Escalation, InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
 };
 pub use model::{
     Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,

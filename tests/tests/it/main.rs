@@ -2,8 +2,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod between_leaders;
 mod beside_replicas;
 mod commands;
+mod discovery;
+mod deploying;
 mod drills;
 mod examples;
 mod finalizers;
@@ -15,9 +18,12 @@ mod manifests;
 mod metrics;
 mod model;
 mod observability;
+mod obstacles;
+mod odd_json;
 mod odd_objects;
 mod owed;
 mod rig;
+mod shared_watches;
 mod soak;
 mod startup;
 mod stored_state;

@@ -6,5 +6,8 @@ mod certificates;
 mod configurations;
 mod handlers;
 mod limits;
+mod odd_json;
+mod neighbours;
+mod scope;
 mod setup;
 mod support;

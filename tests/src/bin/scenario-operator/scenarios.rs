@@ -35,6 +35,8 @@ pub(crate) enum Scenario {
     StubbornDaemon,
     /// A handler that blocks its thread for good
     BlockedThread,
+    /// Each creation logs 32 KiB and then panics, unless the Widget has size 0
+    Noisy,
     /// Three mistakes in the set-up
     WrongSetUp,
     /// Handlers of many sorts, children, a store and a declared right
@@ -43,8 +45,12 @@ pub(crate) enum Scenario {
     Named,
     /// A reconciler that refers to a Secret in the namespace that `spec.behave` names
     Referring,
-    /// A validating webhook. GUARDED_NAMESPACE confines it, and serves it on loopback
+    /// A validating webhook. WEBHOOKS names it, and serves it on loopback
     Policy,
+    /// A webhook on Pods that nobody serves, whose configuration is in the manifests
+    PodPolicy,
+    /// A reconciler that owns RoleBindings. DECLARED is `bind` or `delegated`
+    Binding,
 }
 
 impl Scenario {
@@ -62,6 +68,8 @@ impl Scenario {
             Self::Named => commanded::named(operator),
             Self::Referring => commanded::referring(operator),
             Self::Policy => commanded::policy(operator),
+            Self::PodPolicy => commanded::pod_policy(operator),
+            Self::Binding => commanded::binding(operator),
             Self::Labelled => operator
                 .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))
                 .on(Create::<ConfigMap>::new("found", found).label("findme", Match::PRESENT)),
@@ -71,6 +79,7 @@ impl Scenario {
             }
             Self::StubbornDaemon => operator.on(Daemon::new("stubborn", stubborn)),
             Self::BlockedThread => operator.on(Create::new("blocking", blocking)),
+            Self::Noisy => operator.on(Create::new("noisy", noisy)),
             Self::WrongSetUp => operator
                 .on(Create::new("twice", copy_size))
                 .on(Create::new("twice", copy_size))
@@ -134,4 +143,11 @@ async fn blocking(widget: Arc<Widget>, _: Context) -> Result<()> {
     loop {
         std::thread::park();
     }
+}
+
+async fn noisy(widget: Arc<Widget>, _: Context) -> Result<()> {
+    say(announce("create", &*widget));
+    tracing::info!(noise = "-".repeat(32 << 10));
+    assert_eq!(widget.spec.size, 0, "this Widget asks for a panic");
+    Ok(())
 }
