@@ -98,6 +98,11 @@ impl Process {
         self.stop.is_none()
     }
 
+    /// Whether it is a second process that takes over, which is not ready until the first stops.
+    pub(crate) fn awaits_its_turn(&self) -> bool {
+        self.takes_over && self.ownership.iter().any(|it| it.status().taken_over_by.is_some())
+    }
+
     /// Why `/readyz` would fail.
     pub(crate) fn problem(&self) -> Option<String> {
         let lease = self.ownership.as_ref().map(hearken_lease::Ownership::status);

@@ -185,7 +185,9 @@ impl Run {
         }
         for process in &processes {
             let deaf = (!world.is_listening(process.id())).then(|| "it does not watch".to_owned());
-            if let Some(problem) = deaf.or_else(|| process.problem()) {
+            if let Some(problem) =
+                deaf.or_else(|| process.problem().filter(|_| !process.awaits_its_turn()))
+            {
                 return Err(
                     Rule::Ready.broken(format!("p{} is not ready: {problem}", process.id()))
                 );

@@ -156,7 +156,9 @@ impl<'a> Api<'a> {
         };
         let request = self.request(name.namespace());
         let (body, media_type) = match patch {
-            model::Patch::Merge(body) => (serde_json::to_vec(&body), "application/merge-patch+json"),
+            model::Patch::Merge(body) => {
+                (serde_json::to_vec(&body), "application/merge-patch+json")
+            }
             model::Patch::Json(body) => (go_json::to_vec(&body), "application/json-patch+json"),
         };
         let request = match status {

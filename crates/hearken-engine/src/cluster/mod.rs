@@ -4,8 +4,8 @@ mod api;
 mod connection;
 mod discovery;
 mod go_json;
-mod review;
 mod page;
+mod review;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence};

@@ -55,3 +55,9 @@ fn a_leader_with_a_hung_call_cancels_it_and_releases_before_it_exits() {
         .shows(1, "p0 exits")
         .shows(1, "p1 calls Update");
 }
+
+#[test]
+fn a_second_laptop_gets_the_work_when_the_first_is_killed() {
+    let steps = [TakeOver(2), Settle, TakeOver(3), Settle, resize(2), Settle, Crash(2), resize(4)];
+    play(2, UPDATE, &steps).shows(1, "p2 calls Update").shows(1, "p3 calls Update");
+}
