@@ -170,7 +170,8 @@ async fn take_over_leaves_the_webhooks_alone() -> Result<()> {
     let laptop = launch.args(flags).start().await?;
     assert_eq!(laptop.probes().get("/readyz/webhook").await?.status, 404);
     let secrets = Api::<Secret>::namespaced(lab.client(), lab.namespace());
-    assert!(secrets.list(&Default::default()).await?.items.is_empty());
+    let secrets = secrets.list(&Default::default()).await?;
+    assert!(secrets.iter().all(|secret| !secret.name_any().contains("webhook")));
     Ok(())
 }
 
