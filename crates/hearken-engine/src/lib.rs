@@ -47,15 +47,15 @@ pub use cache::{Lookup, Shared, Store, Watchable};
 pub use engine::Engine;
 pub use handle::Handle;
 pub use handler::{
-    Action, Cache, Callback, Condition, Context, Create, Daemon, Delete, Field, Handler,
-    HandlerFuture, Index, Leave, Live, RawEvent, Reconcile, Registry, Resume, SetupError, Timer,
-    Update, cause,
+    Action, Cache, Callback, Child, Children, Context, Create, Daemon, Delete, Deletion, Field,
+    Handler, HandlerFuture, Index, Leave, Live, RawEvent, Reconcile, Registry, Resume, SetupError,
+    Timer, Update, cause,
 };
 pub use inspect::{
     Escalation, InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
 };
 pub use model::{
-    Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,
+    Condition, Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,
 };
 pub use report::{AccessError, Check};
 pub use runtime::Ownership;

@@ -7,9 +7,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use futures::{FutureExt as _, future::BoxFuture};
 use hearken_registry::{Call, Cause, Handler, IntoFieldPath, Kind, Object, Old};
-use hearken_watch::RawObject;
 use jiff::Timestamp;
 use kube_client::{Client, client::Body};
 use kube_core::ApiResource;
@@ -20,9 +18,9 @@ use serde_json::{Value, json};
 use crate::{
     Context, EventLevel, EventType, Lookup, Result, Shared, StopReason, Watchable,
     cache::Values,
-    handler::{Host, Inner},
+    handler::{Host, Inner, Related},
     model::{Name, Redactor},
-    runtime::Children,
+    runtime::{Declared, Relatives},
 };
 
 const OPERATOR: &str = "test.example.com";
@@ -192,7 +190,13 @@ impl TestContext {
             let (applied, redactor) = (client.is_none().then(Mutex::default), Redactor::default());
             let client = client.clone().unwrap_or_else(no_cluster);
             let host = Arc::new(TestHost {
-                children: Children::new(client.clone(), OPERATOR, &call, redactor.clone()),
+                relatives: Relatives::new(
+                    Arc::new(client.clone()),
+                    OPERATOR,
+                    &call,
+                    redactor.clone(),
+                    None::<Declared>,
+                ),
                 client,
                 shared: self.shared.clone(),
                 values: Values::default(),
@@ -250,7 +254,7 @@ struct TestHost {
     shared: Shared,
     values: Values,
     events: Mutex<Vec<PostedEvent>>,
-    children: Children,
+    relatives: Relatives,
     /// Stands in for the cluster in a test that has none.
     applied: Option<Mutex<Applied>>,
 }
@@ -286,30 +290,8 @@ impl Host for TestHost {
 
     fn adopted(&self, _: &ApiResource, _: Name) {}
 
-    fn apply(
-        &self,
-        resource: ApiResource,
-        namespaced: bool,
-        children: Vec<(Name, Value)>,
-    ) -> BoxFuture<'_, Result<Vec<RawObject>>> {
-        let Some(applied) = &self.applied else {
-            return self
-                .children
-                .apply(resource, namespaced, children, Vec::new(), |_, _| {})
-                .boxed();
-        };
-        let record = |(name, body): (Name, Value)| {
-            // A test's object may well have been given no namespace.
-            if name.namespace().is_some() {
-                self.children.check_place(&resource, namespaced, &name)?;
-            }
-            let child = RawObject::from_resource(&body)?;
-            applied
-                .lock()
-                .insert((resource.api_version.clone(), resource.kind.clone(), name), body);
-            Ok(child)
-        };
-        std::future::ready(children.into_iter().map(record).collect()).boxed()
+    fn related(&self) -> &dyn Related {
+        &self.relatives
     }
 }
 

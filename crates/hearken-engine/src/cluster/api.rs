@@ -10,12 +10,15 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 use http_body_util::{BodyExt as _, Limited};
 use kube_core::{
     ApiResource, DynamicObject, Request, Resource as _,
-    params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, ValidationDirective},
+    params::{
+        DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+        ValidationDirective,
+    },
 };
 use serde_json::Value;
 
 use super::{connection::Transport, go_json, page::Page};
-use crate::model::{self, Failure, Name, Reply, with_causes};
+use crate::model::{self, Failure, Name, Reply, is_terminating, with_causes};
 
 /// The vault has tighter deadlines of its own; a stock client has none.
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -103,9 +106,20 @@ impl<'a> Api<'a> {
     pub(crate) async fn list(
         self,
         namespace: Option<&str>,
+        each: impl FnMut(RawObject),
+    ) -> Result<(), Failure> {
+        self.select(namespace, None, each).await
+    }
+
+    /// The same for the objects that a label selector matches.
+    pub(crate) async fn select(
+        self,
+        namespace: Option<&str>,
+        labels: Option<&str>,
         mut each: impl FnMut(RawObject),
     ) -> Result<(), Failure> {
         let mut params = ListParams::default().limit(500);
+        params.label_selector = labels.filter(|labels| !labels.is_empty()).map(str::to_owned);
         loop {
             let body = self.send(self.request(namespace).list(&params)).await?;
             let mut page = Page::read(&body, self.resource)?;
@@ -173,25 +187,52 @@ impl<'a> Api<'a> {
         read(&send(self.client, request).await?)
     }
 
+    pub(crate) async fn merge(
+        self,
+        name: &Name,
+        patch: Value,
+        manager: &str,
+    ) -> Result<RawObject, Failure> {
+        self.write(name, model::Patch::Merge(patch), false, manager.to_owned()).await
+    }
+
     pub(crate) async fn apply(
         self,
         name: &Name,
         body: &Value,
         manager: &str,
+        dry_run: bool,
     ) -> Result<RawObject, Failure> {
-        let (params, patch) = (PatchParams::apply(manager).force(), Patch::Apply(body));
-        read(&self.send(self.request(name.namespace()).patch(name.name(), &params, &patch)).await?)
+        let params = PatchParams { dry_run, ..PatchParams::apply(manager).force() };
+        let request =
+            self.request(name.namespace()).patch(name.name(), &params, &Patch::Apply(body));
+        read(&self.send(request).await?)
     }
 
-    /// Deletes exactly this version. It is no failure if the object has gone already.
-    pub(crate) async fn delete(self, object: &RawObject) -> Result<(), Failure> {
-        let params = DeleteParams::background().preconditions(Preconditions {
+    /// Asks whether the server would create this object.
+    pub(crate) async fn rehearse_creation(self, name: &Name, body: &Value) -> Result<(), Failure> {
+        let (params, body) = (PostParams { dry_run: true, field_manager: None }, body.to_string());
+        self.send(self.request(name.namespace()).create(&params, body.into_bytes())).await.map(drop)
+    }
+
+    /// Deletes exactly this version, and gives the object if it has yet to go. In the `foreground`,
+    /// it goes only after its dependents.
+    pub(crate) async fn delete(
+        self,
+        object: &RawObject,
+        foreground: bool,
+    ) -> Result<Option<RawObject>, Failure> {
+        let params =
+            if foreground { DeleteParams::foreground() } else { DeleteParams::background() };
+        let params = params.preconditions(Preconditions {
             uid: Some(object.uid().to_owned()),
             resource_version: Some(object.resource_version().to_owned()),
         });
         match self.send(self.request(object.namespace()).delete(object.name(), &params)).await {
-            Err(failure) if !failure.is(404) => Err(failure),
-            _ => Ok(()),
+            // The answer is a `Status`, or the object as it was last.
+            Ok(answer) => Ok(read(&answer).ok().filter(is_terminating)),
+            Err(failure) if failure.is(404) => Ok(None),
+            Err(failure) => Err(failure),
         }
     }
 

@@ -33,15 +33,18 @@ impl Transport for Client {
 pub(crate) struct Connection {
     inner: Client,
     observer: Observer,
+    /// Is called, in the task that makes it, before each write through a [`client`](Self::client).
+    before_write: fn(),
     fence: Option<Fence>,
 }
 
 impl Connection {
     pub(crate) fn new(
         inner: Client,
+        before_write: fn(),
         observer: impl Fn(&'static str, Option<&http::Response<Body>>) + Send + Sync + 'static,
     ) -> Self {
-        Self { inner, observer: Arc::new(observer), fence: None }
+        Self { inner, before_write, observer: Arc::new(observer), fence: None }
     }
 
     /// Also refuses a write unless `fence` allows it at the moment that it is sent.
@@ -56,6 +59,9 @@ impl Connection {
             let shared = Arc::clone(&shared);
             async move {
                 let (connection, redactor) = &*shared;
+                if !request.method().is_safe() {
+                    (connection.before_write)();
+                }
                 match redactor.as_ref().filter(|_| is_for_secrets(&request)) {
                     Some(redactor) => learn(connection.exchange(request).await?, redactor).await,
                     None => connection.exchange(request).await,

@@ -8,6 +8,6 @@ mod page;
 mod review;
 
 pub(crate) use api::{Api, send};
-pub(crate) use connection::{Connection, Fence};
+pub(crate) use connection::{Connection, Fence, Transport};
 pub(crate) use discovery::{Discovery, offers};
 pub(crate) use review::may_watch_everywhere;

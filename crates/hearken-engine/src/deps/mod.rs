@@ -4,11 +4,19 @@
 //! A watch tells nothing of an object that came and went while it was not looking. So at the end
 //! of each list, whoever may have seen an object that is not there is woken too.
 
+mod mirror;
+mod seen;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+use hearken_watch::RawObject;
+pub(crate) use mirror::{Cached, Child, Repairs, Sighting};
+pub(crate) use seen::{Reader, listing, readers_of};
+
+use self::{mirror::Mirror, seen::Seen};
 use crate::model::{Key, KindId, Name};
 
-/// Stands for one `owns`, `refers_to` or `watches` of one reconciler.
+/// Stands for one `owns`, `reads`, `refers_to` or `watches` of one reconciler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RelationId(pub(crate) usize);
 
@@ -17,8 +25,10 @@ pub(crate) struct RelationId(pub(crate) usize);
 enum Why {
     /// It names the other in its own fields.
     Refers,
-    /// It has applied or adopted the other.
+    /// It has adopted the other, to create it by itself.
     Wrote,
+    /// It has read or applied the other, at a version that [`Seen`] has.
+    Saw,
     /// The other names it: as the owner with this uid or, with none, through a mapping.
     Named(Option<Box<str>>),
 }
@@ -34,6 +44,8 @@ pub(crate) type Named = (Dependent, Option<Box<str>>);
 
 #[derive(Default)]
 pub(crate) struct Deps {
+    pub(crate) mirror: Mirror,
+    seen: BTreeMap<Reader, Seen>,
     by_dependency: Edges,
     by_dependent: Edges,
     /// The objects of related kinds that their watches have.
@@ -70,6 +82,7 @@ impl Deps {
 
     /// Drops what the work on an object has made it depend on.
     pub(crate) fn forget(&mut self, dependent: &Key) {
+        self.forget_seen(dependent);
         self.unlink_dependent(dependent, |_, why| !matches!(why, Why::Named(_)));
     }
 
@@ -85,10 +98,29 @@ impl Deps {
         woken
     }
 
-    /// Takes the news that a dependency is not there, and gives those to wake.
-    pub(crate) fn missing(&mut self, dependency: &Key) -> BTreeSet<Dependent> {
+    /// Takes a version of a mirrored kind. Gives those whose lists it belongs in.
+    pub(crate) fn watched(
+        &mut self,
+        key: &Key,
+        sighting: Sighting,
+        listed: bool,
+    ) -> Vec<Dependent> {
+        let selecting = self.selecting(key, &sighting);
+        let is_needed = !selecting.is_empty() || self.is_seen(key);
+        self.mirror.watched(key, sighting, listed, is_needed);
+        selecting
+    }
+
+    /// Takes the news that a dependency is not there, and gives those to wake. `last` is what the
+    /// watch showed as deleted, if it did.
+    pub(crate) fn missing(
+        &mut self,
+        dependency: &Key,
+        last: Option<&RawObject>,
+    ) -> BTreeSet<Dependent> {
+        self.mirror.missing(dependency, last);
         self.present.remove(dependency);
-        self.unlink_dependency(dependency, |why| *why != Why::Refers)
+        self.unlink_dependency(dependency, |why| !matches!(why, Why::Refers | Why::Saw))
     }
 
     /// Everybody who depends on this object.
@@ -208,8 +240,8 @@ mod tests {
 
         deps.refers(&widget("a"), RELATION, [map("ops", "y")]);
         deps.forget(&widget("b"));
-        assert_eq!(names(deps.missing(&map("shop", "x"))), "");
-        assert_eq!(names(deps.missing(&map("ops", "y"))), "a");
+        assert_eq!(names(deps.missing(&map("shop", "x"), None)), "");
+        assert_eq!(names(deps.missing(&map("ops", "y"), None)), "a");
         assert_eq!(Vec::from_iter(deps.demand()), [(KindId(1), "ops")]);
     }
 
@@ -228,7 +260,7 @@ mod tests {
         let (mut deps, child) = (Deps::default(), map("shop", "x"));
         deps.writes(&widget("a"), RELATION, child.clone());
         assert_eq!(deps.absent(KindId(1), None), std::slice::from_ref(&child));
-        assert_eq!(names(deps.missing(&child)), "a");
+        assert_eq!(names(deps.missing(&child, None)), "a");
         assert_eq!((deps.absent(KindId(1), None), deps.demand().count()), (Vec::new(), 0));
     }
 }

@@ -166,12 +166,16 @@ impl<K: Watchable, C> Register<Callback> for Handler<K, C> {
         if spec.cause == Cause::Index && matches!(spec.kind, Kind::Category(_)) {
             mistakes.push("it holds one kind, so it cannot take a category".to_owned());
         }
+        if spec.read_only && spec.action.derives_conditions {
+            mistakes.push("it is read-only, so it cannot derive conditions".to_owned());
+        }
         for mistake in mistakes {
             registry.report(format!("{spec}: {mistake}"));
         }
         let cleanup = cleanup.map(|function| {
             let mut callback = Callback::new::<K>(Body::Call(function));
             callback.on_give_up.clone_from(&spec.action.on_give_up);
+            callback.derives_conditions = spec.action.derives_conditions;
             let mut cleanup = Spec::new(spec.kind.clone(), Cause::Cleanup, &spec.id, callback);
             (cleanup.filter, cleanup.retry) = (spec.filter.clone(), spec.retry);
             (cleanup.read_only, cleanup.optional) = (spec.read_only, spec.optional);

@@ -8,7 +8,7 @@ use hearken_registry::{DecodeError, Object};
 use super::{Context, HandlerFuture, Relation, relation::Channel};
 use crate::{
     cache::{Sink, Watchable},
-    model::{Code, Error, Result},
+    model::{Code, Error, Mirrored, Result},
 };
 
 /// A list of handlers. It is a plain value: build it anywhere, and add it with `on`.
@@ -47,6 +47,7 @@ pub struct Callback {
     /// How a reconciler learns of other objects.
     pub(crate) relations: Vec<Arc<Relation>>,
     pub(crate) channels: Vec<Channel>,
+    pub(crate) derives_conditions: bool,
     /// How long a daemon may take to stop.
     pub(crate) grace: Duration,
 }
@@ -108,6 +109,7 @@ impl Callback {
             on_give_up: None,
             relations: Vec::new(),
             channels: Vec::new(),
+            derives_conditions: false,
             grace: Duration::from_secs(5),
         }
     }
@@ -143,6 +145,19 @@ impl Code for Callback {
             Body::Sink(_) => true,
             Body::Source(relation) => matches!(**relation, Relation::Refers(_)),
         }
+    }
+
+    fn mirrors(&self) -> Option<Mirrored> {
+        let Body::Source(relation) = &self.body else { return None };
+        match **relation {
+            Relation::Owns if !self.metadata_only => Some(Mirrored::Children),
+            Relation::Reads => Some(Mirrored::Reads),
+            _ => None,
+        }
+    }
+
+    fn derives_conditions(&self) -> bool {
+        self.derives_conditions
     }
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, StreamExt as _, TryFutureExt as _};
 use hearken_registry::{Cause, Kind, Object, Register as _};
 use kube_client::Client;
-use kube_core::{PartialObjectMeta, discovery::Scope};
+use kube_core::{DynamicObject, PartialObjectMeta, discovery::Scope};
 use kube_runtime::reflector::ObjectRef;
 
 use super::{Action, Body, Context, Function, Handler, HandlerFuture, Relation, cause};
@@ -15,8 +15,7 @@ use crate::{
 };
 
 /// Makes the world match an object. It runs when the object is first seen, after every change
-/// that is not its own write through the [`Context`], and when something related wakes it. It
-/// stores nothing on the object.
+/// that is not its own write through the [`Context`], and when something related wakes it.
 pub type Reconcile<K> = Handler<K, cause::Reconcile>;
 
 impl<K: Watchable> Reconcile<K> {
@@ -71,15 +70,36 @@ impl<K: Watchable> Reconcile<K> {
         self
     }
 
-    /// Wakes an object when a `C` changes that it owns, or owned until that change. Only the
-    /// metadata of `C` is watched.
+    /// Keeps the conditions `Ready`, `Reconciling` and `Stalled`, and `status.observedGeneration`,
+    /// true to how its calls end. They name the child or the error that blocks the object, and
+    /// also show a pause and a deletion.
+    pub fn derive_conditions(mut self) -> Self {
+        self.spec.action.derives_conditions = true;
+        self
+    }
+
+    /// Declares a kind of [children](Context::children). A change to one wakes its owner, and one
+    /// that is up to date costs no request. Every `C` is watched, and only the children are kept.
     pub fn owns<C: Watchable<DynamicType = ()>>(self) -> Self {
-        self.related::<PartialObjectMeta<C>>(Kind::of::<C>(), Relation::Owns)
+        self.owning::<C>(Kind::of::<C>())
     }
 
     /// [`owns`](Self::owns), for a kind that has no Rust type.
     pub fn owns_kind(self, kind: Kind) -> Self {
-        self.related::<PartialObjectMeta>(Some(kind), Relation::Owns)
+        self.owning::<DynamicObject>(Some(kind))
+    }
+
+    fn owning<C: Watchable>(self, kind: Option<Kind>) -> Self {
+        // A function of kube-runtime's has no context, and so no use for the children's content.
+        match self.spec.while_deleting {
+            true => self.related::<PartialObjectMeta>(kind, Relation::Owns),
+            false => self.related::<C>(kind, Relation::Owns),
+        }
+    }
+
+    /// Declares a kind that calls may [`get`](Context::get) and [`list`](Context::list).
+    pub fn reads<R: Watchable<DynamicType = ()>>(self) -> Self {
+        self.related::<DynamicObject>(Kind::of::<R>(), Relation::Reads)
     }
 
     /// Wakes an object when an `O` that it names appears, changes or goes, such as the Secret in

@@ -11,6 +11,8 @@ type Names = dyn Fn(&Object) -> Result<Vec<Name>> + Send + Sync;
 pub(crate) enum Relation {
     /// They name them as their owners.
     Owns,
+    /// Their calls read them.
+    Reads,
     /// A reconciled object gives the names of those that it depends on.
     Refers(Box<Names>),
     /// Each gives the names of the reconciled objects that depend on it.

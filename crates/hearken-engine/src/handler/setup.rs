@@ -6,7 +6,7 @@ use hearken_registry::{Cause, Filter, HandlerSet, Kind, Storage, check_operator_
 use kube_core::{ApiResource, discovery::Scope};
 
 use super::{Body, Callback, Registry, Relation, Spec};
-use crate::model::{KindId, Namespaces, Served, Settings};
+use crate::model::{Code as _, KindId, Namespaces, Served, Settings};
 
 /// Everything that is wrong with a set-up.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +48,7 @@ pub(crate) struct Setup {
 }
 
 /// One relation between two resources that are served.
+#[derive(Clone)]
 pub(crate) struct Link {
     /// The position of its source in the registry, which discovery does not change.
     pub(crate) id: usize,
@@ -56,6 +57,8 @@ pub(crate) struct Link {
     pub(crate) dependent: Arc<Served<Callback>>,
     /// The reconciler's position among the dependent's handlers.
     pub(crate) handler: usize,
+    /// The reconciler takes its children, or what it reads, from the mirror.
+    pub(crate) is_mirrored: bool,
 }
 
 impl Setup {
@@ -124,7 +127,9 @@ impl Setup {
                 links.extend(kinds.iter().filter_map(|dependent| {
                     let handler = dependent.set.iter().position(relates)?;
                     let (source, dependent) = (Arc::clone(source), Arc::clone(dependent));
-                    Some(Link { id, relation: Arc::clone(relation), source, dependent, handler })
+                    let (relation, is_mirrored) =
+                        (Arc::clone(relation), feeder.action.mirrors().is_some());
+                    Some(Link { id, relation, source, dependent, handler, is_mirrored })
                 }));
             }
         }

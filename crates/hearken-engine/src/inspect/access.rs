@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{InspectError, Inspector, Right, Rights, rights::Grant};
 use crate::{
     cluster::{offers, send},
-    handler::Relation,
+    handler::{Link, Relation},
     model::{EventLevel, Failure, Version, guard},
     topology::resolve,
 };
@@ -54,6 +54,12 @@ impl Inspector<'_> {
                 .any(|link| link.source.id == kind.id && matches!(*link.relation, Relation::Owns))
             {
                 rights.add(&to(&["create", "patch", "delete"]));
+            }
+            // Some servers ask for this before a child may hold up its owner's deletion.
+            let has_children =
+                |link: &Link| link.is_mirrored && matches!(*link.relation, Relation::Owns);
+            if links.iter().any(|link| link.dependent.id == kind.id && has_children(link)) {
+                rights.add(&to(&["update"]).subresource("finalizers"));
             }
             if kind.is_handled() && setup.settings.events != EventLevel::Off {
                 let events = Right::new("events.k8s.io", "events", ["create"]);

@@ -22,6 +22,8 @@ pub(crate) enum Reach {
     WholeStatus,
     /// A part of the status that is set after all other edits, so that those do not undo it.
     Convention,
+    /// The same, for the conditions that the engine derives.
+    Derived,
 }
 
 /// A step of a call, to be recorded after the edits so far.
@@ -56,6 +58,11 @@ impl Edits {
         self.0.iter().any(|(reach, _)| *reach == wanted)
     }
 
+    /// Whether the user's code has asked for any of them.
+    pub(crate) fn has_users(&self) -> bool {
+        self.0.iter().any(|(reach, _)| *reach != Reach::Derived)
+    }
+
     /// Whether the whole status, if one was given, has this field.
     pub(crate) fn status_has(&self, field: &str) -> bool {
         let mut object = json!({});
@@ -73,8 +80,10 @@ impl Edits {
 
     pub(crate) fn apply_to(&self, object: &mut Value) -> Result<()> {
         for last in [false, true] {
-            let mut edits =
-                self.0.iter().filter(|(reach, _)| (*reach == Reach::Convention) == last);
+            let mut edits = self
+                .0
+                .iter()
+                .filter(|(reach, _)| matches!(reach, Reach::Convention | Reach::Derived) == last);
             edits.try_for_each(|(_, edit)| guard(|| edit(object))?)?;
         }
         Ok(())

@@ -4,6 +4,8 @@ use std::{any::Any, error::Error as StdError, fmt, time::Duration};
 
 use hearken_registry::Outcome;
 
+use super::Failure;
+
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// What handlers return.
@@ -58,6 +60,15 @@ impl Error {
         }
     }
 
+    /// The HTTP status, if a request to the API server failed: one for a child or a read, or one
+    /// through kube's client.
+    pub fn status_code(&self) -> Option<u16> {
+        causes(&*self.source).find_map(|cause| match cause.downcast_ref() {
+            Some(kube_client::Error::Api(status)) => Some(status.code),
+            _ => cause.downcast_ref::<Failure>()?.code,
+        })
+    }
+
     /// The underlying error.
     pub fn into_source(self) -> BoxError {
         self.source
@@ -108,10 +119,16 @@ impl fmt::Debug for Error {
     }
 }
 
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source()).take(16)
+}
+
 /// Many errors already quote their cause, so only news is added.
 pub(crate) fn with_causes(error: &(dyn StdError + 'static)) -> String {
     let mut text = String::new();
-    for cause in std::iter::successors(Some(error), |error| (*error).source()).take(16) {
+    for cause in causes(error) {
         let said = match cause.downcast_ref() {
             // Its own text dumps the whole status after the message.
             Some(kube_client::Error::Api(status)) => status.to_string(),

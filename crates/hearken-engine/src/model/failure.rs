@@ -69,6 +69,12 @@ impl Failure {
         self.code == Some(code)
     }
 
+    /// Whether the object is not the one, or not the version, that the request was meant for.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        let is_about_uid = self.is(422) && self.message.contains("metadata.uid: Invalid value");
+        is_about_uid || (!self.refused && (self.is(404) || self.is(409)))
+    }
+
     /// `None` if it can only be the object itself, which is in `namespace`.
     pub(crate) fn culprit(&self, namespace: Option<&str>) -> Option<Culprit> {
         let rule = [("webhook \"", '"'), ("ValidatingAdmissionPolicy '", '\'')].iter().find_map(

@@ -6,7 +6,7 @@ use hearken_registry::{Cause, DecodeError, Filter, Handler, HandlerSet, Object};
 use hearken_watch::RawObject;
 use kube_core::{ApiResource, discovery::Scope};
 
-use super::{Failure, Key, KindId, Name, managers::Author};
+use super::{Failure, Key, KindId, Name, Type, managers::Author};
 
 /// What decisions need to know of the code behind a handler.
 pub(crate) trait Code {
@@ -18,6 +18,23 @@ pub(crate) trait Code {
 
     /// Whether it fills something that calls rely on, so that they must wait until it is whole.
     fn is_read(&self) -> bool;
+
+    /// What a reconciler takes from the mirror of its kind, if it stands for such a relation.
+    fn mirrors(&self) -> Option<Mirrored> {
+        None
+    }
+
+    /// Whether the engine sets the object's conditions from how its calls end.
+    fn derives_conditions(&self) -> bool {
+        false
+    }
+}
+
+/// Why the objects of a kind are mirrored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mirrored {
+    Children,
+    Reads,
 }
 
 /// A watchable resource at one version, as discovery lists it.
@@ -98,6 +115,14 @@ impl<A> Served<A> {
         Key { kind: self.id, name }
     }
 
+    pub(crate) fn as_type(&self) -> Type {
+        Type::new(&self.resource, self.namespaced)
+    }
+
+    pub(crate) fn is(&self, of: &Type) -> bool {
+        of.is(&self.resource.api_version, &self.resource.kind)
+    }
+
     pub(crate) fn is_handled(&self) -> bool {
         !self.set.is_empty()
     }
@@ -138,6 +163,16 @@ impl<A> Served<A> {
         let own_storage = self.set.storage().annotation(&self.resource.kind).is_some();
         let only = own_storage && self.set.iter().all(|handler| handler.id == *id);
         Author::new(&self.operator, id, only)
+    }
+}
+
+impl<A: Code> Served<A> {
+    pub(crate) fn is_mirrored(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.action.mirrors().is_some())
+    }
+
+    pub(crate) fn is_tracked_by_reads(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.action.mirrors() == Some(Mirrored::Reads))
     }
 }
 

@@ -95,6 +95,7 @@ impl<A: Code> Machine<'_, A> {
             edits = Edits::default();
         }
         self.life.memory.pace.count(&self.kind.set, &invocation, &outcome, &edits, self.now);
+        edits.append(self.conditions_after(&invocation, &outcome));
         self.life.memory.pending().outbox = Some(Outbox { invocation, outcome, edits });
     }
 
@@ -120,6 +121,7 @@ impl<A: Code> Machine<'_, A> {
             {
                 return Some(self.start_call(call, Purpose::Hook(outcome)));
             }
+            Purpose::Announcement => return None,
             Purpose::Handler => outcome,
             Purpose::Hook(of_handler) => {
                 self.hook_ended(&outcome);
@@ -147,7 +149,7 @@ impl<A: Code> Machine<'_, A> {
         else {
             return;
         };
-        let mut complaint = None;
+        let (mut complaint, mut restate) = (None, None);
         match written {
             Ok(Some(write)) if write.base.object.version() == invocation.call.object.version() => {
                 invocation.call.patched_into(&write.version.object);
@@ -158,13 +160,21 @@ impl<A: Code> Machine<'_, A> {
             Err(failure) if !failure.refused => return self.halt = Some(Halt::Request(failure)),
             Err(refusal) => {
                 let message = format!("its edits were refused: {refusal}");
-                match outcome.is_failure() || matches!(invocation.purpose, Purpose::Hook(_)) {
+                match outcome.is_failure()
+                    || matches!(invocation.purpose, Purpose::Hook(_) | Purpose::Announcement)
+                {
                     true => complaint = Some(message),
                     false => *outcome = Outcome::failed(message),
                 }
+                restate = edits.has_users().then(|| (invocation.clone(), outcome.clone()));
             }
         }
         *edits = Edits::default();
+        // The derived conditions went down with the rest, and must tell of that.
+        if let Some((invocation, outcome)) = restate {
+            let edits = self.conditions_after(&invocation, &outcome);
+            self.life.memory.pending().outbox = Some(Outbox { invocation, outcome, edits });
+        }
         complaint.into_iter().for_each(|message| self.complain("WriteRefused", message));
     }
 

@@ -55,6 +55,9 @@ impl<A: Code> Machine<'_, A> {
                 "the state that was written does not stay",
             )));
         }
+        if self.announce_phase(&decision, &object) {
+            return Ok(None);
+        }
         self.want_daemons(&decision, &object);
         Ok(Some(self.start_daemon().unwrap_or_else(|| self.call_or_rest(decision))))
     }

@@ -10,6 +10,7 @@
 //! - Each write has an author, and wakes every reconciler but that one.
 
 mod calls;
+mod conditions;
 mod daemons;
 mod decide;
 mod events;
@@ -93,6 +94,8 @@ struct Tally {
     written: Option<String>,
     /// The server has refused the state of this object, which is being deleted.
     refusal: Option<Failure>,
+    /// It has written the conditions of a pause or a deletion.
+    announced: bool,
 }
 
 impl<'a, A: Code> Machine<'a, A> {

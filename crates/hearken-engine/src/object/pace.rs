@@ -60,7 +60,7 @@ impl Pace {
         let counts = match purpose {
             Purpose::Handler => call.cause != Cause::Timer && (spins || !call.is_scheduled()),
             Purpose::Event(_) => !edits.is_empty(),
-            Purpose::Hook(_) => false,
+            Purpose::Hook(_) | Purpose::Announcement => false,
         };
         if !counts {
             return;

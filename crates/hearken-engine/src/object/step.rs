@@ -100,6 +100,8 @@ pub(crate) enum Purpose {
     Event(EventType),
     /// The hook for giving up, after the handler ended so.
     Hook(Outcome),
+    /// No code is called: only its conditions are written.
+    Announcement,
 }
 
 /// Something for the log, the metrics or the Events.

@@ -83,6 +83,7 @@ pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check>
     });
     checks.push(Check { name: "queue".to_owned(), problem });
     checks.push(Check { name: "writes".to_owned(), problem: late_writes(snapshot) });
+    checks.push(Check { name: "children".to_owned(), problem: snapshot.denial.clone() });
     checks
 }
 

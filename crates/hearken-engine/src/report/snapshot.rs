@@ -15,6 +15,8 @@ pub(crate) struct Snapshot {
     /// The label of each kind whose objects are handled.
     pub(crate) kinds: Vec<(KindId, String)>,
     pub(crate) load: Load,
+    /// The right that calls lack, for their children or their reads.
+    pub(crate) denial: Option<String>,
     /// The calls under way: what, and for how long.
     pub(crate) calls: Vec<(String, Duration)>,
     pub(crate) daemons: usize,

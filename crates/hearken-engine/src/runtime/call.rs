@@ -44,7 +44,7 @@ impl RunningCall {
             Inner::new(host.clone(), call, extras.memos.clone(), extras.redactor.clone());
         let mut function = code.function().cloned();
         match purpose {
-            Purpose::Handler => {}
+            Purpose::Handler | Purpose::Announcement => {}
             Purpose::Event(event) => inner.event = Some(event),
             Purpose::Hook(last) => {
                 (function, inner.last_error) =
@@ -58,11 +58,8 @@ impl RunningCall {
         let given = cx.clone();
         let work = async move {
             host.note_references()?;
-            let action = function.ok_or("the handler has no function")?.call(given).await?;
-            if host.has_children() {
-                Box::pin(host.prune()).await?;
-            }
-            Ok(action)
+            let result = function.ok_or("the handler has no function")?.call(given.clone()).await;
+            host.finish(&given, result).await
         };
         let work = extras.redactor.around(work).instrument(span);
         let work = match limit {

@@ -17,7 +17,7 @@ use super::{
     call::RunningCall,
     extras::{DaemonTask, Extras},
     host::Site,
-    warnings,
+    subject::Subject,
 };
 use crate::{
     handler::Context,
@@ -44,11 +44,10 @@ pub(super) fn start(
     let name = format!("{}/{}/{}", handler.id, site.kind.served, site.key.name);
     let task =
         (Arc::clone(site), Arc::clone(&own_id), site.term.work.token(), tracing::Span::current());
-    let (object, redactor) = (newest.clone(), extras.redactor.clone());
+    let subject = Subject::new(site, newest, &extras.redactor);
     let child = Child::once(name, move |stop| async move {
         let (site, own_id, _drain_waits, span) = task;
-        let work = supervise(&site, call, &own_id, stop).instrument(span);
-        warnings::about(&site, object, redactor, work).await;
+        subject.around(supervise(&site, call, &own_id, stop)).instrument(span).await;
         Ok::<(), Infallible>(())
     });
     // Adding fails only during shutdown.

@@ -1,18 +1,15 @@
 //! One object in one term: what its calls and its daemons need of the engine.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use futures::{FutureExt as _, future::BoxFuture};
 use hearken_registry::{Call, Cause, Object};
-use hearken_watch::RawObject;
 use jiff::Timestamp;
 use kube_client::Client;
 use kube_core::ApiResource;
-use serde_json::Value;
 
 use super::{
     Runtime,
-    children::{Children, Known},
+    related::{Declared, Relatives, Tracker},
     state::Kind,
     term::Term,
 };
@@ -20,8 +17,8 @@ use crate::{
     cache::{Shared, Values},
     cluster::Api,
     deps::RelationId,
-    handler::{Host, Link, Relation},
-    model::{EventLevel, Key, Name, Redactor, Reply, Request, Result, Version, guard},
+    handler::{Context, Host, Link, Related, Relation},
+    model::{EventLevel, Inventory, Key, Name, Redactor, Reply, Request, Result, Version, guard},
     report::About,
 };
 
@@ -75,83 +72,84 @@ impl Site {
 /// The engine, as one call sees it.
 pub(super) struct CallHost {
     site: Arc<Site>,
-    object: Object,
-    /// The position of the reconciler whose relations the call has, if it is that or its cleanup.
-    reconciler: Option<usize>,
-    is_cleanup: bool,
-    children: Children,
+    call: Call,
+    redactor: Redactor,
+    /// The reconciler's relations, if the call is its own or its cleanup's.
+    links: Vec<Link>,
+    /// Most calls have no children and read nothing.
+    relatives: OnceLock<Relatives>,
 }
 
 impl CallHost {
     pub(super) fn new(site: &Arc<Site>, call: &Call, redactor: Redactor) -> Self {
-        let kind = &site.kind.served;
-        let related = matches!(call.cause, Cause::Reconcile | Cause::Cleanup);
-        let reconciler = kind.set.iter().position(|handler| {
-            related && handler.id == call.id() && !handler.action.relations.is_empty()
+        let Site { runtime, kind, key, .. } = &**site;
+        let reconciler = kind.served.set.iter().position(|handler| {
+            is_level_triggered(call)
+                && handler.id == call.id()
+                && !handler.action.relations.is_empty()
         });
-        Self {
-            children: Children::new(site.term.client.clone(), &kind.operator, call, redactor),
-            site: Arc::clone(site),
-            object: call.object.clone(),
-            reconciler,
-            is_cleanup: call.cause == Cause::Cleanup,
-        }
-    }
-
-    /// Shows `each` the relations of the call.
-    fn for_links<T>(&self, each: impl FnMut(&Link) -> Option<T>) -> Vec<T> {
-        let Some(reconciler) = self.reconciler else { return Vec::new() };
-        let catalog = self.site.runtime.work.lock(|state| Arc::clone(&state.catalog));
-        let links = catalog
-            .links
-            .iter()
-            .filter(|it| it.dependent.id == self.site.key.kind && it.handler == reconciler);
-        links.filter_map(each).collect()
+        let links = reconciler.map(|reconciler| {
+            let why = if call.is_scheduled() { "its schedule" } else { "the object itself" };
+            runtime.work.lock(|state| {
+                state.deps.call_begins(&(key.clone(), reconciler), why, !call.steps().is_empty());
+                let links = state.catalog.links.iter();
+                links
+                    .filter(|it| it.dependent.id == key.kind && it.handler == reconciler)
+                    .cloned()
+                    .collect()
+            })
+        });
+        let (site, call) = (Arc::clone(site), call.clone());
+        Self { site, call, redactor, links: links.unwrap_or_default(), relatives: OnceLock::new() }
     }
 
     /// Notes what the object refers to, before the call can read any of it.
     pub(super) fn note_references(&self) -> Result<()> {
-        let noted = self.for_links(|link| {
-            let Relation::Refers(references) = &*link.relation else { return None };
-            Some(guard(|| references(&self.object)).flatten().map(|names| {
-                let keys = names.into_iter().map(|name| link.source.key(name));
-                self.site
-                    .runtime
-                    .work
-                    .lock(|state| state.deps.refers(&self.site.key, RelationId(link.id), keys));
-            }))
-        });
-        noted.into_iter().collect()
+        for link in &self.links {
+            let Relation::Refers(references) = &*link.relation else { continue };
+            let names = guard(|| references(&self.call.object)).flatten()?;
+            let keys = names.into_iter().map(|name| link.source.key(name));
+            let Site { runtime, key, .. } = &*self.site;
+            runtime.work.lock(|state| state.deps.refers(key, RelationId(link.id), keys));
+        }
+        Ok(())
     }
 
-    /// The relation through which the call owns a kind, and that kind's key for a name.
-    fn owning<T>(&self, resource: &ApiResource, then: impl Fn(&Link) -> T) -> Option<T> {
-        let owns = |link: &Link| {
-            matches!(*link.relation, Relation::Owns) && link.source.resource == *resource
-        };
-        self.for_links(|link| owns(link).then(|| then(link))).pop()
+    /// Ends the call, with this result of the handler's.
+    pub(super) async fn finish<T>(&self, cx: &Context, result: Result<T>) -> Result<T> {
+        let inventory = || self.call.object.annotation(&Inventory::key(self.operator()));
+        let has_inventory = is_level_triggered(&self.call) && inventory().is_some();
+        match self.relatives.get().is_some() || !self.links.is_empty() || has_inventory {
+            true => self.relatives().finish(cx, result).await,
+            false => result,
+        }
     }
 
-    /// What the watches have shown of the object's children, if the handler owns their kind. Any
-    /// that they have yet to show will wake the reconciler again. A cleanup may have no next call.
-    fn known_children(&self, resource: &ApiResource) -> Option<Known> {
-        let Site { runtime, key, .. } = &*self.site;
-        let known = |link: &Link| {
-            runtime.work.lock(|state| Known {
-                names: state.deps.children(key, self.object.uid(), RelationId(link.id)),
-                complete: state.topology.covering(link.source.id, key.name.namespace()).is_some(),
-            })
-        };
-        self.owning(resource, known).filter(|_| !self.is_cleanup)
+    fn relatives(&self) -> &Relatives {
+        self.relatives.get_or_init(|| {
+            let (kind, call) = (&self.site.kind.served, &self.call);
+            let types = |is_wanted: fn(&Relation) -> bool| {
+                let links = self.links.iter().filter(|link| is_wanted(&link.relation));
+                links.map(|link| link.source.as_type()).collect()
+            };
+            let declared = is_level_triggered(call).then(|| Declared {
+                owns: types(|relation| matches!(relation, Relation::Owns)),
+                reads: types(|relation| matches!(relation, Relation::Reads)),
+                has_cleanup: kind
+                    .set
+                    .iter()
+                    .any(|it| it.cause == Cause::Cleanup && it.id == call.id()),
+                writes: kind.set.writes(),
+            });
+            let client = Arc::new(self.site.term.connection.clone());
+            Relatives::new(client, &kind.operator, call, self.redactor.clone(), declared)
+                .tracked_by(Tracker::new(&self.site, call, self.links.clone()))
+        })
     }
+}
 
-    pub(super) async fn prune(&self) -> Result<()> {
-        self.children.prune(|resource| self.known_children(resource)).await
-    }
-
-    pub(super) fn has_children(&self) -> bool {
-        self.children.has_sets()
-    }
+fn is_level_triggered(call: &Call) -> bool {
+    matches!(call.cause, Cause::Reconcile | Cause::Cleanup)
 }
 
 impl Host for CallHost {
@@ -178,7 +176,7 @@ impl Host for CallHost {
     fn post(&self, level: EventLevel, reason: &str, message: &str) {
         self.site.runtime.reporter.recorder.post(
             &self.site.term.client,
-            &self.object,
+            &self.call.object,
             level,
             reason,
             message,
@@ -187,22 +185,16 @@ impl Host for CallHost {
 
     fn adopted(&self, resource: &ApiResource, name: Name) {
         let Site { runtime, key, .. } = &*self.site;
-        self.owning(resource, |link| {
-            let child = link.source.key(name.clone());
+        let owns = |link: &&Link| matches!(*link.relation, Relation::Owns);
+        if let Some(link) =
+            self.links.iter().filter(owns).find(|it| it.source.resource == *resource)
+        {
+            let child = link.source.key(name);
             runtime.work.lock(|state| state.deps.writes(key, RelationId(link.id), child));
-        });
+        }
     }
 
-    fn apply(
-        &self,
-        resource: ApiResource,
-        namespaced: bool,
-        children: Vec<(Name, Value)>,
-    ) -> BoxFuture<'_, Result<Vec<RawObject>>> {
-        let known = self.known_children(&resource).map(|known| known.names).unwrap_or_default();
-        // Noted afterwards too: a list that ends during the write takes the first note away.
-        let written =
-            move |resource: &ApiResource, name: &Name| self.adopted(resource, name.clone());
-        self.children.apply(resource, namespaced, children, known, written).boxed()
+    fn related(&self) -> &dyn Related {
+        self.relatives()
     }
 }

@@ -10,9 +10,12 @@ use hearken_watch::{Event, RawObject};
 
 use super::{Runtime, state::Catalog, watches::FeedTask};
 use crate::{
-    deps::{Named, RelationId},
+    deps::{Named, RelationId, Sighting},
     handler::{Callback, Link, Relation},
-    model::{Class, Key, Name, Notice, Result, Served, Verify, Version, guard, outline},
+    model::{
+        Class, Key, Mark, Name, Notice, Result, Served, Verify, Version, guard, outline,
+        owner_label,
+    },
     report::{About, object_span},
     topology::Role,
 };
@@ -82,7 +85,7 @@ impl<'a> Ingest<'a> {
             Event::Vanished { namespace, .. } if !self.speaks_for(namespace.as_deref()) => {}
             Event::Applied { object, listed, .. } => self.applied(object, listed),
             Event::Deleted { object, .. } => {
-                self.uncache(&Name::of(&object));
+                self.uncache(&Name::of(&object), Some(&object));
                 let deleted = !self.kind.is_filtered();
                 self.deliver(
                     Name::of(&object),
@@ -93,7 +96,7 @@ impl<'a> Ingest<'a> {
             Event::Vanished { namespace, name, .. } => {
                 let name = Name::new(namespace.as_deref(), &name);
                 match self.kind.is_optional() {
-                    true => self.uncache(&name),
+                    true => self.uncache(&name, None),
                     false => _ = self.vanished.insert(name.clone()),
                 }
                 self.deliver(name, Notice::Missing { last: None, deleted: false }, Class::Fresh);
@@ -102,6 +105,7 @@ impl<'a> Ingest<'a> {
                 self.runtime.work.change(|state| {
                     let (namespace, now) =
                         (self.feed.key.namespace.as_deref(), self.runtime.clock.now());
+                    state.deps.distrust(self.kind.id);
                     state.scheduler.verify_all(self.kind.id, namespace, Verify::Restored, now);
                 })
             }
@@ -120,16 +124,28 @@ impl<'a> Ingest<'a> {
         if !self.kind.sinks.is_empty() {
             let _span = object_span(&self.kind.label, &name).entered();
             match Version::parse(raw.clone()) {
-                Ok(version) => self.cache(&name, &version, class),
+                Ok(version) => self.cache(&name, &version, listed, class),
                 Err(error) => {
-                    self.complain(&name, &outline(&self.kind.resource, &raw), &error.to_string())
+                    let object = outline(&self.kind.resource, &raw);
+                    self.complain(&name, &object, &error.to_string());
+                    // Whoever reads it must get an error, and not an earlier version or an absence.
+                    if self.kind.is_mirrored() {
+                        self.relate(
+                            &name,
+                            &Version { raw: raw.clone(), object },
+                            Vec::new(),
+                            listed,
+                            class,
+                        );
+                    }
                 }
             }
         }
         self.deliver(name, Notice::Version { raw, listed }, class);
     }
 
-    fn cache(&mut self, name: &Name, Version { raw, object }: &Version, class: Class) {
+    fn cache(&mut self, name: &Name, version: &Version, listed: bool, class: Class) {
+        let Version { raw, object } = version;
         let sinks = self.kind.sinks.iter().filter(|_| self.feed.key.role == Role::Main);
         for (handler, sink) in sinks.filter_map(|handler| Some((handler, handler.action.sink()?))) {
             if object.is_secret() {
@@ -160,26 +176,45 @@ impl<'a> Ingest<'a> {
                 ),
             }
         }
-        let key = self.key(name);
-        self.runtime.work.change(|state| {
-            let woken = state.deps.changed(&key, named);
-            state.wake(&key, &woken, class, self.runtime.clock.now());
-        });
+        self.relate(name, version, named, listed, class);
         self.wake_all(name);
     }
 
-    fn uncache(&mut self, name: &Name) {
+    /// Wakes those whom a version names, and those who depend on it.
+    fn relate(
+        &self,
+        name: &Name,
+        version: &Version,
+        named: Vec<Named>,
+        listed: bool,
+        class: Class,
+    ) {
+        let sighting = self.kind.is_mirrored().then(|| {
+            let label =
+                &version.object.head()["metadata"]["labels"][owner_label(&self.kind.operator)];
+            let owner = named.iter().find_map(|(_, uid)| uid.as_deref()).or(label.as_str());
+            Sighting::new(version, self.kind.is_tracked_by_reads(), owner)
+        });
+        let key = self.key(name);
+        self.runtime.work.change(|state| {
+            let mut woken = state.deps.changed(&key, named);
+            woken.extend(sighting.into_iter().flat_map(|it| state.deps.watched(&key, it, listed)));
+            state.wake(&key, &woken, class, self.runtime.clock.now());
+        });
+    }
+
+    fn uncache(&mut self, name: &Name, last: Option<&RawObject>) {
         let sinks = self.kind.sinks.iter().filter(|_| self.feed.key.role == Role::Main);
         sinks.filter_map(|handler| handler.action.sink()).for_each(|sink| sink.remove(name));
         if self.links().next().is_some() {
-            self.unlink(&self.key(name));
+            self.unlink(&self.key(name), last);
             self.wake_all(name);
         }
     }
 
-    fn unlink(&self, key: &Key) {
+    fn unlink(&self, key: &Key, last: Option<&RawObject>) {
         self.runtime.work.change(|state| {
-            let woken = state.deps.missing(key);
+            let woken = state.deps.missing(key, last);
             state.wake(key, &woken, Class::Fresh, self.runtime.clock.now());
         });
     }
@@ -202,7 +237,7 @@ impl<'a> Ingest<'a> {
         self.listed = true;
         let mut vanished = std::mem::take(&mut self.vanished);
         vanished.retain(|name| self.speaks_for(name.namespace()));
-        vanished.iter().for_each(|name| self.uncache(name));
+        vanished.iter().for_each(|name| self.uncache(name, None));
         self.drop_unconfirmed();
         if self.changed {
             self.wake_all(&Name::new(None, "(all)"));
@@ -213,7 +248,7 @@ impl<'a> Ingest<'a> {
             .lock(|state| state.deps.absent(id, namespace))
             .iter()
             .filter(|key| self.speaks_for(key.name.namespace()))
-            .for_each(|key| self.unlink(key));
+            .for_each(|key| self.unlink(key, None));
         // The CRD may have changed while we were not looking.
         self.catalog.kinds.get(&id).inspect(|kind| kind.inline_status.store(false, Relaxed));
         self.runtime.work.replan(|state| state.topology.listed(&self.feed.key, self.feed.serial));
@@ -223,7 +258,7 @@ impl<'a> Ingest<'a> {
         let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
         unconfirmed.retain(|name| self.speaks_for(name.namespace()));
         for name in unconfirmed {
-            self.uncache(&name);
+            self.uncache(&name, None);
             self.deliver(name, Notice::Missing { last: None, deleted: false }, Class::Fresh);
         }
     }
@@ -245,7 +280,9 @@ impl<'a> Ingest<'a> {
     /// The relations that it is the source of. In a namespace that is not served, only those count
     /// which have asked for it.
     fn links(&self) -> impl Iterator<Item = &Link> {
-        let asks = |link: &Link| matches!(*link.relation, Relation::Owns | Relation::Refers(_));
+        let asks = |link: &Link| {
+            matches!(*link.relation, Relation::Owns | Relation::Reads | Relation::Refers(_))
+        };
         let links = self.catalog.links.iter().filter(|link| link.source.id == self.kind.id);
         links.filter(move |link| self.feed.key.role == Role::Main || asks(link))
     }
@@ -279,8 +316,16 @@ fn names(link: &Link, object: &Object) -> Result<Vec<Named>> {
                 let name = Name::new(object.namespace(), owner["name"].as_str()?);
                 Some((dependent(name), Some(owner["uid"].as_str()?.into())))
             });
-            named.collect()
+            // One that is kept, or in another namespace, names its owner only in its marks.
+            let operator = &link.dependent.operator;
+            let marked = || {
+                let owner = Mark::on(object, operator)?.owner_among(&link.dependent.resource)?;
+                let uid = object.head()["metadata"]["labels"][owner_label(operator)].as_str()?;
+                Some((dependent(owner), Some(uid.into())))
+            };
+            let named = Vec::from_iter(named);
+            if named.is_empty() { Vec::from_iter(marked()) } else { named }
         }
-        Relation::Refers(_) | Relation::All => Vec::new(),
+        Relation::Reads | Relation::Refers(_) | Relation::All => Vec::new(),
     })
 }

@@ -1,9 +1,9 @@
 //! The drivers: tasks that do what the pure folders decide, and tell them what happened.
 
 mod call;
-mod children;
 mod clock;
 mod daemon;
+mod denials;
 mod discovery;
 mod dispatch;
 mod extras;
@@ -14,8 +14,10 @@ mod leftovers;
 mod namespaces;
 mod observe;
 mod ownership;
+mod related;
 mod sharing;
 mod state;
+mod subject;
 mod term;
 mod wakes;
 mod warnings;
@@ -23,13 +25,13 @@ mod watchdog;
 mod watches;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
-pub(crate) use children::Children;
 use hearken_supervisor::{Child, Restart, Stop, Supervisor};
 use jiff::Timestamp;
 use kube_client::Client;
 pub(crate) use observe::Glimpse;
+pub(crate) use related::{Declared, Relatives};
 pub use term::Ownership;
 pub(crate) use watches::Sources;
 
@@ -59,6 +61,8 @@ pub(crate) struct Runtime {
     work: Work,
     reporter: Reporter,
     daemons: hearken_supervisor::Handle,
+    /// The server has not refused us `blockOwnerDeletion`.
+    may_block_owners: AtomicBool,
 }
 
 impl Runtime {
@@ -78,7 +82,7 @@ impl Runtime {
         let (recorder, notes) = Recorder::new(level);
         let (reporter, redactor) = (Reporter::new(recorder), Redactor::default());
         let (metrics, warnings) = (Arc::clone(&reporter.metrics), Warnings::default());
-        let connection = Connection::new(client, move |verb, response| {
+        let connection = Connection::new(client, subject::writes_by_hand, move |verb, response| {
             metrics.count_request(verb, response.map(|it| it.status().as_u16()));
             response.inspect(|it| warnings.hear(it.headers(), matches!(verb, "read" | "watch")));
         });
@@ -96,6 +100,7 @@ impl Runtime {
             work: Work::new(&setup.name),
             clock: Clock::start(now),
             daemons: daemons.handle(),
+            may_block_owners: true.into(),
             setup,
             shared,
             connection,

@@ -63,6 +63,7 @@ impl Runtime {
                 discovery: state.discovery.clone(),
                 kinds,
                 load: state.scheduler.load(self.setup.settings.queue_alarm, now),
+                denial: state.denials.problem(),
                 calls: calls.map(|(call, since)| (call, elapsed(since, now))).collect(),
                 daemons,
             }
@@ -113,6 +114,11 @@ impl Runtime {
                     .chain(state.blind_spot(key))
                     .map(|why| ("watch", why)),
             );
+            facts.extend(state.deps.called_for(key).map(|by| ("woken by", by.to_owned())));
+            facts.extend(state.deps.reads(key).into_iter().filter_map(|(read, how)| {
+                let kind = &state.catalog.kinds.get(&read.kind)?.served;
+                Some(("reads", format!("{kind} {}, {how}", read.name)))
+            }));
             let warning = state.warnings.get(key);
             facts.extend(
                 warning.map(|(text, at)| {

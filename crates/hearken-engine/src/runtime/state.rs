@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
-use super::{extras::Extras, term::Term, watches::FeedTask};
+use super::{denials::Denials, extras::Extras, term::Term, watches::FeedTask};
 use crate::{
-    deps::{Dependent, Deps},
+    deps::{Dependent, Deps, Reader},
     handler::{Callback, Link},
     model::{Class, Key, KindId, Served, guard},
     schedule::Scheduler,
@@ -37,6 +37,7 @@ pub(super) struct Work {
 pub(super) struct State {
     pub(super) scheduler: Scheduler<Extras>,
     pub(super) deps: Deps,
+    pub(super) denials: Denials,
     pub(super) topology: Topology,
     pub(super) catalog: Arc<Catalog>,
     pub(super) terms: BTreeMap<u32, Arc<Term>>,
@@ -81,6 +82,7 @@ impl Work {
         let state = State {
             scheduler: Scheduler::new(operator),
             deps: Deps::default(),
+            denials: Denials::default(),
             topology: Topology::default(),
             catalog: Arc::default(),
             terms: BTreeMap::new(),
@@ -112,6 +114,7 @@ impl Work {
         let effects = state.scheduler.take_effects();
         for (key, _) in &effects.ended {
             state.deps.forget(key);
+            state.denials.forget(key);
             state.warnings.remove(key);
         }
         let rung = effects.rung.iter().filter_map(|key| state.turns.get(key));
@@ -179,14 +182,41 @@ impl State {
             let names = dependents.iter().take(MOST_NAMED).map(|(key, _)| key.name.to_string());
             by = format!("{by}, on which these depend: {}", Vec::from_iter(names).join(", "));
         }
-        let by = by.into();
-        for (key, relation) in dependents {
-            let mut links = self.catalog.links.iter();
-            if let Some(link) =
-                links.find(|link| link.id == relation.0 && link.dependent.id == key.kind)
-            {
-                self.scheduler.wake(key, link.handler, &by, class, now);
+        if let Some(rival) = self.deps.mirror.repairs(dependency).and_then(|it| it.rival.as_ref()) {
+            by = format!("{by}, which the field manager {rival:?} changes too");
+        }
+        let (by, links) = (by.into(), &self.catalog.links);
+        let readers = BTreeSet::from_iter(dependents.iter().filter_map(|(key, relation)| {
+            let link =
+                links.iter().find(|it| it.id == relation.0 && it.dependent.id == key.kind)?;
+            Some((key.clone(), link.handler))
+        }));
+        for reader in readers {
+            if self.deps.is_news(&reader, dependency) {
+                self.wake_one(&reader, &by, class, now);
             }
+        }
+    }
+
+    pub(super) fn wake_one(
+        &mut self,
+        reader: &Reader,
+        by: &Arc<str>,
+        class: Class,
+        now: Timestamp,
+    ) {
+        self.deps.woken(reader, by);
+        self.scheduler.wake(&reader.0, reader.1, by, class, now);
+    }
+
+    pub(super) fn retry_denied(&mut self, calls: impl IntoIterator<Item = Reader>, now: Timestamp) {
+        for call in calls {
+            self.wake_one(
+                &call,
+                &"a retry, for a right that it lacked".into(),
+                Class::Backlog,
+                now,
+            );
         }
     }
 

@@ -22,16 +22,11 @@ pub(super) async fn read_channels(runtime: Arc<Runtime>) -> Result<(), BoxError>
         let (mut names, by) = (channel.lock().await, "its channel".into());
         while let Some(name) = names.next().await {
             runtime.work.change(|state| {
-                for kind in state.catalog.kinds.values().map(|kind| &kind.served) {
+                for kind in Arc::clone(&state.catalog).kinds.values().map(|kind| &kind.served) {
                     if let Some(position) = kind.set.iter().position(|it| Arc::ptr_eq(it, handler))
                     {
-                        state.scheduler.wake(
-                            &kind.key(name.clone()),
-                            position,
-                            &by,
-                            Class::Fresh,
-                            runtime.clock.now(),
-                        );
+                        let reader = (kind.key(name.clone()), position);
+                        state.wake_one(&reader, &by, Class::Fresh, runtime.clock.now());
                     }
                 }
             });
@@ -55,7 +50,7 @@ pub(super) async fn broadcast(runtime: Arc<Runtime>) -> Result<(), BoxError> {
                 let now = clock.now();
                 work.change(|state| {
                     some.iter().for_each(|key| {
-                        state.scheduler.wake(key, handler, &by, Class::Backlog, now)
+                        state.wake_one(&(key.clone(), handler), &by, Class::Backlog, now)
                     })
                 });
                 tokio::task::yield_now().await;

@@ -1,31 +1,16 @@
 //! Brings the `Warning` headers of responses to the log, and to the object that caused them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
-use hearken_watch::RawObject;
 use http::{HeaderMap, header::WARNING};
 use parking_lot::Mutex;
 
-use super::host::Site;
-use crate::model::{Redactor, Version, outline};
+use super::{host::Site, subject::Subject};
+use crate::model::{Version, outline};
 
 /// Past this many different warnings, further ones still reach their objects but not the log.
 const MOST_LOGGED: usize = 1024;
 const TEXT_BYTES: usize = 1024;
-
-tokio::task_local! {
-    static SUBJECT: (Arc<Site>, RawObject, Redactor);
-}
-
-/// Runs the work on an object, so that it hears the warnings of all writes made in this task.
-pub(super) fn about<F: Future>(
-    site: &Arc<Site>,
-    object: RawObject,
-    redactor: Redactor,
-    work: F,
-) -> impl Future<Output = F::Output> + use<F> {
-    SUBJECT.scope((Arc::clone(site), object, redactor), work)
-}
 
 /// Each warning that has been logged, and whether a read has had it. Such a one is about the API
 /// and not about an object, as the notice of a deprecated version is.
@@ -36,7 +21,7 @@ impl Warnings {
     pub(super) fn hear(&self, headers: &HeaderMap, is_read: bool) {
         let values = headers.get_all(WARNING).into_iter();
         for text in values.flat_map(|value| texts(&String::from_utf8_lossy(value.as_bytes()))) {
-            let reported = SUBJECT.try_with(|(site, raw, redactor)| {
+            let reported = Subject::with(|Subject { site, object: raw, redactor }| {
                 let object = Version::parse(raw.clone())
                     .map_or_else(|_| outline(&site.kind.served.resource, raw), |it| it.object);
                 let text = redactor.redact(&text, &object);
@@ -46,7 +31,7 @@ impl Warnings {
                     runtime.work.lock(|state| state.note_warning(key, text, runtime.clock.now()));
                 }
             });
-            if reported.is_err() {
+            if reported.is_none() {
                 self.log_once(&text, is_read);
             }
         }

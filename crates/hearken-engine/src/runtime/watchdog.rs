@@ -39,6 +39,8 @@ pub(super) async fn watch_over(runtime: Arc<Runtime>) -> Result<(), BoxError> {
         runtime.work.replan(|state| {
             note_troubles(state, runtime.clock.now());
             state.scheduler.expire_losses(runtime.clock.now());
+            let due = state.denials.due(runtime.clock.now());
+            state.retry_denied(due, runtime.clock.now());
             state.topology.set_needs(state.scheduler.outside().iter(), state.deps.demand());
         });
 

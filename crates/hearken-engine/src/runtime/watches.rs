@@ -96,13 +96,14 @@ impl Watches {
         let mut watch =
             self.watch(kind.resource.clone()).namespace(key.namespace.clone().unwrap_or_default());
         let whole = kind.is_handled() || kind.sinks.iter().any(|sink| !sink.action.metadata_only);
-        if key.role != Role::Main || !whole {
+        let is_mirrored = key.role != Role::Leftovers && kind.is_mirrored();
+        if !(is_mirrored || (key.role == Role::Main && whole)) {
             watch = watch.metadata_only();
         }
         if key.role == Role::Main {
             watch = watch.labels(kind.selector.label_selector().unwrap_or_default());
         }
-        if key.role == Role::Main && kind.set.writes() {
+        if is_mirrored || (key.role == Role::Main && kind.set.writes()) {
             watch = watch.with_managed_fields();
         }
         Ok(if kind.is_optional() { watch.optional() } else { watch }.start())

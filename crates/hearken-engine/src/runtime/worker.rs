@@ -18,7 +18,7 @@ use super::{
     extras::Extras,
     host::Site,
     state::{OpenTurn, State, admits},
-    warnings,
+    subject::Subject,
 };
 use crate::{
     handler::Callback,
@@ -64,13 +64,12 @@ impl Worker {
         let Self { site, bell, turn: Some(turn), verdict, .. } = &mut self else { return };
         let span = object_span(&site.kind.served.label, &site.key.name);
         let extras = turn.extras.get_or_insert_with(|| Extras::new(&site.runtime.redactor));
-        let (object, redactor) = (turn.life.object.clone(), extras.redactor.clone());
+        let subject = Subject::new(site, &turn.life.object, &extras.redactor);
         let work = async {
             let machine = Machine::new(&site.kind.served, &mut turn.life, turn.class);
             Driver { site, bell, machine, extras, call: None }.drive().await
         };
-        let work = warnings::about(site, object, redactor, work);
-        *verdict = site.term.lost.run_until_cancelled(work.instrument(span)).await;
+        *verdict = site.term.lost.run_until_cancelled(subject.around(work).instrument(span)).await;
     }
 }
 

@@ -22,6 +22,8 @@ struct Shape {
     given: bool,
     /// Calls wait until it is whole.
     is_read: bool,
+    /// Calls wait for its first list, unless its watch is in trouble: they can ask the server then.
+    is_mirrored: bool,
     may_have_leftovers: bool,
 }
 
@@ -70,6 +72,7 @@ impl Topology {
             namespaced: kind.namespaced,
             given: kind.given,
             is_read: kind.sinks.iter().any(|sink| sink.action.is_read()),
+            is_mirrored: kind.is_mirrored(),
             may_have_leftovers: kind.may_have_leftovers(),
         };
         self.kinds = Some(kinds.map(|kind| (kind.id, shape(kind))).collect());
@@ -229,7 +232,25 @@ impl Topology {
         };
         let mut caches = kinds.iter().filter(|(_, kind)| kind.is_read);
         let partial = caches.find(|(id, _)| !self.main_feeds(Some(**id)).all(is_whole));
+        let is_coming =
+            |feed: &Feed| feed.trouble.is_none() && !(feed.listed && feed.epoch >= epoch);
+        let partial = partial.or_else(|| {
+            kinds.iter().filter(|(_, kind)| kind.is_mirrored).find(|(id, _)| {
+                self.covering(**id, namespace).is_some_and(|(_, feed)| is_coming(feed))
+            })
+        });
         self.missing_cache.as_deref().or(partial.map(|(_, kind)| kind.label.as_str()))
+    }
+
+    /// Whether what a watch has told of a kind in a namespace is whole and up to date, for a term
+    /// that began in `epoch`.
+    pub(crate) fn is_current(&self, kind: KindId, namespace: Option<&str>, epoch: u64) -> bool {
+        let is_own = self.kinds.iter().any(|all| all.get(&kind).is_some_and(|kind| !kind.given));
+        let feed = match self.covering(kind, namespace) {
+            Some((_, main)) => Some(main).filter(|main| main.epoch >= epoch),
+            None => self.feeds.get(&FeedKey::new(Role::Demanded, kind, namespace)),
+        };
+        is_own && feed.is_some_and(|feed| feed.listed && feed.trouble.is_none())
     }
 
     /// Whether the work on an object must wait for the rest of its kind's first list.
@@ -243,7 +264,7 @@ impl Topology {
     pub(crate) fn blind_spot(&self, dependency: &Key) -> Option<String> {
         let (kind, name) = (self.kinds.as_ref()?.get(&dependency.kind)?, &dependency.name);
         let label = &kind.label;
-        if kind.namespaced && name.namespace().is_none() {
+        if kind.namespaced && name.namespace().is_none() && !name.name().is_empty() {
             return Some(format!(
                 "cannot watch {label} {name}: the reference to it has no namespace"
             ));

@@ -118,7 +118,14 @@ mod tests {
 
     fn serving(namespaces: &str) -> Topology {
         let (label, given, is_read) = ("widgets".to_owned(), false, false);
-        let shape = Shape { label, namespaced: true, given, is_read, may_have_leftovers: false };
+        let shape = Shape {
+            label,
+            namespaced: true,
+            given,
+            is_read,
+            is_mirrored: false,
+            may_have_leftovers: false,
+        };
         let mut topology = Topology { kinds: Some([(KIND, shape)].into()), ..Topology::default() };
         serve(&mut topology, namespaces);
         topology

@@ -119,7 +119,7 @@ impl Context {
         });
     }
 
-    pub(super) fn push(
+    pub(crate) fn push(
         &self,
         reach: Reach,
         edit: impl Fn(&mut Value) -> Result<()> + Send + Sync + 'static,

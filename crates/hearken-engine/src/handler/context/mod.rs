@@ -1,22 +1,26 @@
 //! What a handler is given beside its object.
 
+mod child;
 mod children;
 mod condition;
 mod edits;
+mod inputs;
 mod live;
+mod reads;
 mod signal;
 mod steps;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-pub use condition::Condition;
+pub use child::{Child, Deletion};
+pub use children::Children;
 pub(crate) use edits::Flush;
 use futures::future::BoxFuture;
 use hearken_registry::{Call, Cause, Difference, Object, Old};
 use hearken_watch::RawObject;
 use jiff::Timestamp;
 use kube_client::Client;
-use kube_core::ApiResource;
+use kube_core::{ApiResource, Selector};
 pub use live::Live;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -26,7 +30,10 @@ use tokio::sync::{mpsc, watch};
 
 use crate::{
     cache::{Lookup, Shared, Store, Values, Watchable},
-    model::{Edits, Error, EventLevel, EventType, Name, Redactor, Result, StopReason},
+    model::{
+        Edits, Error, EventLevel, EventType, Generator, Name, Redactor, Result, Set, StopReason,
+        Type,
+    },
 };
 
 /// A call's view of the operator: what changed, shared state, the client, and what to write.
@@ -55,13 +62,42 @@ pub(crate) trait Host: Send + Sync {
     /// Hears of a child that the call is about to create.
     fn adopted(&self, resource: &ApiResource, name: Name);
 
-    /// Applies a whole set of children, and gives them as the server has them.
-    fn apply(
-        &self,
-        resource: ApiResource,
-        namespaced: bool,
+    fn related(&self) -> &dyn Related;
+}
+
+/// A call's children, and what it reads. Each object is given as the server has it.
+pub(crate) trait Related: Sync {
+    /// Makes these a whole set.
+    fn apply<'a>(
+        &'a self,
+        cx: &'a Context,
+        set: &'a Set,
         children: Vec<(Name, Value)>,
-    ) -> BoxFuture<'_, Result<Vec<RawObject>>>;
+    ) -> BoxFuture<'a, Result<Vec<RawObject>>>;
+
+    fn create_once<'a>(
+        &'a self,
+        cx: &'a Context,
+        set: &'a Set,
+        name: Name,
+        make: Generator<'a>,
+    ) -> BoxFuture<'a, Result<RawObject>>;
+
+    /// Deletes the sets of this name, and names the children that have yet to go.
+    fn delete<'a>(&'a self, cx: &'a Context, set: &'a str) -> BoxFuture<'a, Result<Vec<String>>>;
+
+    fn get<'a>(&'a self, of: &'a Type, name: Name) -> BoxFuture<'a, Result<Option<RawObject>>>;
+
+    /// `place` has the namespace, and an empty name.
+    fn list<'a>(
+        &'a self,
+        of: &'a Type,
+        place: Name,
+        selector: Selector,
+    ) -> BoxFuture<'a, Result<Vec<RawObject>>>;
+
+    /// Whether a change to a child of this type wakes the handler.
+    fn is_watched(&self, of: &Type) -> bool;
 }
 
 pub(crate) struct Inner {

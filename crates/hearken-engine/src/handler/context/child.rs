@@ -1,0 +1,125 @@
+//! What an action on a set of children gives back, and how a handler waits on that.
+
+use std::{ops::Deref, time::Duration};
+
+use hearken_registry::Object;
+use hearken_watch::RawObject;
+use serde::{Serialize, Serializer};
+
+use crate::{
+    cache::Watchable,
+    model::{Error, Name, Readiness, Result, Version, readiness},
+};
+
+/// A change to a watched child ends the wait. This is only a safeguard.
+const WHILE_WATCHED: Duration = Duration::from_secs(600);
+const WHILE_UNWATCHED: Duration = Duration::from_secs(5);
+/// A wait names this many children.
+const MOST_NAMED: usize = 5;
+
+/// A child as the server has it. It dereferences to `C`.
+#[derive(Clone, Debug)]
+pub struct Child<C> {
+    typed: C,
+    object: Object,
+    is_watched: bool,
+}
+
+impl<C: Watchable> Child<C> {
+    pub(super) fn new(raw: RawObject, is_watched: bool) -> Result<Self> {
+        Ok(Self { typed: raw.decode()?, object: Version::parse(raw)?.object, is_watched })
+    }
+}
+
+impl<C> Child<C> {
+    /// The child itself.
+    pub fn into_inner(self) -> C {
+        self.typed
+    }
+
+    /// Whether [`ready`](Self::ready) would pass.
+    pub fn is_ready(&self) -> bool {
+        matches!(readiness(self.object.json()), Readiness::Ready)
+    }
+
+    /// Passes if the child is ready, by the rules of kstatus. A custom object that has no status,
+    /// a running Job and a failed Pod are not.
+    ///
+    /// # Errors
+    /// [`Error::waiting`] while it is not ready, so that `?` ends the call and a change to the child
+    /// starts the next. A child that has failed fails the call, until it changes.
+    pub fn ready(&self) -> Result<()> {
+        match readiness(self.object.json()) {
+            Readiness::Ready => Ok(()),
+            Readiness::Pending(why) => Err(self.waiting(&why)),
+            Readiness::Failed(why) => {
+                let error = Error::from(format!("{} has failed: {why}", self.name()));
+                Err(if self.is_watched { Error::permanent(error) } else { error })
+            }
+        }
+    }
+
+    /// [`ready`](Self::ready), by a test of your own.
+    ///
+    /// # Errors
+    /// [`Error::waiting`] while the test fails, or the child is being deleted.
+    pub fn ready_if(&self, test: impl FnOnce(&C) -> bool) -> Result<()> {
+        if self.object.is_terminating() {
+            return Err(self.waiting("it is being deleted"));
+        }
+        test(&self.typed).then_some(()).ok_or_else(|| self.waiting("it does not pass its test"))
+    }
+
+    fn waiting(&self, why: &str) -> Error {
+        let delay = if self.is_watched { WHILE_WATCHED } else { WHILE_UNWATCHED };
+        Error::waiting(delay, format!("{} is not ready: {why}", self.name()))
+    }
+
+    fn name(&self) -> String {
+        let name = Name::new(self.object.namespace(), self.object.name());
+        format!("{} {name}", self.object.kind())
+    }
+}
+
+impl<C> Deref for Child<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        &self.typed
+    }
+}
+
+impl<C: Serialize> Serialize for Child<C> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.typed.serialize(serializer)
+    }
+}
+
+/// The deletion of a set of children, from [`Children::delete`](crate::Children::delete).
+#[derive(Clone, Debug)]
+pub struct Deletion {
+    remaining: Vec<String>,
+}
+
+impl Deletion {
+    pub(super) fn new(remaining: Vec<String>) -> Self {
+        Self { remaining }
+    }
+
+    /// Whether [`gone`](Self::gone) would pass.
+    pub fn is_gone(&self) -> bool {
+        self.remaining.is_empty()
+    }
+
+    /// Passes if none of the children is left.
+    ///
+    /// # Errors
+    /// [`Error::waiting`] while some are, so that `?` ends the call and their going starts the next.
+    pub fn gone(&self) -> Result<()> {
+        if self.is_gone() {
+            return Ok(());
+        }
+        let named = self.remaining[..self.remaining.len().min(MOST_NAMED)].join(", ");
+        Err(Error::waiting(WHILE_WATCHED, format!("still being deleted: {named}")))
+    }
+}

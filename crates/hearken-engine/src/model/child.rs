@@ -1,0 +1,213 @@
+//! What is asked of a set of children, and the marks that they and their owner carry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hearken_registry::Object;
+use kube_core::{ApiResource, GroupVersion};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+
+use super::{Name, Result};
+
+/// Of both annotations below. Later releases may add fields.
+pub(crate) const CHILD_FORMAT: u32 = 1;
+
+/// The label that marks a child as made by this operator. Its value is the owner's uid.
+pub(crate) fn owner_label(operator: &str) -> String {
+    format!("{operator}/hearken-owner")
+}
+
+/// The annotation that names the handler whose set a child is in.
+pub(crate) fn handler_annotation(operator: &str) -> String {
+    format!("{operator}/hearken-handler")
+}
+
+/// A kind at one version, and where its objects live.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Type {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) plural: String,
+    pub(crate) namespaced: bool,
+}
+
+impl Type {
+    pub(crate) fn new(resource: &ApiResource, namespaced: bool) -> Self {
+        let ApiResource { api_version, kind, plural, .. } = resource.clone();
+        Self { api_version, kind, plural, namespaced }
+    }
+
+    pub(crate) fn resource(&self) -> ApiResource {
+        let (group, version) = split_api_version(&self.api_version);
+        let gvk = GroupVersion::gv(group, version).with_kind(&self.kind);
+        ApiResource::from_gvk_with_plural(&gvk, &self.plural)
+    }
+
+    /// Whether both have the same objects, in whichever versions.
+    pub(crate) fn is_same_kind(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|it| split_api_version(&it.api_version).0);
+        ours == theirs && self.plural == other.plural
+    }
+
+    pub(crate) fn is(&self, api_version: &str, kind: &str) -> bool {
+        self.api_version == api_version && self.kind == kind
+    }
+}
+
+fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+/// All children of one kind that one action declares.
+#[derive(Clone)]
+pub(crate) struct Set {
+    /// Empty for the set of `apply_children`.
+    pub(crate) name: String,
+    pub(crate) of: Type,
+    pub(crate) policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Policy {
+    pub(crate) keep: bool,
+    pub(crate) adopt_unowned: bool,
+    pub(crate) replace_if_immutable: bool,
+}
+
+/// Makes the content of a child that is created once, and only if it is absent.
+pub(crate) type Generator<'a> = Box<dyn FnOnce() -> Result<Value> + Send + 'a>;
+
+/// What a child was last known to be up to date with.
+#[derive(Clone, Debug)]
+pub(crate) struct Applied {
+    pub(crate) hash: Box<str>,
+    /// A digest of the fields that we owned then.
+    pub(crate) fields: u64,
+}
+
+/// The annotation on a child that is in a set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Mark {
+    pub(crate) format: u32,
+    /// By kind and name, which outlast a restore as a uid does not.
+    pub(crate) owner: String,
+    /// Annotations get copied, as from a Deployment to its ReplicaSets. A copy names another.
+    pub(crate) child: String,
+    pub(crate) set: String,
+    /// Of what was applied. A child that is created once has none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) hash: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) kept: bool,
+}
+
+impl Mark {
+    pub(crate) fn key(operator: &str) -> String {
+        format!("{operator}/hearken-child")
+    }
+
+    /// The mark that was written for this very object, if it has one.
+    pub(crate) fn on(child: &Object, operator: &str) -> Option<Self> {
+        let mark: Self = hearken_json::from_str(child.annotation(&Self::key(operator))?).ok()?;
+        (mark.child == Self::name_of(child)).then_some(mark)
+    }
+
+    /// `Kind.group/namespace/name`, without the parts that it lacks.
+    pub(crate) fn name(api_version: &str, kind: &str, name: &Name) -> String {
+        let (group, _) = split_api_version(api_version);
+        let kind = if group.is_empty() { kind.to_owned() } else { format!("{kind}.{group}") };
+        let parts = [Some(kind.as_str()), name.namespace(), Some(name.name())];
+        Vec::from_iter(parts.into_iter().flatten()).join("/")
+    }
+
+    pub(crate) fn name_of(object: &Object) -> String {
+        let api_version = object.head()["apiVersion"].as_str().unwrap_or_default();
+        Self::name(api_version, object.kind(), &Name::new(object.namespace(), object.name()))
+    }
+
+    /// The owner's name, if it is of this kind.
+    pub(crate) fn owner_among(&self, kind: &ApiResource) -> Option<Name> {
+        let prefix = Self::name(&kind.api_version, &kind.kind, &Name::new(None, ""));
+        self.owner.strip_prefix(&prefix).map(|name| Name::new(None, name))
+    }
+}
+
+/// The annotation on an owner, with what its children cannot tell.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+struct Inventories {
+    format: u32,
+    uid: String,
+    handlers: BTreeMap<String, Inventory>,
+}
+
+/// One reconciler's part of that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Inventory {
+    /// What it owns, and what it owned and has yet to prune.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) kinds: BTreeSet<Type>,
+    /// Where it has children, other than beside the owner. The empty name is the cluster's scope.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) namespaces: BTreeSet<String>,
+    /// The Jobs that must not run again once they are removed, by set and by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) finished: BTreeMap<String, BTreeMap<String, FinishedJob>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct FinishedJob {
+    pub(crate) hash: String,
+    /// Why it failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failure: Option<String>,
+}
+
+impl Inventories {
+    /// A copy of an owner has none of its children, so it starts afresh.
+    fn on(owner: &Value, operator: &str) -> Self {
+        let uid = owner["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+        let text = owner["metadata"]["annotations"][Inventory::key(operator)].as_str();
+        let stored = text.and_then(|text| hearken_json::from_str::<Self>(text).ok());
+        let is_restored = || {
+            let marks = [("labels", "velero.io/restore-name")];
+            let restored = format!("{operator}/hearken-restored");
+            let mut marks = marks.into_iter().chain([("annotations", restored.as_str())]);
+            marks.any(|(among, key)| owner["metadata"][among].get(key).is_some())
+        };
+        let handlers = stored.filter(|it| it.uid == uid || is_restored()).map(|it| it.handlers);
+        Self { format: CHILD_FORMAT, handlers: handlers.unwrap_or_default(), uid }
+    }
+}
+
+impl Inventory {
+    pub(crate) fn key(operator: &str) -> String {
+        format!("{operator}/hearken-children")
+    }
+
+    pub(crate) fn on(owner: &Object, operator: &str, handler: &str) -> Self {
+        Inventories::on(owner.head(), operator).handlers.remove(handler).unwrap_or_default()
+    }
+
+    /// Puts this on an owner, beside those of its other handlers.
+    pub(crate) fn store(&self, owner: &mut Value, operator: &str, handler: &str) -> Result<()> {
+        let mut all = Inventories::on(owner, operator);
+        all.handlers.insert(handler.to_owned(), self.clone());
+        all.handlers.retain(|_, inventory| *inventory != Self::default());
+        let text = (!all.handlers.is_empty()).then(|| serde_json::to_string(&all)).transpose()?;
+        let annotations = serde_json::json!({ "annotations": { Self::key(operator): text } });
+        json_patch::merge(&mut owner["metadata"], &annotations);
+        Ok(())
+    }
+}
+
+/// The same for equal values, in whatever order their keys are. It is stored, so it cannot change.
+pub(crate) fn digest(mut value: Value) -> String {
+    value.sort_all_objects();
+    Sha256::digest(value.to_string()).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}
