@@ -180,7 +180,9 @@ impl Relatives {
     /// The error for a failed request. It keeps the status code and the `Retry-After`.
     fn failed(&self, verb: &str, of: &Type, name: &Name, failure: Failure) -> Error {
         let message = self.redactor.redact_call(&failure.message, &self.call);
-        if matches!(failure.culprit(None), Some(Culprit::Rights(_))) {
+        // Nobody means us to have a right on a kind that the code no longer owns.
+        let is_dropped = self.inventory.lock().kinds.contains(of) && !self.is_watched(of);
+        if matches!(failure.culprit(None), Some(Culprit::Rights(_))) && !is_dropped {
             self.tracker.iter().for_each(|tracker| tracker.denied(of, name, &message));
         }
         let message = format!("cannot {verb} {} {name}: {message}", of.kind);

@@ -140,7 +140,7 @@ impl Tracker {
         runtime.work.lock(|state| {
             let is_served =
                 link.is_some_and(|it| state.topology.covering(it.source.id, namespace).is_some());
-            if is_served || (self.links.is_empty() && namespace == self.object.namespace()) {
+            if is_served || namespace.is_none() || namespace == self.object.namespace() {
                 self.was_denied.store(true, Relaxed);
                 state.denials.note((key.clone(), self.handler), message, runtime.clock.now());
             }
