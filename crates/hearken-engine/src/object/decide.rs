@@ -11,6 +11,7 @@ use crate::model::{Class, Code, Failure, Next, Reason, Trouble, Wait, guard};
 /// State writes in a row that may leave the tracker wanting another. More means that something,
 /// such as a mutating webhook, is undoing them.
 const MOST_REWRITES: u32 = 4;
+const LEFT: &str = "it no longer matches, and keeps the finalizer for its cleanup";
 
 impl<A: Code> Machine<'_, A> {
     pub(super) fn wake(&mut self, handler: usize, by: Arc<str>) {
@@ -101,6 +102,7 @@ impl<A: Code> Machine<'_, A> {
         let Some(position) = unmade.filter(|_| !yields) else {
             return self.rest(&decision, Some(urgency));
         };
+        self.trouble = self.worst_trouble(&decision, None);
         let call = decision.calls.swap_remove(position);
         self.tally.called.push(call.handler);
         self.tally.rewrites = 0;
@@ -152,15 +154,18 @@ impl<A: Code> Machine<'_, A> {
 
     /// Reports the lasting troubles that are new, and gives the worst.
     fn troubles(&mut self, decision: &Decision, slowed: Option<String>) -> Option<Trouble> {
-        const LEFT: &str = "it no longer matches, and keeps the finalizer for its cleanup";
         let unwatched = self.conditions.unwatched.clone();
         // While a leave handler is under way, the finalizer may be about to go.
         let left = decision.left && decision.calls.is_empty() && decision.setback.is_none();
         self.tell_once([
             slowed.clone().map(|detail| ("Slowed", detail)),
-            unwatched.clone().map(|detail| ("NotWatched", detail)),
+            unwatched.map(|detail| ("NotWatched", detail)),
             left.then(|| ("FinalizerKept", LEFT.to_owned())),
         ]);
+        self.worst_trouble(decision, slowed)
+    }
+
+    fn worst_trouble(&self, decision: &Decision, slowed: Option<String>) -> Option<Trouble> {
         let setback = decision.setback.as_ref().map(|setback| {
             let handler = &self.kind.set[setback.handler];
             let reason = match setback.kind {
@@ -174,7 +179,7 @@ impl<A: Code> Machine<'_, A> {
         let others = [
             setback,
             slowed.map(|detail| Reason::Slowed.because(detail)),
-            unwatched.map(|detail| Reason::Unwatched.because(detail)),
+            self.conditions.unwatched.as_ref().map(|detail| Reason::Unwatched.because(detail)),
             decision.left.then(|| Reason::Left.because(LEFT)),
             decision.paused.then(|| Reason::Paused.because("it has the annotation that pauses it")),
         ];

@@ -45,6 +45,8 @@ pub(crate) struct Machine<'a, A> {
     class: Class,
     /// Whether the kind has turned out to have no status subresource. The caller keeps it.
     pub(crate) inline_status: bool,
+    /// What was wrong with the object as its last call began, such as the failure that it retries.
+    pub(crate) trouble: Option<Trouble>,
     now: Timestamp,
     conditions: Conditions,
     parsed: Option<Version>,
@@ -106,6 +108,7 @@ impl<'a, A: Code> Machine<'a, A> {
             life,
             class,
             inline_status: false,
+            trouble: None,
             now: Timestamp::UNIX_EPOCH,
             conditions: Conditions::default(),
             parsed: None,

@@ -211,7 +211,10 @@ impl Driver<'_> {
     fn code_begins(&self, handler: Option<usize>, written: bool) {
         let (Site { runtime, key, .. }, now) = (&**self.site, self.site.runtime.clock.now());
         runtime.work.change(|state| {
-            state.scheduler.code_begins(key, self.machine.life(), written, now);
+            state.scheduler.code_begins(key, self.machine.life());
+            if written {
+                state.scheduler.written(key, self.machine.trouble.clone(), now);
+            }
             state.note_call(key, handler.map(|handler| (handler, now)));
         });
     }

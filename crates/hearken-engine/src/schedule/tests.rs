@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    model::{EventType, Name, Notice, Wait},
+    model::{EventType, Name, Notice, Reason, Wait},
     object::Input,
 };
 
@@ -90,4 +90,18 @@ fn what_the_caller_keeps_is_handed_back_and_never_dropped_here() {
     scheduler.put(turn, Verdict::Wait(Wait::default()), NOW);
     scheduler.end_term(0, NOW);
     assert!(matches!(scheduler.take_effects().ended[..], [(_, Some(_))]));
+}
+
+#[test]
+fn a_failing_handler_shows_again_once_the_write_that_hid_it_has_landed() {
+    let mut scheduler = Scheduler::new("op.io");
+    scheduler.begin_term(0, NOW);
+    deliver(&mut scheduler, "a", 1, Class::Fresh);
+    let turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    let trouble = Some(Reason::WriteFailing.because("denied"));
+    scheduler.put(turn, Verdict::Wait(Wait { trouble, ..Wait::default() }), NOW);
+
+    scheduler.written(&key("a"), Some(Reason::Failing.because("no luck")), NOW);
+    let (trouble, _) = scheduler.standing(&key("a"), NOW).trouble.unwrap();
+    assert_eq!(trouble.reason, Reason::Failing);
 }

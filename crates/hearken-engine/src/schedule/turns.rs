@@ -11,7 +11,7 @@ use super::{
     queue::Id,
 };
 use crate::{
-    model::{Class, Key, Next, Notice, Reason, Wait, elapsed},
+    model::{Class, Key, Next, Notice, Reason, Trouble, Wait, elapsed},
     object::{Input, Lifecycle},
 };
 
@@ -114,24 +114,23 @@ impl<X> Scheduler<X> {
     }
 
     /// Notes that the worker begins to wait for the user's code. However long that takes, the
-    /// object's deletion must be noticed. `written` says that it has nothing left to write.
-    pub(crate) fn code_begins(
-        &mut self,
-        key: &Key,
-        life: &Lifecycle,
-        written: bool,
-        now: Timestamp,
-    ) {
+    /// object's deletion must be noticed.
+    pub(crate) fn code_begins(&mut self, key: &Key, life: &Lifecycle) {
         let Some(&id) = self.ids.get(key) else { return };
         self.stalls.suspend(id);
-        if written {
-            self.pass(id, now);
-            if self.troubles.get(&id).is_some_and(|(it, _)| it.reason == Reason::WriteFailing) {
-                self.troubles.remove(&id);
-            }
-        }
         if life.memory.is_outside() {
             self.outside.insert(key.clone());
+        }
+    }
+
+    /// Notes that an object has nothing left to write. A failed write may have hidden a lesser
+    /// `trouble`, which then shows again.
+    pub(crate) fn written(&mut self, key: &Key, trouble: Option<Trouble>, now: Timestamp) {
+        let Some(&id) = self.ids.get(key) else { return };
+        self.pass(id, now);
+        if self.troubles.get(&id).is_some_and(|(it, _)| it.reason == Reason::WriteFailing) {
+            self.troubles.remove(&id);
+            self.troubles.extend(trouble.map(|trouble| (id, (trouble, now))));
         }
     }
 
