@@ -28,6 +28,9 @@ pub struct WidgetSpec {
     /// `panic`, `hang`, `slow` or `retry`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behave: Option<String>,
+    /// The name of a ConfigMap, whose `greeting` the children style copies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 /// What the operator reports about a Widget.

@@ -2,6 +2,7 @@
 //!
 //! It prints one JSON line on standard output as each handler call starts.
 
+mod children;
 mod journal;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
@@ -40,6 +41,7 @@ enum Style {
     Handlers,
     Reconcile,
     Observe,
+    Children,
 }
 
 #[tokio::main]
@@ -60,6 +62,7 @@ async fn main() -> ExitCode {
         Style::Reconcile => operator
             .on(Reconcile::new("reconciled", reconcile).cleanup(announced::<Widget>("delete"))),
         Style::Observe => operator.on(observers()).read_only(),
+        Style::Children => operator.on(children::reconciler()),
     };
     if cli.kopf {
         operator = operator.kopf(Kopf::compatible());
