@@ -9,10 +9,7 @@ use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Container, Secret},
 };
-use kube::{
-    Api, ResourceExt as _,
-    api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
-};
+use kube::{Api, ResourceExt as _, api::ObjectMeta};
 
 /// A Deployment opts in by setting this annotation to `true`.
 const ENABLED: &str = "images.example.com/token";
@@ -22,7 +19,7 @@ const MADE_FOR: &str = "images.example.com/made-for";
 #[tokio::main]
 async fn main() -> ExitCode {
     Operator::new("images.example.com")
-        .needs(Right::to::<Secret>(["get", "create", "delete"]))
+        .needs(Right::to::<Secret>(["get", "list", "create", "patch", "delete"]))
         .on(Field::new("renew", "spec.template.spec.containers", renew).annotation(ENABLED, "true"))
         .main()
         .await
@@ -35,20 +32,14 @@ async fn renew(deployment: Arc<Deployment>, cx: Context) -> Result<()> {
     let images = images.join(",");
 
     let name = format!("{}-token", deployment.name_any());
-    let secrets = Api::namespaced(cx.client(), &deployment.namespace().unwrap_or_default());
-    if let Some(old) = secrets.get_metadata_opt(&name).await? {
-        if !cx.is_child(&old) {
-            return Err(format!("Secret {name} belongs to somebody else").into());
-        }
-        // Comparing with the Secret, and not with `cx.old()`, makes a repeated call harmless.
-        if old.annotations().get(MADE_FOR) == Some(&images) {
-            return Ok(());
-        }
-        let same_secret = Preconditions { uid: old.uid(), resource_version: None };
-        secrets.delete(&name, &DeleteParams::default().preconditions(same_secret)).await?;
+    let secrets = Api::<Secret>::namespaced(cx.client(), &deployment.namespace().unwrap_or_default());
+    // Comparing with the Secret, and not with `cx.old()`, makes a repeated call harmless.
+    let old = secrets.get_metadata_opt(&name).await?;
+    if old.is_some_and(|old| cx.is_child(&old) && old.annotations().get(MADE_FOR) == Some(&images)) {
+        return Ok(());
     }
 
-    let mut secret = Secret {
+    let secret = Secret {
         metadata: ObjectMeta {
             name: Some(name.clone()),
             annotations: Some(BTreeMap::from([(MADE_FOR.into(), images.clone())])),
@@ -58,8 +49,7 @@ async fn renew(deployment: Arc<Deployment>, cx: Context) -> Result<()> {
         string_data: Some(BTreeMap::from([("token".into(), token()?)])),
         ..Secret::default()
     };
-    cx.adopt(&mut secret);
-    secrets.create(&PostParams::default(), &secret).await?;
+    cx.children("token").replace_if_immutable().apply(secret).await?;
     cx.info("TokenIssued", format!("made Secret {name} for {images}"));
     Ok(())
 }

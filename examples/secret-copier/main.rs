@@ -1,24 +1,18 @@
 //! Copies a Secret into every namespace that a rule selects, and keeps the copies in step.
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc};
 
-use hearken::{
-    Action, Cache, Condition, Context, Namespaces, ObjectRef, Operator, Reconcile, Result,
-    ResultExt as _, Right,
-};
+use hearken::{Action, Condition, Context, Namespaces, Operator, Reconcile, Result, ResultExt as _};
 use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
     apimachinery::pkg::apis::meta::v1 as meta,
 };
 use kube::{
-    Api, CustomResource, ResourceExt as _,
-    core::{ObjectMeta, PartialObjectMeta, Selector, SelectorExt as _},
+    CustomResource, ResourceExt as _,
+    core::{ObjectMeta, Selector},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// Somebody else's Secret wakes no rule when it goes, so a rule that it blocks looks again.
-const RECHECK: Duration = Duration::from_secs(30);
 
 /// Copies one Secret, under its own name, into the namespaces that a selector matches.
 #[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
@@ -46,59 +40,54 @@ pub struct Status {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let copier = Reconcile::new("copy", reconcile)
-        .refers_to(|rule: &CopyRule| {
-            let Source { namespace, name } = &rule.spec.source;
-            [ObjectRef::<Secret>::new(name).within(namespace)]
-        })
-        .owns::<Secret>()
-        .watches_all::<Namespace>();
-
+    let copier =
+        Reconcile::new("copy", reconcile).owns::<Secret>().reads::<Secret>().reads::<Namespace>();
     Operator::new("copier.example.com")
         .crd::<CopyRule>()
         .namespaces(Namespaces::all())
-        .needs(Right::to::<Secret>(["get"]))
-        .on(Cache::<PartialObjectMeta<Namespace>>::new())
-        .on(Cache::<PartialObjectMeta<Secret>>::new())
         .on(copier)
         .main()
         .await
 }
 
+/// Only a call that succeeds prunes, and a copy must be withdrawn even while the rule is not ready.
+/// So the rule sets its own condition, and does not derive it from the call's outcome.
 async fn reconcile(rule: Arc<CopyRule>, cx: Context) -> Result<Action> {
-    copy(&rule, &cx).await.inspect_err(|error| report(&cx, false, "Failed", error.to_string()))
-}
-
-async fn copy(rule: &CopyRule, cx: &Context) -> Result<Action> {
-    let Source { namespace, name } = &rule.spec.source;
-    let Some(source) = Api::<Secret>::namespaced(cx.client(), namespace).get_opt(name).await?
-    else {
-        // No child is wanted, so deleting the source withdraws its copies.
-        cx.apply_children::<Secret>([]).await?;
-        report(cx, false, "SourceMissing", format!("there is no Secret {namespace}/{name}"));
-        return Ok(Action::await_change());
-    };
-
-    // `apply_children` would refuse a taken name too, but after an error it prunes nothing.
-    let secrets = cx.store::<PartialObjectMeta<Secret>>()?;
-    let (taken, free): (Vec<_>, Vec<_>) = targets(rule, cx)?.into_iter().partition(|namespace| {
-        secrets.get(Some(namespace), name).is_some_and(|secret| !cx.is_child(&secret))
-    });
-    let copies = cx.apply_children(free.into_iter().map(|target| copy_of(&source, target))).await?;
-
-    if !taken.is_empty() {
-        report(cx, false, "NameTaken", format!("another Secret is in {}", taken.join(", ")));
-        return Ok(Action::requeue(RECHECK));
-    }
-    report(cx, true, "Copied", format!("copies: {}", copies.len()));
+    copy(&rule, &cx).await.inspect_err(|error| report(&cx, false, "Failed", error.to_string()))?;
     Ok(Action::await_change())
 }
 
-fn targets(rule: &CopyRule, cx: &Context) -> Result<Vec<String>> {
+async fn copy(rule: &CopyRule, cx: &Context) -> Result<()> {
+    let Source { namespace, name } = &rule.spec.source;
+    let Some(source) = cx.get_in::<Secret>(namespace, name).await? else {
+        cx.children("copies").delete().await?;
+        report(cx, false, "SourceMissing", format!("there is no Secret {namespace}/{name}"));
+        return Ok(());
+    };
+
+    // Reading somebody else's Secret also wakes the rule when that Secret goes.
+    let (mut copies, mut taken) = (Vec::new(), Vec::new());
+    for target in targets(rule, cx).await? {
+        match cx.get_in::<Secret>(&target, name).await? {
+            Some(secret) if !cx.is_child(&secret) => taken.push(target),
+            _ => copies.push(copy_of(&source, target)),
+        }
+    }
+    // A Secret's type is immutable, and the source may come back with another.
+    let copies = cx.children("copies").replace_if_immutable().apply_all(copies).await?;
+
+    if taken.is_empty() {
+        report(cx, true, "Copied", format!("copies: {}", copies.len()));
+    } else {
+        report(cx, false, "NameTaken", format!("another Secret is in {}", taken.join(", ")));
+    }
+    Ok(())
+}
+
+async fn targets(rule: &CopyRule, cx: &Context) -> Result<Vec<String>> {
     let selector = Selector::try_from(rule.spec.namespace_selector.clone()).permanent()?;
-    let namespaces = cx.store::<PartialObjectMeta<Namespace>>()?.list().into_iter();
+    let namespaces = cx.list::<Namespace>(selector).await?.into_iter();
     Ok(namespaces
-        .filter(|namespace| selector.matches(namespace.labels()))
         .filter(|namespace| namespace.metadata.deletion_timestamp.is_none())
         .map(|namespace| namespace.name_any())
         .filter(|namespace| *namespace != rule.spec.source.namespace)

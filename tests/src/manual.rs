@@ -5,6 +5,10 @@
 struct Architecture;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/children.md")]
+struct Children;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/credentials.md")]
 struct Credentials;
 

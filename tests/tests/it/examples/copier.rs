@@ -84,6 +84,14 @@ async fn the_copier_follows_source_and_namespaces_and_spares_other_secrets() -> 
     holds(&a, Value::Null).await?;
     select(&taken, None).await?;
     reason("Copied").await?;
+
+    // A name that comes free is filled at once.
+    let freed = plane.namespace("copy").await?;
+    plane.apply(&freed, &secret(json!({}))).await?;
+    select(&freed, Some(home)).await?;
+    reason("NameTaken").await?;
+    delete(&secrets(&freed), NAME).await?;
+    holds(&freed, second.clone()).await?;
     assert_eq!(operator.warnings(), [""; 0]);
 
     // It catches up on what happened while it was down.

@@ -3,6 +3,11 @@
 mod copier;
 mod images;
 mod sidecar;
+// For its unit tests, which then need no test binary of their own.
+#[expect(dead_code, reason = "nothing here calls its `main`")]
+#[path = "../../../../examples/tenant-operator/main.rs"]
+mod tenant_operator;
+mod tenants;
 
 use std::fmt::Debug;
 
