@@ -99,6 +99,13 @@ impl Relatives {
             )
             .into());
         }
+        // Each would overwrite the other in every call. Two that have no name are such a pair.
+        let shared = self.reached.lock().iter().find_map(|(known, theirs)| {
+            theirs.intersection(names).next().filter(|_| known.of.is_same_kind(&set.of)).cloned()
+        });
+        if let Some(name) = shared {
+            return Err(format!("{kind} {name} is in two sets: give each its own name").into());
+        }
         let declared = self.declared.as_ref().filter(|_| !set.name.is_empty());
         if declared.is_some_and(|declared| !declared.owns.contains(&set.of)) {
             return Err(
