@@ -41,6 +41,7 @@ const BUILT_IN: [&str; 16] = [
 ];
 
 const NO_STATUS: &str = "its controller has not reported on it yet";
+const NO_REASON: &str = "it gives no reason";
 
 pub(crate) fn readiness(object: &Value) -> Readiness {
     let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
@@ -148,7 +149,7 @@ fn replica_set(spec: &Value, status: &Value) -> Option<Readiness> {
 fn job(status: &Value) -> Option<Readiness> {
     let holds = |kind| condition(status, kind).filter(is_true);
     if let Some(failure) = holds("Failed") {
-        return Some(Failed(explained("it has failed", failure)));
+        return Some(Failed(words(failure).unwrap_or(NO_REASON).into()));
     }
     let why = match holds("Suspended") {
         Some(_) => "it is suspended",
@@ -161,7 +162,7 @@ fn job(status: &Value) -> Option<Readiness> {
 fn pod(status: &Value) -> Option<Readiness> {
     match text(&status["phase"]) {
         "Succeeded" => None,
-        "Failed" => Some(Failed(explained("it has failed", status))),
+        "Failed" => Some(Failed(words(status).unwrap_or(NO_REASON).into())),
         "Running" if condition(status, "Ready").is_some_and(|it| is_true(&it)) => None,
         "Running" => {
             let mut containers = status["containerStatuses"].as_array().into_iter().flatten();
@@ -218,13 +219,13 @@ fn pending_if(pending: bool, why: impl Into<String>) -> Option<Readiness> {
     pending.then(|| Pending(why.into()))
 }
 
-/// Adds the controller's own words, if it has any.
 fn explained(why: &str, source: &Value) -> String {
-    let words = [&source["message"], &source["reason"]].map(text);
-    match words.into_iter().find(|words| !words.is_empty()) {
-        Some(words) => format!("{why}: {words}"),
-        None => why.into(),
-    }
+    words(source).map_or_else(|| why.into(), |words| format!("{why}: {words}"))
+}
+
+/// What the controller itself says in a status or a condition.
+fn words(source: &Value) -> Option<&str> {
+    [&source["message"], &source["reason"]].map(text).into_iter().find(|words| !words.is_empty())
 }
 
 fn conditions(status: &Value) -> impl Iterator<Item = &Value> {

@@ -114,7 +114,7 @@ fn a_job_is_ready_only_once_it_is_complete() {
         (json!({ "startTime": "2026-01-01T00:00:00Z" }), pending("it is still running")),
         (holding(&["Suspended=True"]), pending("it is suspended")),
         (holding(&["Suspended=False", "Complete=True"]), Ready),
-        (holding(&["Failed=True=DeadlineExceeded"]), failed("it has failed: DeadlineExceeded")),
+        (holding(&["Failed=True=DeadlineExceeded"]), failed("DeadlineExceeded")),
     ];
     check("batch/v1 Job", json!({}), rows);
 }
@@ -132,7 +132,7 @@ fn a_pod_goes_by_its_phase() {
         (phase("Running", holding(&["Ready=True"])), Ready),
         (phase("Running", crashing), failed("its container web keeps crashing")),
         (phase("Succeeded", holding(&["Ready=False"])), Ready),
-        (phase("Failed", json!({ "reason": "Evicted" })), failed("it has failed: Evicted")),
+        (phase("Failed", json!({ "reason": "Evicted" })), failed("Evicted")),
     ];
     check("v1 Pod", json!({}), rows);
 }
