@@ -32,10 +32,12 @@ async fn renew(deployment: Arc<Deployment>, cx: Context) -> Result<()> {
     let images = images.join(",");
 
     let name = format!("{}-token", deployment.name_any());
-    let secrets = Api::<Secret>::namespaced(cx.client(), &deployment.namespace().unwrap_or_default());
+    let secrets =
+        Api::<Secret>::namespaced(cx.client(), &deployment.namespace().unwrap_or_default());
     // Comparing with the Secret, and not with `cx.old()`, makes a repeated call harmless.
     let old = secrets.get_metadata_opt(&name).await?;
-    if old.is_some_and(|old| cx.is_child(&old) && old.annotations().get(MADE_FOR) == Some(&images)) {
+    if old.is_some_and(|old| cx.is_child(&old) && old.annotations().get(MADE_FOR) == Some(&images))
+    {
         return Ok(());
     }
 

@@ -2,7 +2,9 @@
 
 use std::{process::ExitCode, sync::Arc};
 
-use hearken::{Action, Condition, Context, Namespaces, Operator, Reconcile, Result, ResultExt as _};
+use hearken::{
+    Action, Condition, Context, Namespaces, Operator, Reconcile, Result, ResultExt as _,
+};
 use k8s_openapi::{
     api::core::v1::{Namespace, Secret},
     apimachinery::pkg::apis::meta::v1 as meta,

@@ -30,6 +30,7 @@ mod stored_state;
 mod support;
 mod swaps;
 mod takeover;
+mod test_context;
 mod without_facade;
 mod write_failures;
 mod writes;

@@ -39,9 +39,14 @@ const FOLDERS: &[Folder] = &[
     Folder { name: "report", role: Role::Effects, may_import: &["model"] },
     Folder { name: "runtime", role: Role::Effects, may_import: PARTS },
     Folder { name: "inspect", role: Role::Effects, may_import: PARTS },
+    Folder {
+        name: "testing",
+        role: Role::Effects,
+        may_import: &["model", "cluster", "cache", "handler", "runtime"],
+    },
 ];
 
-/// Every folder but `runtime` and `inspect`, which are both built from these.
+/// The folders that `runtime` and `inspect` are both built from.
 const PARTS: &[&str] = &[
     "model", "object", "schedule", "deps", "children", "topology", "cluster", "cache", "handler",
     "report",

@@ -1,5 +1,6 @@
 //! Status conditions, as the API conventions want them.
 
+use hearken_registry::{Call, Cause, Outcome, Retry, Verdict};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -80,6 +81,24 @@ impl Phase {
     pub(crate) fn is_shown_on(self, object: &Value) -> bool {
         let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
         conditions.any(|it| it["type"] == "Ready" && it["reason"] == self.reason())
+    }
+
+    /// The [`edits`](Self::edits) for the phase that the end of a call leads to.
+    pub(crate) fn edits_after(
+        call: &Call,
+        retry: &Retry,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) -> Edits {
+        let phase = match (call.judge(retry, outcome, now), call.cause) {
+            (Verdict::GiveUp, _) => Self::GaveUp,
+            (Verdict::Done, Cause::Cleanup) => return Edits::default(),
+            (Verdict::RetryIn(_), Cause::Cleanup) => Self::Deleting,
+            (Verdict::RetryIn(_), _) if outcome.is_failure() => Self::Failing,
+            (Verdict::RetryIn(_), _) => Self::Waiting,
+            (Verdict::Done, _) => Self::Reconciled,
+        };
+        phase.edits(outcome.message().unwrap_or_default(), call.object.generation(), now)
     }
 
     /// Sets `Ready`, `Reconciling`, `Stalled` and `observedGeneration`, as kstatus reads them.

@@ -1,7 +1,7 @@
 //! The conditions that are derived for a reconciler, from how its calls end and from what keeps it
 //! from being called.
 
-use hearken_registry::{Call, Cause, Decision, Object, Outcome, Verdict};
+use hearken_registry::{Call, Cause, Decision, Object, Outcome};
 
 use super::{Invocation, Machine, Purpose, lifecycle::Outbox};
 use crate::model::{Code, Edits, Phase, guard};
@@ -13,15 +13,7 @@ impl<A: Code> Machine<'_, A> {
         if !handler.action.derives_conditions() || !matches!(invocation.purpose, Purpose::Handler) {
             return Edits::default();
         }
-        let phase = match (call.judge(&handler.retry, outcome, self.now), call.cause) {
-            (Verdict::GiveUp, _) => Phase::GaveUp,
-            (Verdict::Done, Cause::Cleanup) => return Edits::default(),
-            (Verdict::RetryIn(_), Cause::Cleanup) => Phase::Deleting,
-            (Verdict::RetryIn(_), _) if outcome.is_failure() => Phase::Failing,
-            (Verdict::RetryIn(_), _) => Phase::Waiting,
-            (Verdict::Done, _) => Phase::Reconciled,
-        };
-        phase.edits(outcome.message().unwrap_or_default(), call.object.generation(), self.now)
+        Phase::edits_after(call, &handler.retry, outcome, self.now)
     }
 
     /// Puts in the outbox what no call will write in time: that the object is paused, or that its

@@ -1,32 +1,39 @@
 //! Calling a handler without a cluster.
+//!
+//! Children and reads go through the engine's own code, so a test is refused what an operator is.
+//! Only the API server is a stand-in.
+
+mod calls;
+mod host;
+mod objects;
+mod server;
 
 use std::{
     collections::BTreeMap,
-    convert::Infallible,
     fmt,
     sync::{Arc, OnceLock},
 };
 
+use calls::Reconciler;
 use hearken_registry::{Call, Cause, Handler, IntoFieldPath, Kind, Object, Old};
+use host::TestHost;
 use jiff::Timestamp;
-use kube_client::{Client, client::Body};
-use kube_core::ApiResource;
+use kube_client::Client;
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+use server::Server;
 
 use crate::{
-    Context, EventLevel, EventType, Lookup, Result, Shared, StopReason, Watchable,
-    cache::Values,
-    handler::{Host, Inner, Related},
-    model::{Name, Redactor},
-    runtime::{Declared, Relatives},
+    cache::{Lookup, Shared, Values},
+    handler::{Context, Inner},
+    model::{EventLevel, EventType, Redactor, Result, StopReason},
 };
 
 const OPERATOR: &str = "test.example.com";
 
-/// Makes a [`Context`] for a unit test, and shows what the handler did with it. Describe the
-/// call first: it is fixed once [`context`](Self::context) has been asked for.
+/// Calls a handler in a unit test, and shows what it did. Describe the call first: it is fixed once
+/// [`context`](Self::context) has been asked for.
 ///
 /// ```
 /// # use std::sync::Arc;
@@ -39,9 +46,8 @@ const OPERATOR: &str = "test.example.com";
 /// }
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
-/// let pod = Pod::default();
-/// let test = TestContext::new(&pod)?;
-/// start(Arc::new(pod), test.context()).await?;
+/// let mut test = TestContext::new(&Pod::default())?;
+/// test.call(start).await?;
 /// assert_eq!(test.object()?["status"]["phase"], "Running");
 /// # Ok(()) }
 /// ```
@@ -54,6 +60,16 @@ pub struct TestContext {
     last_error: Option<String>,
     client: Option<Client>,
     shared: Shared,
+    /// The test has named a cause that is neither a reconciler's nor a cleanup's.
+    is_other_handler: bool,
+    reconciler: Option<Reconciler>,
+    server: Arc<Server>,
+    // What outlasts a call.
+    memos: Values,
+    per_term: Values,
+    redactor: Redactor,
+    steps: Arc<Mutex<BTreeMap<String, Value>>>,
+    events: Arc<Mutex<Vec<PostedEvent>>>,
     context: OnceLock<(Context, Arc<TestHost>)>,
 }
 
@@ -84,6 +100,14 @@ impl TestContext {
             last_error: None,
             client: None,
             shared: Shared::default(),
+            is_other_handler: false,
+            reconciler: None,
+            server: Arc::default(),
+            memos: Values::default(),
+            per_term: Values::default(),
+            redactor: Redactor::default(),
+            steps: Arc::default(),
+            events: Arc::default(),
             context: OnceLock::new(),
         })
     }
@@ -117,6 +141,7 @@ impl TestContext {
     #[must_use]
     pub fn cause(mut self, cause: Cause) -> Self {
         self.handler.cause = cause;
+        self.is_other_handler = !matches!(cause, Cause::Reconcile | Cause::Cleanup);
         self
     }
 
@@ -163,22 +188,22 @@ impl TestContext {
         self
     }
 
-    /// Provides the client. Without one, children are only [recorded](Self::children), and every
-    /// other request fails.
+    /// Provides the client, which children and reads then use too. Without one, those are
+    /// [kept in memory](Self::put), and every other request fails.
     #[must_use]
     pub fn client(mut self, client: Client) -> Self {
         self.client = Some(client);
         self
     }
 
-    /// The context, the same each time, so that a second call finds the steps that the first
-    /// finished. Call this inside a tokio runtime.
+    /// The context, for calling a function yourself. It is the same until a [`call`](Self::call)
+    /// ends, and nothing is pruned before that. Call this inside a tokio runtime.
     pub fn context(&self) -> Context {
         self.started().0.clone()
     }
 
     fn started(&self) -> &(Context, Arc<TestHost>) {
-        let Self { handler, object, old, client, context, .. } = self;
+        let Self { handler, object, old, context, .. } = self;
         context.get_or_init(|| {
             let call = Call::new(0, handler, object, Timestamp::now());
             let mut call = match old {
@@ -187,24 +212,13 @@ impl TestContext {
                 Old::Unknown => call.changed_from_unknown(),
             };
             (0..self.failures).for_each(|_| call.fail());
-            let (applied, redactor) = (client.is_none().then(Mutex::default), Redactor::default());
-            let client = client.clone().unwrap_or_else(no_cluster);
-            let host = Arc::new(TestHost {
-                relatives: Relatives::new(
-                    Arc::new(client.clone()),
-                    OPERATOR,
-                    &call,
-                    redactor.clone(),
-                    None::<Declared>,
-                ),
-                client,
-                shared: self.shared.clone(),
-                values: Values::default(),
-                events: Mutex::default(),
-                applied,
-            });
-            let inner = Inner::new(host.clone(), call, Values::default(), redactor);
-            let inner = Inner { event: self.event, last_error: self.last_error.clone(), ..inner };
+            let host = Arc::new(TestHost::new(self, &call));
+            let inner = Inner {
+                event: self.event,
+                last_error: self.last_error.clone(),
+                steps: Arc::clone(&self.steps),
+                ..Inner::new(host.clone(), call, self.memos.clone(), self.redactor.clone())
+            };
             (Context(Arc::new(inner)), host)
         })
     }
@@ -220,90 +234,18 @@ impl TestContext {
     /// # Errors
     /// An edit is malformed.
     pub fn object(&self) -> Result<Value> {
-        let (edits, mut object) =
-            (self.context().0.edits.lock().clone(), self.object.json().clone());
-        edits.apply_to(&mut object).map(|()| object)
-    }
-
-    /// The children of kind `C` that the handler has applied, by name. With a
-    /// [`client`](Self::client) there are none here: they are in its cluster.
-    ///
-    /// # Errors
-    /// One does not decode as `C`.
-    pub fn children<C: Watchable<DynamicType = ()>>(&self) -> Result<Vec<C>> {
-        let Some(applied) = self.started().1.applied.as_ref().map(|applied| applied.lock()) else {
-            return Ok(Vec::new());
-        };
-        let of_kind = applied.iter().filter(|((version, kind, _), _)| {
-            *version == C::api_version(&()) && *kind == C::kind(&())
-        });
-        of_kind.map(|(_, child)| Ok(hearken_json::from_value(child)?)).collect()
+        let mut object = self.object.json().clone();
+        if let Some((cx, _)) = self.context.get() {
+            let edits = cx.0.edits.lock().clone();
+            edits.apply_to(&mut object)?;
+        }
+        Ok(object)
     }
 
     /// The Events that were posted since this was last called.
     pub fn events(&self) -> Vec<PostedEvent> {
-        std::mem::take(&mut self.started().1.events.lock())
+        std::mem::take(&mut self.events.lock())
     }
-}
-
-/// Children by API version, kind and name.
-type Applied = BTreeMap<(String, String, Name), Value>;
-
-struct TestHost {
-    client: Client,
-    shared: Shared,
-    values: Values,
-    events: Mutex<Vec<PostedEvent>>,
-    relatives: Relatives,
-    /// Stands in for the cluster in a test that has none.
-    applied: Option<Mutex<Applied>>,
-}
-
-impl Host for TestHost {
-    fn operator(&self) -> &str {
-        OPERATOR
-    }
-
-    fn shared(&self) -> &Shared {
-        &self.shared
-    }
-
-    fn client(&self) -> Client {
-        self.client.clone()
-    }
-
-    fn per_term(&self) -> &Values {
-        &self.values
-    }
-
-    fn now(&self) -> Timestamp {
-        Timestamp::now()
-    }
-
-    fn post(&self, level: EventLevel, reason: &str, message: &str) {
-        self.events.lock().push(PostedEvent {
-            level,
-            reason: reason.to_owned(),
-            message: message.to_owned(),
-        });
-    }
-
-    fn adopted(&self, _: &ApiResource, _: Name) {}
-
-    fn related(&self) -> &dyn Related {
-        &self.relatives
-    }
-}
-
-fn no_cluster() -> Client {
-    let refuse = |_: http::Request<Body>| async {
-        let message = "this test has no cluster: give it one with `TestContext::client`";
-        let status = json!({ "status": "Failure", "code": 501, "message": message });
-        let mut response = http::Response::new(Body::from(status.to_string().into_bytes()));
-        *response.status_mut() = http::StatusCode::NOT_IMPLEMENTED;
-        Ok::<_, Infallible>(response)
-    };
-    Client::new(tower::service_fn(refuse), "default")
 }
 
 impl fmt::Debug for TestContext {
