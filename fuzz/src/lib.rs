@@ -6,12 +6,14 @@
 #![cfg(fuzzing)]
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a find is a panic")]
 
+mod kubeconfig;
 mod partial;
 mod paths;
 mod plain;
 mod state;
 mod watch;
 
+pub use kubeconfig::kubeconfig;
 pub use partial::partial;
 pub use paths::paths;
 pub use state::state;

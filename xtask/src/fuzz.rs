@@ -23,6 +23,7 @@ const TARGETS: &[(&str, &[&str])] = &[
     ("partial", &[COMPACT_SEEDS, STORED_STATES]),
     ("paths", &[]),
     ("state", &[STORED_STATES]),
+    ("kubeconfig", &[]),
 ];
 
 pub(crate) fn run(workspace: &Workspace, args: &[&str]) -> Result<()> {

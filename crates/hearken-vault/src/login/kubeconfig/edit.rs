@@ -44,6 +44,24 @@ pub(super) fn update_provider(
     edited.map_or_else(anew, Ok)
 }
 
+/// Panics if saving new tokens would change anything else in the document.
+#[cfg(fuzzing)]
+pub(super) fn assert_only_tokens_change(text: &str, user: &str, old: &Settings) {
+    let mut new = old.clone();
+    new.extend(["id-token", "refresh-token"].map(|key| (key.to_owned(), format!("new {key}"))));
+    let (Ok(mut wanted), Ok(edited)) = (decode::yaml(text), update_provider(text, user, old, &new))
+    else {
+        return;
+    };
+    let users = wanted["users"].as_array_mut().into_iter().flatten();
+    for item in users.filter(|item| super::name_of(item) == user) {
+        for key in ["id-token", "refresh-token"] {
+            item["user"]["auth-provider"]["config"][key] = json!(new[key]);
+        }
+    }
+    assert_eq!(decode::yaml(&edited).ok(), Some(wanted), "{edited}");
+}
+
 fn splice(text: &str, from: usize, to: usize, with: &str) -> String {
     [&text[..from], with, &text[to..]].concat()
 }

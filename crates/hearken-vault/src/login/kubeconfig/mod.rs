@@ -65,7 +65,11 @@ struct Choice {
 #[cfg(fuzzing)]
 pub fn fuzz_kubeconfig(bytes: &[u8]) -> Result<(), Error> {
     let files = [File::parse(Path::new("/config"), bytes)?];
-    choose(&files, "kubeconfig", None, &Environment::fixed::<&str, &str>([])).map(drop)
+    let recipe = choose(&files, "kubeconfig", None, &Environment::fixed::<&str, &str>([]))?.recipe;
+    if let Some((provider, user)) = recipe.config.auth_info.auth_provider.zip(recipe.user_entry) {
+        edit::assert_only_tokens_change(&decode::text(bytes)?, &user.name, &provider.config);
+    }
+    Ok(())
 }
 
 /// Follows the named context, or else the current one. This does no I/O.
