@@ -10,11 +10,11 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 use http_body_util::{BodyExt as _, Limited};
 use kube_core::{
     ApiResource, DynamicObject, Request, Resource as _,
-    params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
+    params::{DeleteParams, ListParams, Patch, PatchParams, Preconditions, ValidationDirective},
 };
 use serde_json::Value;
 
-use super::{connection::Transport, page::Page};
+use super::{connection::Transport, go_json, page::Page};
 use crate::model::{self, Failure, Name, Reply, with_causes};
 
 /// The vault has tighter deadlines of its own; a stock client has none.
@@ -28,6 +28,14 @@ pub(crate) async fn send(
     client: &dyn Transport,
     request: http::Request<Vec<u8>>,
 ) -> Result<Bytes, Failure> {
+    exchange(client, request).await.map(http::Response::into_body)
+}
+
+/// [`send`], with the response's headers.
+pub(super) async fn exchange(
+    client: &dyn Transport,
+    request: http::Request<Vec<u8>>,
+) -> Result<http::Response<Bytes>, Failure> {
     let exchange = async {
         let response = client.exchange(request.map(Into::into)).await;
         let (head, body) =
@@ -35,7 +43,7 @@ pub(crate) async fn send(
         let body = Limited::new(body, BODY_BYTES).collect().await;
         let body = body.map_err(|error| Failure::other(with_causes(&*error)))?.to_bytes();
         match head.status.is_success() {
-            true => Ok(body),
+            true => Ok(http::Response::from_parts(head, body)),
             false => Err(Failure::from_response(head.status, &head.headers, &body)),
         }
     };
@@ -140,21 +148,29 @@ impl<'a> Api<'a> {
         status: bool,
         manager: String,
     ) -> Result<RawObject, Failure> {
-        // kube's type for a JSON Patch cannot be made from every value, so only the header differs.
-        let (patch, media_type) = match patch {
-            model::Patch::Merge(body) => (Patch::Merge(body), "application/merge-patch+json"),
-            model::Patch::Json(body) => (Patch::Merge(body), "application/json-patch+json"),
+        // A field that the server drops is found by comparing, so it need not warn of it too.
+        let params = PatchParams {
+            field_manager: Some(manager),
+            field_validation: Some(ValidationDirective::Ignore),
+            ..PatchParams::default()
         };
-        let params = PatchParams { field_manager: Some(manager), ..PatchParams::default() };
         let request = self.request(name.namespace());
-        let mut request = match status {
-            true => request.patch_subresource("status", name.name(), &params, &patch),
-            false => request.patch(name.name(), &params, &patch),
+        let (body, media_type) = match patch {
+            model::Patch::Merge(body) => {
+                (serde_json::to_vec(&body), "application/merge-patch+json")
+            }
+            model::Patch::Json(body) => (go_json::to_vec(&body), "application/json-patch+json"),
         };
-        if let Ok(request) = &mut request {
-            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
-        }
-        read(&self.send(request).await?)
+        let request = match status {
+            true => request.patch_subresource("status", name.name(), &params, &Patch::Merge(())),
+            false => request.patch(name.name(), &params, &Patch::Merge(())),
+        };
+        let mut request = request.map_err(Failure::invalid)?;
+        *request.body_mut() = body.map_err(Failure::invalid)?;
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        // Or else the vault would sleep through a `Retry-After`, and we could not say why we wait.
+        request.headers_mut().insert("prefer", HeaderValue::from_static("wait=0"));
+        read(&send(self.client, request).await?)
     }
 
     pub(crate) async fn apply(

@@ -2,8 +2,10 @@
 //! what it would do, and how to take it out again.
 
 mod access;
+mod escalation;
 mod explain;
 mod objects;
+mod overlap;
 mod plan;
 mod rehearsal;
 mod release;
@@ -11,10 +13,13 @@ mod rights;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+pub use escalation::Escalation;
 pub(crate) use explain::{Page, Target, read};
 use hearken_registry::Kind;
 use kube_client::Client;
+pub(crate) use overlap::disjoint;
 pub use plan::{ObjectPlan, PlannedCall};
+pub use release::{Release, Released};
 pub use rights::{Right, Rights};
 
 use crate::{
