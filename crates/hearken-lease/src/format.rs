@@ -113,7 +113,7 @@ impl Record {
             Some(Ok(layout)) if layout.v == VERSION => Stamp::Known(layout),
             Some(_) => Stamp::Unreadable,
         };
-        let notes = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let notes = text.and_then(|text| hearken_json::from_str(text).ok()).unwrap_or_default();
         let version = lease.metadata.resource_version.clone().unwrap_or_default();
         Self { version, holder, duration, stamp, notes, lease: Arc::new(lease) }
     }

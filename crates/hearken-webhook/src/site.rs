@@ -44,7 +44,7 @@ impl Site {
 /// The service account that a token is for, if that is in `namespace`.
 fn account_of(token: &str, namespace: &str) -> Option<String> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-    let claims: Value = serde_json::from_slice(&claims).ok()?;
+    let claims: Value = hearken_json::from_slice(&claims).ok()?;
     let prefix = format!("system:serviceaccount:{namespace}:");
     claims["sub"].as_str()?.strip_prefix(&prefix).map(str::to_owned)
 }

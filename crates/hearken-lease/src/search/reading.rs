@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, error::Error, time::Duration};
 
+use hearken_json::Malformed;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use k8s_openapi::{List, api::coordination::v1::Lease};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube_client::{
     Client, Resource as _,
     api::{GetParams, ListParams},
@@ -96,8 +97,8 @@ impl Reader {
         let date = head.headers.get("date");
         let time = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         let leases = match head.status.as_u16() {
-            200 if by_name => vec![serde_json::from_slice(&body)?],
-            200 => serde_json::from_slice::<List<Lease>>(&body)?.items,
+            200 if by_name => vec![hearken_json::from_slice(&body)?],
+            200 => leases_in(&body)?,
             403 => return Ok(None),
             404 => Vec::new(),
             _ => return Err(format!("the server answered {}", head.status).into()),
@@ -124,11 +125,34 @@ impl Reader {
     }
 }
 
+/// Anybody can put our label on a Lease of theirs, so one that does not decode spoils no other.
+fn leases_in(list: &[u8]) -> Result<Vec<Lease>, Malformed> {
+    let list = hearken_json::text(list);
+    let items = match hearken_json::members(&list)?.get("items").copied().unwrap_or_default() {
+        "null" => Vec::new(),
+        items => hearken_json::elements(items)?,
+    };
+    let warn = |error: &hearken_json::Error| tracing::warn!("skipping a Lease: {error}");
+    Ok(items
+        .into_iter()
+        .filter_map(|item| hearken_json::from_str(item).inspect_err(warn).ok())
+        .collect())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_lease_that_does_not_decode_spoils_no_other() {
+        let odd = json!({ "spec": { "renewTime": "9999-12-31T23:59:59.000000Z" } });
+        let list = json!({ "items": [odd, { "metadata": { "name": "ours" } }] }).to_string();
+        let names = leases_in(list.as_bytes()).unwrap().into_iter().map(|it| it.metadata.name);
+        assert_eq!(Vec::from_iter(names), [Some("ours".to_owned())]);
+        assert!(leases_in(br#"{"kind":"Status"}"#).is_err());
+    }
 
     #[test]
     fn only_the_servers_clock_can_rule_a_holder_out_at_once() {

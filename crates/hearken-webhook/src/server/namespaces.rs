@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, HashMap};
 use kube_client::Client;
 use kube_core::{SelectorExt as _, params::ListParams};
 use parking_lot::Mutex;
-use serde::Deserialize as _;
 use tokio::time::{Duration, Instant, timeout};
 
 use crate::{
@@ -65,6 +64,6 @@ impl Namespaces {
             .inspect_err(|cause| tracing::debug!(%cause, "cannot read a namespace's labels"))
             .ok()?;
         let found = found.iter().find(|it| it["metadata"]["name"] == namespace)?;
-        BTreeMap::deserialize(&found["metadata"]["labels"]).ok()
+        hearken_json::from_value(&found["metadata"]["labels"]).ok()
     }
 }
