@@ -123,8 +123,8 @@ pub(super) async fn restore_passes_the_cursor(sheet: Sheet) -> Result<()> {
     };
     fill_to(held - 1).await?;
     let reused = version(&widgets.resize("same", 3).await?)?;
-    // A write of the server's own may have taken the number.
-    sheet.step(format!("An object that had version {held} has {reused}, with other content."));
+    // Only a goal, since a write of the server's own can take the number.
+    sheet.figure("the reused version is off by", reused.abs_diff(held) as f64, 0.0, "");
     fill_to(held + 50).await?;
 
     outage.lift();
