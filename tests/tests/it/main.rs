@@ -2,7 +2,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod beside_replicas;
+mod between_leaders;
 mod commands;
+mod deploying;
+mod discovery;
 mod drills;
 mod examples;
 mod finalizers;
@@ -14,9 +18,12 @@ mod manifests;
 mod metrics;
 mod model;
 mod observability;
+mod obstacles;
+mod odd_json;
 mod odd_objects;
 mod owed;
 mod rig;
+mod shared_watches;
 mod soak;
 mod startup;
 mod stored_state;

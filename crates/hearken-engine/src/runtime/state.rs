@@ -10,6 +10,7 @@ use hearken_watch::Monitor;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
 
 use super::{extras::Extras, term::Term, watches::FeedTask};
 use crate::{
@@ -39,8 +40,12 @@ pub(super) struct State {
     pub(super) topology: Topology,
     pub(super) catalog: Arc<Catalog>,
     pub(super) terms: BTreeMap<u32, Arc<Term>>,
+    /// The work of past terms that was cancelled and may not have ended yet, with its shard.
+    pub(super) cancelled: Vec<(u32, TaskTracker)>,
     /// The objects that workers have.
     pub(super) turns: BTreeMap<Key, OpenTurn>,
+    /// The API server's last warning about each object's writes, and when it came.
+    pub(super) warnings: BTreeMap<Key, (String, Timestamp)>,
     pub(super) feeds: BTreeMap<FeedKey, Arc<FeedTask>>,
     /// The reconcilers to wake on all their objects, each with what has changed.
     pub(super) broadcasts: BTreeMap<(KindId, usize), Arc<str>>,
@@ -79,7 +84,9 @@ impl Work {
             topology: Topology::default(),
             catalog: Arc::default(),
             terms: BTreeMap::new(),
+            cancelled: Vec::new(),
             turns: BTreeMap::new(),
+            warnings: BTreeMap::new(),
             feeds: BTreeMap::new(),
             broadcasts: BTreeMap::new(),
             discovery: BTreeMap::new(),
@@ -103,7 +110,10 @@ impl Work {
         let mut state = self.state.lock();
         let result = change(&mut state);
         let effects = state.scheduler.take_effects();
-        effects.ended.iter().for_each(|(key, _)| state.deps.forget(key));
+        for (key, _) in &effects.ended {
+            state.deps.forget(key);
+            state.warnings.remove(key);
+        }
         let rung = effects.rung.iter().filter_map(|key| state.turns.get(key));
         rung.for_each(|turn| turn.bell.notify_one());
         drop(state);
@@ -188,6 +198,13 @@ impl State {
     pub(super) fn note_call(&mut self, key: &Key, call: Option<(usize, Timestamp)>) {
         if let Some(turn) = self.turns.get_mut(key) {
             turn.call = call;
+        }
+    }
+
+    pub(super) fn note_warning(&mut self, key: &Key, text: String, now: Timestamp) {
+        // A daemon may outlast its object.
+        if self.scheduler.is_watched(key).is_some() {
+            self.warnings.insert(key.clone(), (text, now));
         }
     }
 

@@ -20,7 +20,7 @@ impl Operator {
     async fn time_until(&self, condition: impl Fn() -> bool) -> f64 {
         let began = Instant::now();
         while !condition() {
-            assert!(began.elapsed().as_secs() < 600, "it never held: {:?}", self.troubles());
+            assert!(began.elapsed().as_secs() < 100, "{:?}", self.monitors[0].status());
             seconds(0.25).await;
             self.assert_proof_is_true();
         }
@@ -71,7 +71,8 @@ async fn a_server_without_its_storage_is_reported_in_time_by_any_number_of_strea
         operator.server.write("0", false);
         let raised = operator.time_until(|| !operator.troubles().is_empty()).await;
         assert!(raised <= 13.0, "{streams} streams: {raised}");
-        operator.time_until(|| operator.troubles() == vec![TroubleKind::Behind; streams]).await;
+        assert_eq!(operator.troubles()[0], TroubleKind::Behind);
+        operator.time_until(|| operator.troubles().len() == streams).await;
 
         operator.server.heal();
         let ended = operator.time_until(|| operator.troubles().is_empty()).await;

@@ -6,5 +6,8 @@ mod certificates;
 mod configurations;
 mod handlers;
 mod limits;
+mod neighbours;
+mod odd_json;
+mod scope;
 mod setup;
 mod support;
