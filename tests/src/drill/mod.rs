@@ -12,10 +12,9 @@ mod hand_overs;
 mod kubeconfigs;
 mod late_work;
 mod load;
+mod logins;
 mod logs;
 mod namespaces;
-mod logins;
-mod pages;
 mod pages;
 mod plugin;
 mod replicas;
@@ -25,7 +24,6 @@ mod server;
 mod sheet;
 mod shutdown;
 mod silence;
-mod staleness;
 mod work;
 
 use std::{rc::Rc, time::Duration};
@@ -61,10 +59,6 @@ macro_rules! each_drill {
             server::outage_with_watch_cache,
             server::outage_without_watch_cache,
             server::late_crd,
-            staleness::slow_link,
-            staleness::server_without_storage,
-            staleness::restore_passes_the_cursor,
-            pages::page_outlasts_the_server,
             behind::slow_link,
             behind::server_without_storage,
             behind::restore_passes_the_cursor,
@@ -134,11 +128,6 @@ impl Drill {
     /// The reference operator, in a style, relists and sees many names come and go.
     pub fn churn(style: &'static str, names: usize) -> Self {
         Self::new(&format!("churn-{style}"), move |sheet| load::churn(sheet, style, names))
-    }
-
-    /// The reference operator observes objects of 900 KiB.
-    pub fn large_objects(objects: usize) -> Self {
-        Self::new("large-objects", move |sheet| pages::large_objects(sheet, objects))
     }
 
     /// The reference operator observes objects of 900 KiB.
