@@ -32,7 +32,12 @@ pub(super) async fn budget_500_watches(sheet: Sheet) -> Result<()> {
     let renewals = requests.iter().filter(|request| request.is_watch()).count();
     sheet.figure("renewals", renewals as f64 / 60.0, 8.34, "/s");
     sheet.figure("all requests", requests.len() as f64 / 60.0, 9.17, "/s");
-    ensure!(requests.len() <= 550, "500 idle watches cost {} requests a minute", requests.len());
+    let reads = requests.iter().filter(|request| request.query("timeout").is_some()).count();
+    ensure!(
+        requests.len() <= 550,
+        "500 idle watches cost {} requests a minute: {renewals} renewals, {reads} reads of storage",
+        requests.len()
+    );
     Ok(())
 }
 

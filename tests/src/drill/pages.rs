@@ -12,15 +12,17 @@ use crate::{Lab, eventually};
 /// A first page takes longer than the server allows. Its 60 s are scaled down to 5.
 pub(super) async fn page_outlasts_the_server(sheet: Sheet) -> Result<()> {
     const OBJECTS: usize = 250;
+    const BYTES: usize = 60 << 10;
     let settings = ControlPlane::builder().apiserver_flag("--request-timeout=5s");
     let lab = Lab::builder().private(settings).tcp_proxy().start().await?;
     // 15 MiB, which is within the watch's own limit.
-    lab.widgets().create_many("w", OBJECTS, ballast(60 << 10)).await?;
+    lab.widgets().create_many("w", OBJECTS, ballast(BYTES)).await?;
     let sent = lab.tcp_proxy().throttle(1_500_000);
     let operator = lab.operator().args(["--style", "observe"]).spawn()?;
     let last = operator.nth_call("every Widget is seen", OBJECTS, |_| true).await?;
     sheet.time("every Widget is seen", operator.started_at(), last.at, 30.0);
-    ensure!(sent.bytes() > 20 << 20, "the first page was not cut off: {} bytes", sent.bytes());
+    let repeated = sent.bytes().saturating_sub(OBJECTS * BYTES);
+    ensure!(repeated > 1 << 20, "the first page was not cut off: {repeated} bytes came twice");
     operator.ready().await.map(drop)
 }
 

@@ -41,7 +41,7 @@ impl Operator {
 #[tokio::test(start_paused = true)]
 async fn a_backlog_on_a_slow_link_is_reported_until_it_is_worked_off() {
     // Each takes 40 s. In the last, one change takes longer than a window.
-    for (changes, pieces_per_second) in [(200, 50), (40, 10), (4, 1)] {
+    for (changes, pieces_per_second) in [(80, 20), (40, 10), (4, 1)] {
         for offset in [0.0, 2.0, 4.7] {
             let operator = Operator::settled(1).await;
             seconds(10.0 + offset).await;

@@ -335,11 +335,7 @@ fn assert_current(mirror: &BTreeMap<String, RawObject>, server: &Server, since: 
     let state = server.state();
     for name in (0..6).map(|name| name.to_string()) {
         let held = mirror.get(&name).map(RawObject::resource_version);
-        let matches = |at| {
-            let objects = state.objects_at(at);
-            objects.get(&name).and_then(|object| object["metadata"]["resourceVersion"].as_str())
-                == held
-        };
+        let matches = |at| state.version_of(&name, at) == held;
         assert!((since..=state.version()).any(matches), "{name} is stale at {held:?}");
     }
 }

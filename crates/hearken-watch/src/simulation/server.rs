@@ -88,7 +88,14 @@ impl State {
         self.restored = true;
     }
 
-    pub(super) fn objects_at(&self, version: usize) -> BTreeMap<String, Value> {
+    /// The version that an object had when the server's was `at`, if it existed.
+    pub(super) fn version_of(&self, name: &str, at: usize) -> Option<&str> {
+        let (deleted, object) =
+            self.log[..at - 1].iter().rfind(|(_, object)| object["metadata"]["name"] == name)?;
+        object["metadata"]["resourceVersion"].as_str().filter(|_| !deleted)
+    }
+
+    fn objects_at(&self, version: usize) -> BTreeMap<String, Value> {
         let mut objects = BTreeMap::new();
         for (deleted, object) in &self.log[..version - 1] {
             let name = object["metadata"]["name"].as_str().unwrap().to_owned();
