@@ -140,9 +140,10 @@ pub(crate) struct Share {
 
 impl Share {
     /// Streams that open together would renew together for ever, so a stream that is not simply
-    /// continuing takes only a part of its first window.
-    pub(crate) fn window(&self, stagger: bool) -> Duration {
-        let full = self.budget.window();
+    /// continuing takes only a part of its first window, or of `at_most` if that is shorter.
+    pub(crate) fn window(&self, stagger: bool, at_most: Duration) -> Duration {
+        let at_most = (at_most.as_secs_f64().round() as u64).max(1);
+        let full = self.budget.window().min(Duration::from_secs(at_most));
         if stagger && self.budget.streams() > 1 {
             Duration::from_secs(((full.as_secs_f64() * self.phase).ceil() as u64).max(1))
         } else {
@@ -290,7 +291,7 @@ mod tests {
     fn first_windows_are_spread_over_the_whole_window() {
         let mut per_second = [0; 60];
         for share in &streams(&Budget::default(), 500) {
-            per_second[share.window(true).as_secs() as usize - 1] += 1;
+            per_second[share.window(true, Duration::MAX).as_secs() as usize - 1] += 1;
         }
         assert!(per_second.iter().all(|count| (7..=10).contains(count)), "{per_second:?}");
     }

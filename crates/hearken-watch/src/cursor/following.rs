@@ -63,6 +63,11 @@ impl Open {
         idle && self.latest_end > moment
     }
 
+    /// Whether nothing is arriving, and the response should be over by `moment`.
+    pub(super) fn is_idle_until(&self, moment: Instant, now: Instant) -> bool {
+        !self.is_receiving(now) && !self.mid_line && self.latest_end <= moment
+    }
+
     fn is_receiving(&self, now: Instant) -> bool {
         self.last_change.is_some_and(|at| now < at + IDLE)
     }

@@ -136,7 +136,8 @@ impl Cursor {
     pub(super) fn review_freshness(&mut self, now: Instant) {
         self.collect_proof(now);
         let overdue = self.is_overdue(now);
-        if overdue && self.freshness.target.is_none() && self.may_seek_proof(now) {
+        let needs_read = overdue && self.freshness.target.is_none() && !self.end_will_prove(now);
+        if needs_read && self.may_seek_proof(now) {
             self.read_storage(now);
         }
         let freshness = &mut self.freshness;
@@ -173,6 +174,14 @@ impl Cursor {
             Some(at) => self.prove(Mark { at, ticket: 0 }, now),
             None => _ = target.take_if(|(_, at)| Some(*at) <= *proven),
         }
+    }
+
+    /// On a busy server many responses open late, and so end late. They need no read each.
+    fn end_will_prove(&self, now: Instant) -> bool {
+        let Freshness { doubted, drained, storage, .. } = self.freshness;
+        !doubted
+            && drained < storage
+            && matches!(&self.phase, Phase::Open(open) if open.is_idle_until(now + 2 * BRIEF, now))
     }
 
     fn may_seek_proof(&self, now: Instant) -> bool {

@@ -90,9 +90,7 @@ impl Race {
     pub(super) fn start(wire: &Wire, request: &Request) -> Self {
         let window = match request {
             Request::Watch { stagger, at_most, .. } => {
-                let whole_seconds = |time: Duration| (time + SECOND / 2).as_secs().max(1);
-                let at_most = Duration::from_secs(at_most.map_or(u64::MAX, whole_seconds));
-                wire.share.window(*stagger).min(at_most)
+                wire.share.window(*stagger, at_most.unwrap_or(Duration::MAX))
             }
             // Only a streamed list uses this. It is closed as soon as it is complete.
             _ => Duration::from_secs(600),
