@@ -1,6 +1,5 @@
 //! What each child looks like. Hearken adds the namespace and the owner reference.
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use hearken::Result;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -8,6 +7,7 @@ use k8s_openapi::api::{
     core::v1::{Secret, Service},
 };
 use kube::ResourceExt as _;
+use rand::distr::{Alphanumeric, SampleString as _};
 use serde_json::{Value, from_value, json};
 
 use super::Tenant;
@@ -17,10 +17,9 @@ pub(super) fn database_name(tenant: &Tenant) -> String {
     format!("{}-database", tenant.name_any())
 }
 
-pub(super) fn password() -> Result<Secret> {
-    let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes).map_err(|error| error.to_string())?;
-    Ok(from_value(json!({ "stringData": { "password": BASE64_URL_SAFE_NO_PAD.encode(bytes) } }))?)
+pub(super) fn password() -> Secret {
+    let password = ("password".to_owned(), Alphanumeric.sample_string(&mut rand::rng(), 32));
+    Secret { string_data: Some([password].into()), ..Secret::default() }
 }
 
 pub(super) fn database_service(tenant: &Tenant) -> Result<Service> {

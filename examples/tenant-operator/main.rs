@@ -58,8 +58,8 @@ fn reconciler() -> Reconcile<Tenant> {
 
 /// Each `ready()?` ends the call until that child is ready. The stages after it stay as they are.
 async fn reconcile(tenant: Arc<Tenant>, cx: Context) -> Result<Action> {
-    let (name, fresh) = (children::database_name(&tenant), children::password()?);
-    let password = cx.children("database").create_once(&name, || fresh).await?;
+    let name = children::database_name(&tenant);
+    let password = cx.children("database").create_once(&name, children::password).await?;
     cx.children("database").apply(children::database_service(&tenant)?).await?;
     cx.children("database").apply(children::database(&tenant)?).await?.ready()?;
 

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use hearken::{Action, Context, Reconcile, Result};
 use hearken_tests::Widget;
 use k8s_openapi::api::{
@@ -10,6 +9,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret, Service},
 };
 use kube::ResourceExt as _;
+use rand::distr::{Alphanumeric, SampleString as _};
 use serde_json::{from_value, json};
 
 use crate::journal::announce;
@@ -34,8 +34,7 @@ async fn reconcile(widget: Arc<Widget>, cx: Context) -> Result<Action> {
         data.extend(settings.and_then(|settings| settings.data?.remove_entry("greeting")));
     }
     cx.children("app").apply(ConfigMap { data: Some(data), ..ConfigMap::default() }).await?;
-    let secret = secret()?;
-    cx.children("app").create_once(&name, || secret).await?;
+    cx.children("app").create_once(&name, secret).await?;
     cx.children("app").apply(service(&name)?).await?;
     cx.children("app").apply(deployment(&name, size)?).await?.ready()?;
 
@@ -45,11 +44,9 @@ async fn reconcile(widget: Arc<Widget>, cx: Context) -> Result<Action> {
     Ok(Action::await_change())
 }
 
-fn secret() -> Result<Secret> {
-    let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes).map_err(|error| error.to_string())?;
-    let password = ("password".to_owned(), BASE64_URL_SAFE_NO_PAD.encode(bytes));
-    Ok(Secret { string_data: Some([password].into()), ..Secret::default() })
+fn secret() -> Secret {
+    let password = ("password".to_owned(), Alphanumeric.sample_string(&mut rand::rng(), 32));
+    Secret { string_data: Some([password].into()), ..Secret::default() }
 }
 
 fn service(name: &str) -> Result<Service> {

@@ -67,7 +67,7 @@ async fn the_image_watcher_renews_its_secret_for_a_new_image_only() -> Result<()
     plane.apply(home, &theirs).await?;
     let theirs = read(&secrets, "bank-token").await?;
     plane.apply(home, &deployment("bank", "true")).await?;
-    operator.logged(&["bank-token belongs to somebody else"]).await?;
+    operator.logged(&["bank-token exists, and this object does not own it"]).await?;
 
     operator.stop().await?;
     patch(&deployments, "shop", running("app:3", "--verbose")).await?;
