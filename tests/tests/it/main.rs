@@ -2,11 +2,12 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
-mod between_leaders;
 mod beside_replicas;
+mod between_leaders;
+mod children;
 mod commands;
-mod discovery;
 mod deploying;
+mod discovery;
 mod drills;
 mod examples;
 mod finalizers;
