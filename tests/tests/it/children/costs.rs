@@ -103,14 +103,13 @@ async fn fifty_widgets_cost_one_write_for_each_change_and_nothing_else() -> Resu
     });
     assert_eq!((audit.take().await?, operator.calls().len()), (creation, WIDGETS));
 
-    let owners_status = json!({ "write widgets/status": WIDGETS });
     try_join_all(names.iter().map(|name| deployments.roll_out(name, 1))).await?;
     calls_reach(&operator, 2 * WIDGETS).await?;
-    assert_eq!(audit.take().await?, owners_status, "for a status that is not ready");
+    assert_eq!(audit.take().await?, json!({}), "for a status that is not ready");
 
     try_join_all(names.iter().map(|name| deployments.roll_out(name, 2))).await?;
     there_are(2 * WIDGETS, &maps).await?;
-    let readiness = merged(owners_status, json!({ "write configmaps": WIDGETS }));
+    let readiness = json!({ "write configmaps": WIDGETS });
     assert_eq!((audit.take().await?, operator.calls().len()), (readiness, 3 * WIDGETS));
 
     let collided = |name| deployments.set_status(name, json!({ "collisionCount": 1 }));
