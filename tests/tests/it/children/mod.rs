@@ -20,5 +20,6 @@ mod replacing;
 mod rolling;
 mod skipping;
 mod stages;
+mod upgrades;
 
 use self::{objects::*, owner::*};

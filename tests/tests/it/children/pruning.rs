@@ -90,7 +90,7 @@ async fn a_set_that_is_declared_twice_is_an_error_and_its_second_child_is_never_
         Ok(())
     });
     let handler = handler.owns::<ConfigMap>();
-    run(operator.on(handler), ends(&lab, json!({}), &["gave up", "ConfigMap", "twice"])).await?;
+    run(operator.on(handler), ends(&lab, json!({}), &["failed", "ConfigMap", "twice"])).await?;
     assert_eq!(all::<ConfigMap>(&lab).names().await?, ["login"]);
     Ok(())
 }
@@ -101,7 +101,7 @@ async fn a_named_set_of_a_kind_that_is_not_declared_is_an_error() -> Result<()> 
     let handler = reconciler(|cx: Context| async move {
         cx.children("all").apply(ConfigMap::default()).await.map(drop)
     });
-    run(operator.on(handler), ends(&lab, json!({}), &["gave up", "owns", "ConfigMap"])).await?;
+    run(operator.on(handler), ends(&lab, json!({}), &["failed", "owns::<ConfigMap>"])).await?;
     assert_eq!(all::<ConfigMap>(&lab).names().await?, NOTHING);
     Ok(())
 }

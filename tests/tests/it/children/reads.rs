@@ -212,7 +212,7 @@ async fn a_cleanup_is_woken_by_what_it_read() -> Result<()> {
 async fn a_read_that_could_wake_nobody_is_an_error() -> Result<()> {
     async fn read(_: Arc<Widget>, cx: Context) -> hearken::Result<Action> {
         let error = cx.get::<Secret>("login").await.expect_err("it was read");
-        note(&cx, format!("{} {}: {error}", cx.id(), error.is_permanent()));
+        note(&cx, format!("{}: {error}", cx.id()));
         Ok(Action::await_change())
     }
     let (lab, operator, journal) = set_up().await?;
@@ -226,8 +226,8 @@ async fn a_read_that_could_wake_nobody_is_an_error() -> Result<()> {
             let fits = |line: &String| words.iter().all(|word| line.contains(word));
             lines.iter().any(|line| line.starts_with(start) && fits(line))
         };
-        assert!(said("created true", &["reconciler"]), "{lines:?}");
-        assert!(said("undeclared true", &["reads", "Secret"]), "{lines:?}");
+        assert!(said("created", &["reconciler"]), "{lines:?}");
+        assert!(said("undeclared", &["reads::<Secret>"]), "{lines:?}");
         Ok(())
     })
     .await

@@ -77,7 +77,7 @@ async fn a_cron_job_is_stamped_on_its_pods_and_a_child_with_no_pods_is_an_error(
         cx.children("plain").roll_on(&"input").apply(ConfigMap::default()).await.map(drop)
     });
     let handler = handler.owns::<CronJob>().owns::<ConfigMap>();
-    run(operator.on(handler), ends(&lab, json!({}), &["gave up", "ConfigMap", "template"])).await?;
+    run(operator.on(handler), ends(&lab, json!({}), &["gave up", "Pod template"])).await?;
     let nightly = all::<CronJob>(&lab).get("a").await?;
     let stamps = nightly.pointer("/spec/jobTemplate/spec/template/metadata/annotations");
     assert_eq!(stamps.and_then(Value::as_object).map(|stamps| stamps.len()), Some(1), "{nightly}");

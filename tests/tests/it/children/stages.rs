@@ -133,7 +133,7 @@ async fn a_custom_object_is_ready_by_its_conditions_and_then_by_the_handlers_own
         async |ready: bool| all::<Widget>(&lab).has("a", "/status/ready", json!(ready)).await;
     let ready = |status| json!({ "conditions": [{ "type": "Ready", "status": status, "message": "no quota" }] });
     run(operator.on(handler.owns_kind(kind())), async {
-        ends(&lab, json!({}), &["waiting", "Bucket", "status"]).await?;
+        ends(&lab, json!({}), &["waiting", "Bucket", "has not reported"]).await?;
         buckets.set_status("a", ready("False")).await?;
         comes_to(&lab, &["waiting", "Bucket", "no quota"]).await?;
         is_ready(false).await?;
