@@ -216,7 +216,9 @@ async fn a_read_that_could_wake_nobody_is_an_error() -> Result<()> {
         Ok(Action::await_change())
     }
     let (lab, operator, journal) = set_up().await?;
-    let created = Create::new("created", async |widget, cx| read(widget, cx).await.map(drop));
+    let created = Create::new("created", |widget: Arc<Widget>, cx| async move {
+        read(widget, cx).await.map(drop)
+    });
     let undeclared = Reconcile::new("undeclared", read).reads::<ConfigMap>();
     let declared = Reconcile::<Widget>::new("declared", idle).reads::<Secret>();
     run(operator.on(created).on(undeclared).on(declared), async {

@@ -3,16 +3,17 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use hearken::{
-    Context, Reconcile,
-    webhook::{Address, Mutate, Mutation, Review, Scope, SelfSigned, Webhooks},
+    Context, Watchable,
+    webhook::{Address, Denial, Mutate, Mutation, Review, Scope, SelfSigned, Webhooks},
 };
-use hearken_tests::{Lab, Result, Widget, eventually};
+use hearken_tests::{Lab, Result, eventually};
 use k8s_openapi::api::{
     admissionregistration::v1::MutatingWebhookConfiguration,
     apps::v1::{Deployment, StatefulSet},
     core::v1::{ConfigMap, Secret, Service},
 };
 use kube::{Api, api::PostParams};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::*;
@@ -51,14 +52,13 @@ async fn the_echo_of_a_child_does_not_end_a_backoff() -> Result<()> {
 
 /// Applies `child`, and fails if it takes another request after that: when others change its
 /// `status` or its labels, when its owner is edited, or after a restart. Gives it as stored.
-async fn expect_rest(
-    lab: &Lab,
-    (objects, handler): (Objects, fn() -> Reconcile<Widget>),
-    child: Value,
-    status: Option<Value>,
-) -> Result<Value> {
-    let (plural, (operator, journal)) = (&objects.resource.plural, operator(lab).await?);
-    run(operator.on(handler()), async {
+async fn expect_rest<C>(lab: &Lab, child: Value, status: Option<Value>) -> Result<Value>
+where
+    C: Watchable<DynamicType = ()> + Serialize + Clone,
+{
+    let (objects, (operator, journal)) = (all::<C>(lab), operator(lab).await?);
+    let plural = &objects.resource.plural;
+    run(operator.on(applying::<C>()), async {
         succeeds(lab, children([child])).await?;
         journal.next(&["call"]).await?;
         assert_eq!(requests(lab, plural), ["PATCH a"]);
@@ -74,19 +74,13 @@ async fn expect_rest(
     })
     .await?;
     assert_eq!(requests(lab, plural), NOTHING, "before the restart");
-    run(successor(lab, &journal).await?.on(handler()), async {
+    run(successor(lab, &journal).await?.on(applying::<C>()), async {
         journal.next(&["call"]).await?;
         journal.quiet().await
     })
     .await?;
     assert_eq!(requests(lab, plural), NOTHING, "after the restart");
     objects.get("a").await
-}
-
-macro_rules! kind {
-    ($lab:expr, $kind:ty) => {
-        (all::<$kind>($lab), applying::<$kind>)
-    };
 }
 
 async fn recorded_lab() -> Result<Lab> {
@@ -99,7 +93,7 @@ fn one_replica() -> Option<Value> {
 
 /// The container of a Deployment that has come to rest.
 async fn resting_container(lab: &Lab, deployment: Value) -> Result<Value> {
-    let mut stored = expect_rest(lab, kind!(lab, Deployment), deployment, one_replica()).await?;
+    let mut stored = expect_rest::<Deployment>(lab, deployment, one_replica()).await?;
     Ok(stored["spec"]["template"]["spec"]["containers"][0].take())
 }
 
@@ -111,7 +105,7 @@ async fn defaults_in_a_volume_claim_template_cause_no_write() -> Result<()> {
     }});
     let set =
         merged(workload("a", json!({})), json!({ "spec": { "volumeClaimTemplates": [claim] } }));
-    let stored = expect_rest(&lab, kind!(&lab, StatefulSet), set, one_replica()).await?;
+    let stored = expect_rest::<StatefulSet>(&lab, set, one_replica()).await?;
     assert_eq!(stored["spec"]["volumeClaimTemplates"][0]["spec"]["volumeMode"], "Filesystem");
     Ok(())
 }
@@ -135,7 +129,7 @@ async fn a_default_in_the_key_of_a_list_item_causes_no_write() -> Result<()> {
         "type": "Seen", "status": "True", "reason": "Seen", "message": "",
         "lastTransitionTime": "2026-01-01T00:00:00Z",
     }]});
-    let stored = expect_rest(&lab, kind!(&lab, Service), service, Some(status)).await?;
+    let stored = expect_rest::<Service>(&lab, service, Some(status)).await?;
     assert_eq!(stored["spec"]["ports"][0]["protocol"], "TCP");
     Ok(())
 }
@@ -174,7 +168,7 @@ async fn empty_values_that_the_server_drops_cause_no_write() -> Result<()> {
 async fn string_data_causes_no_write() -> Result<()> {
     let lab = recorded_lab().await?;
     let child = secret("a", json!({ "user": "me", "empty": "" }));
-    let stored = expect_rest(&lab, kind!(&lab, Secret), child, None).await?;
+    let stored = expect_rest::<Secret>(&lab, child, None).await?;
     assert_eq!(stored["data"], json!({ "user": "bWU=", "empty": "" }));
     Ok(())
 }
@@ -188,7 +182,7 @@ async fn with_webhook(
     let name = format!("{}.example.com", lab.namespace());
     let mutate = move |review: Review<Deployment>| async move {
         let seen = Mutation::merge(labels(json!({ "probed": "yes" })));
-        Ok(if review.name() == "probe" { seen } else { mutation() })
+        Ok::<_, Denial>(if review.name() == "probe" { seen } else { mutation() })
     };
     let webhooks = Webhooks::new(&name)
         .namespace(lab.namespace())
@@ -233,7 +227,7 @@ async fn a_webhook_that_stamps_each_request_causes_no_write() -> Result<()> {
         Mutation::merge(annotations(json!({ "stamp": STAMPS.fetch_add(1, SeqCst).to_string() })))
     };
     let deployment = workload("a", json!({}));
-    let scenario = expect_rest(&lab, kind!(&lab, Deployment), deployment, one_replica());
+    let scenario = expect_rest::<Deployment>(&lab, deployment, one_replica());
     // One stamp is for the operator's apply, and one for the test's label.
     assert_eq!(with_webhook(&lab, stamp, scenario).await?["metadata"]["annotations"]["stamp"], "2");
     Ok(())

@@ -41,10 +41,15 @@ async fn plant_format_1(lab: &Lab) -> Result<Objects> {
 #[tokio::test]
 async fn the_marks_of_format_1_still_mean_what_they_did() -> Result<()> {
     async fn apply(cx: Context) -> hearken::Result<()> {
-        cx.children("app").apply(typed::<ConfigMap>(map("wanted", json!({ "key": "ours" })))).await?;
+        cx.children("app")
+            .apply(typed::<ConfigMap>(map("wanted", json!({ "key": "ours" }))))
+            .await?;
         cx.children("login").create_once("login", Secret::default).await?;
         let expiring = |name| {
-            typed::<Job>(merged(job(name, "one"), json!({ "spec": { "ttlSecondsAfterFinished": 0 } })))
+            typed::<Job>(merged(
+                job(name, "one"),
+                json!({ "spec": { "ttlSecondsAfterFinished": 0 } }),
+            ))
         };
         for job in cx.children("jobs").apply_all(["migration", "backup"].map(expiring)).await? {
             note(&cx, job.ready().map_or_else(|error| error.to_string(), |()| "complete".into()));
@@ -80,8 +85,9 @@ fn unnamed<C>() -> Reconcile<Widget>
 where
     C: hearken::Watchable<DynamicType = ()> + serde::Serialize,
 {
-    let apply =
-        |cx: Context| async move { cx.apply_children(asked::<Vec<C>>(&cx, "children")).await.map(drop) };
+    let apply = |cx: Context| async move {
+        cx.apply_children(asked::<Vec<C>>(&cx, "children")).await.map(drop)
+    };
     reconciler(apply).owns::<C>()
 }
 
