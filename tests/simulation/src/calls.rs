@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use hearken_engine::{Action, Context, Error, Live, Result};
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, Secret},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::api::core::v1::Secret;
 use kube_client::{Api, Client};
 use kube_runtime::{controller, finalizer};
 use serde::Serialize;
@@ -14,11 +11,12 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    Conduct, Handler, Operator, Rule, Style, Trouble,
+    Conduct, Handler, Operator, Rule, Style, Trouble, inputs,
     journal::{Call, Given, Outcome},
     link::Link,
     operator::{ATTEMPTS, Callee},
-    widget::{CONTROLLERS_FINALIZER, Essence, NAMESPACE, View, Widget, child_names, secret_key},
+    stages::outcome_of,
+    widget::{CONTROLLERS_FINALIZER, Essence, NAMESPACE, View, Widget, secret_key},
 };
 
 /// Far more than any script gives one object cause for.
@@ -62,7 +60,7 @@ impl Function {
             Ok(Some((trouble, message))) => {
                 (Outcome::Troubled(trouble), end_with(trouble, message))
             }
-            Err(error) => (Outcome::Failed, Err(error)),
+            Err(error) => (outcome_of(&error), Err(error)),
         };
         entry.end(outcome);
         result
@@ -77,9 +75,13 @@ impl Function {
     ) -> Result<Option<(Trouble, String)>> {
         let (handler, size) = (self.handler(), view.essence.size);
         let password = match handler.reads_secret {
-            true => read_password(cx, view, entry).await?,
+            true => read_password(cx, handler, view, entry).await?,
             false => None,
         };
+        if handler.reads_inputs {
+            let inputs = inputs::read(cx, view.essence.secret).await?;
+            entry.update(|call| call.inputs = Some(inputs));
+        }
         if handler.has_step {
             let step = cx.step("size", async {
                 entry.update(|call| call.ran_step = true);
@@ -103,11 +105,10 @@ impl Function {
             }
         }
         if self.callee.deletes {
-            return Ok(None);
+            return self.take_down(cx).await.map(|()| None);
         }
         if handler.has_children {
-            let owner = cx.raw()["metadata"]["name"].as_str().unwrap_or_default();
-            cx.apply_children(child_names(owner, size).map(|name| child(name, size))).await?;
+            self.build(cx, size).await?;
         }
         if handler.writes_status {
             cx.status(self.status(size, "done".to_owned()));
@@ -183,8 +184,9 @@ impl Function {
         let (earlier, call) = (life.calls_of(callee).count(), life.calls.len());
         let title = self.handler().title(callee);
         world.trace(format_args!("p{process} calls {title} on {}: {given}", life.name));
-        let (ended, secret, ran_step, step) = Default::default();
-        let begun = Call { callee, process, term, began, ended, given, secret, ran_step, step };
+        let (ended, secret, inputs, ran_step, step) = Default::default();
+        let begun =
+            Call { callee, process, term, began, ended, given, secret, inputs, ran_step, step };
         world.journal.lives[position].calls.push(begun);
         if call == MOST_CALLS {
             world.violate(Rule::Rest.broken(format!("{title} is called without end")));
@@ -204,22 +206,22 @@ fn end_with(trouble: Trouble, message: String) -> Result<Action> {
     }
 }
 
-async fn read_password(cx: &Context, view: &View, entry: &Entry) -> Result<Option<String>> {
+async fn read_password(
+    cx: &Context,
+    handler: &Handler,
+    view: &View,
+    entry: &Entry,
+) -> Result<Option<String>> {
     let key = secret_key(view.essence.secret);
-    let secrets = Api::<Secret>::namespaced(cx.client(), &key.namespace);
-    let Some(secret) = secrets.get_opt(&key.name).await? else { return Ok(None) };
+    let secret = match handler.tracks_secret {
+        true => cx.get_in::<Secret>(&key.namespace, &key.name).await?,
+        false => Api::namespaced(cx.client(), &key.namespace).get_opt(&key.name).await?,
+    };
+    let Some(secret) = secret else { return Ok(None) };
     let version = secret.metadata.resource_version.unwrap_or_default().parse()?;
     entry.update(|call| call.secret = Some(version));
     let password = secret.data.into_iter().flatten().flat_map(|(_, value)| value.0);
     Ok(Some(String::from_utf8(password.collect())?))
-}
-
-fn child(name: String, size: i64) -> ConfigMap {
-    ConfigMap {
-        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
-        data: Some([("size".to_owned(), size.to_string())].into()),
-        ..ConfigMap::default()
-    }
 }
 
 /// A call's place in the journal. If it is dropped before it has ended, the call was cancelled.

@@ -75,7 +75,15 @@ fn reconciler(id: String, function: &Function) -> Reconcile<Widget> {
     if handler.has_children {
         reconciler = reconciler.owns::<ConfigMap>();
     }
-    if handler.reads_secret {
+    if handler.has_stages {
+        reconciler = reconciler.owns::<Secret>();
+    }
+    if handler.reads_inputs {
+        reconciler = reconciler.reads::<ConfigMap>();
+    }
+    if handler.tracks_secret {
+        reconciler = reconciler.reads::<Secret>();
+    } else if handler.reads_secret {
         reconciler = reconciler.refers_to(|widget: &Widget| {
             let key = secret_key(widget.spec.secret);
             [ObjectRef::<Secret>::new(&key.name).within(&key.namespace)]

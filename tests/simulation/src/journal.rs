@@ -3,10 +3,13 @@
 use std::fmt;
 
 use hearken_engine::EventType;
+use serde_json::Value;
 
 use crate::{
-    Fault, Trouble,
+    Fault, Kind, Trouble,
+    inputs::Inputs,
     operator::Callee,
+    server::{Change, Key},
     widget::{Essence, View},
 };
 
@@ -22,7 +25,10 @@ pub(crate) struct Journal {
     pub(crate) lives: Vec<Life>,
     pub(crate) terms: Vec<Term>,
     pub(crate) faults: Vec<Strike>,
-    /// When a child or a Secret changed, or a list was served: what may wake any reconciler.
+    pub(crate) edits: Vec<Edit>,
+    pub(crate) applies: Vec<Apply>,
+    pub(crate) pages: Vec<Page>,
+    /// What may wake any reconciler that has `refers_to` or a channel.
     pub(crate) wake_ups: Vec<Moment>,
     /// The last request that was neither a watch nor about a Lease.
     pub(crate) last_request: Moment,
@@ -36,6 +42,31 @@ pub(crate) enum Author {
     User,
     Collector,
     Process(usize),
+}
+
+/// A change to a ConfigMap or a Secret.
+pub(crate) struct Edit {
+    pub(crate) at: Moment,
+    pub(crate) by: Author,
+    pub(crate) change: Change,
+}
+
+/// An apply that a process has sent, whatever became of it.
+pub(crate) struct Apply {
+    pub(crate) at: Moment,
+    pub(crate) process: usize,
+    pub(crate) key: Key,
+    pub(crate) body: Value,
+    pub(crate) landed: bool,
+    pub(crate) was_answered: bool,
+}
+
+/// A page of a list with which a watch begins.
+pub(crate) struct Page {
+    pub(crate) at: Moment,
+    pub(crate) process: usize,
+    pub(crate) kind: Kind,
+    pub(crate) is_first: bool,
 }
 
 /// One Widget, which is one uid.
@@ -87,6 +118,7 @@ pub(crate) struct Call {
     pub(crate) given: Given,
     /// The version of the Secret that it read, if it found one.
     pub(crate) secret: Option<u64>,
+    pub(crate) inputs: Option<Inputs>,
     /// Whether its step's work ran.
     pub(crate) ran_step: bool,
     /// The size that its step gave, once that was stored. For a daemon, the last that it saw.
@@ -140,6 +172,16 @@ impl Journal {
         let overlaps =
             move |strike: &&Strike| strike.began.ms <= to_ms && from_ms <= strike.until_ms;
         self.faults.iter().filter(overlaps).map(|strike| strike.fault)
+    }
+}
+
+impl Edit {
+    pub(crate) fn before(&self) -> Option<&Value> {
+        self.change.before.as_ref().map(|stored| &stored.json)
+    }
+
+    pub(crate) fn after(&self) -> Option<&Value> {
+        self.change.after.as_ref().map(|stored| &stored.json)
     }
 }
 

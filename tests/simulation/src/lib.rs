@@ -11,8 +11,10 @@
 //! ```
 
 mod calls;
+mod children;
 mod faults;
 mod handlers;
+mod inputs;
 mod journal;
 mod link;
 mod network;
@@ -24,14 +26,16 @@ mod rule;
 mod run;
 mod scenario;
 mod server;
+mod stages;
 mod user;
 mod widget;
 mod world;
 
+pub use children::Child;
 pub use link::model_client;
 pub use operator::{Conduct, Filter, Handler, Need, Operator, Style, Trouble};
 pub use rule::{Rule, Violation};
 pub use run::run;
-pub use scenario::{Action, Fault, Scenario, Step};
+pub use scenario::{Action, Fault, Scenario, Step, Touch};
 pub use server::Kind;
 pub use world::Trace;

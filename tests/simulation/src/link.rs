@@ -15,7 +15,7 @@ use tokio::{
 use crate::{
     Fault, Kind, Rule,
     faults::Fate,
-    journal::{Author, Moment},
+    journal::{Apply, Author, Moment, Page},
     server::{Request, Verb, Watcher},
     widget::NAMESPACE,
     world::{Shared, World},
@@ -89,9 +89,12 @@ impl Link {
         if !is_routine {
             world.journal.last_request = now;
         }
-        if !is_routine && matches!(request.verb, Verb::List { .. }) {
+        if !is_routine && let Verb::List { token, .. } = &request.verb {
             world.journal.wake_ups.push(now);
+            let page = Page { at: now, process, kind: request.key.kind, is_first: token.is_none() };
+            world.journal.pages.extend(request.selector.is_empty().then_some(page));
         }
+        let is_reply_lost = matches!(fate, Fate::ReplyLost);
         let answer = match (fate, &request.verb) {
             (Fate::Served, &Verb::Watch { from, timeout, bookmarks }) => {
                 world.network.watches.push((process, request.key.kind, now));
@@ -106,19 +109,23 @@ impl Link {
                 };
                 return Ok((200, Either::Right(StreamBody::new(stream.frames()))));
             }
-            (Fate::Served, _) => Some(world.handle(&request, Author::Process(process))),
-            (Fate::ReplyLost, _) => {
-                let _lost = world.handle(&request, Author::Process(process));
-                None
+            (Fate::Served | Fate::ReplyLost, _) => {
+                Some(world.handle(&request, Author::Process(process)))
             }
             (Fate::Refused(refusal), _) => Some(Err(refusal)),
             (Fate::Unreachable, _) => None,
         };
+        let landed = matches!(answer, Some(Ok(_))) && !request.dry_run;
+        let answer = answer.filter(|_| !is_reply_lost);
+        if let Verb::Apply { body, .. } = &request.verb {
+            let (key, body, was_answered) = (request.key.clone(), body.clone(), answer.is_some());
+            world.journal.applies.push(Apply { at: now, process, key, body, landed, was_answered });
+        }
         let answer = answer.map(|answer| answer.unwrap_or_else(|no| (no.code, no.text())));
         // What a write changed is in the trace already.
         let (verb, key) = (request.verb.name(), &request.key);
         match &answer {
-            Some((200 | 201, _)) if is_routine || request.verb.writes() => {}
+            Some((200 | 201, _)) if is_routine || (request.verb.writes() && !request.dry_run) => {}
             Some((code, _)) => world.trace(format_args!("p{process} {verb} {key}: {code}")),
             None => world.trace(format_args!("p{process} {verb} {key}: no reply")),
         }

@@ -61,10 +61,19 @@ pub struct Handler {
     /// Whether it reads the Widget's Secret, and quotes it in errors and in its step's result.
     /// A reconciler also `refers_to` it.
     pub reads_secret: bool,
+    /// Whether it is a reconciler that reads the Secret with `cx.get_in`, and has no `refers_to`.
+    pub tracks_secret: bool,
+    /// Whether it is a reconciler that gets one input, and lists a group of them.
+    pub reads_inputs: bool,
     /// Whether a call begins with a step, which gives the size.
     pub has_step: bool,
     /// Whether it applies ConfigMaps, whose number and data follow the size, and `owns` them.
     pub has_children: bool,
+    /// Whether those are a named set, between a password that is generated once and a second set
+    /// that waits for them to be ready. Its cleanup takes the two sets down in order.
+    pub has_stages: bool,
+    /// Whether those two sets have `adopt_unowned`.
+    pub adopts: bool,
     /// Whether it writes a typed status, in which only its own field is `Some`.
     pub writes_status: bool,
     /// Whether it copies the size to `spec.replicas`.
@@ -90,8 +99,12 @@ impl Handler {
             takes: 1,
             timeout: 3000,
             reads_secret: false,
+            tracks_secret: false,
+            reads_inputs: false,
             has_step: false,
             has_children: false,
+            has_stages: false,
+            adopts: false,
             writes_status: false,
             writes_spec: false,
             has_channel: false,
@@ -306,8 +319,12 @@ impl fmt::Display for Operator {
                 f,
                 &[
                     (handler.reads_secret, "reads the Secret"),
+                    (handler.tracks_secret, "tracks that read"),
+                    (handler.reads_inputs, "reads inputs"),
                     (handler.has_step, "has a step"),
                     (handler.has_children, "has children"),
+                    (handler.has_stages, "in stages"),
+                    (handler.adopts, "adopts"),
                     (handler.writes_status, "writes the status"),
                     (handler.writes_spec, "writes the spec"),
                     (handler.has_channel, "has a channel"),

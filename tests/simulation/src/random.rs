@@ -4,8 +4,8 @@
 use fastrand::Rng;
 
 use crate::{
-    Action, Conduct, Fault, Filter, Handler, Kind, Need, Operator, Scenario, Step, Style, Trouble,
-    widget::NAMES,
+    Action, Child, Conduct, Fault, Filter, Handler, Kind, Need, Operator, Scenario, Step, Style,
+    Touch, Trouble, widget::NAMES,
 };
 
 impl Scenario {
@@ -43,6 +43,8 @@ impl Dice {
             let mut handler = Handler { filter, ..self.handler(observes) };
             // Two of these would fight over the same children, field or finalizer.
             handler.has_children &= !handlers.iter().any(|other| other.has_children);
+            handler.has_stages = handler.has_children && self.percent(70);
+            handler.adopts = handler.has_stages && self.percent(30);
             if handler.style != Style::Controller
                 || !handlers.iter().any(|h| h.style == Style::Controller)
             {
@@ -67,8 +69,8 @@ impl Dice {
         use Style::*;
         let style = self.one_of(&[
             Create, Create, Create, Update, Update, UpdateSize, Field, Delete, Delete, Delete,
-            Leave, Leave, Resume, Reconcile, Reconcile, Reconcile, Reconcile, Controller, Timer,
-            Daemon, RawEvent,
+            Leave, Leave, Resume, Reconcile, Reconcile, Reconcile, Reconcile, Reconcile, Reconcile,
+            Controller, Timer, Daemon, RawEvent,
         ]);
         let style =
             if observes && matches!(style, Controller | Resume) { Reconcile } else { style };
@@ -103,8 +105,10 @@ impl Dice {
         handler.reads_secret = needs_secret(handler.conduct)
             || handler.cleanup.is_some_and(needs_secret)
             || (style != Timer && self.percent(if reconciles { 30 } else { 10 }));
+        handler.tracks_secret = reconciles && handler.reads_secret && self.percent(50);
+        handler.reads_inputs = reconciles && self.percent(35);
         handler.has_step = style != Timer && self.percent(25);
-        handler.has_children = reconciles && !observes && self.percent(40);
+        handler.has_children = reconciles && !observes && self.percent(50);
         handler.writes_status = !observes && style != Delete && self.percent(40);
         handler.writes_spec = !observes && style == Timer && self.percent(40);
         if style != Timer && handler.conduct == Conduct::Succeeds && self.percent(4) {
@@ -149,6 +153,9 @@ impl Dice {
     fn script(&mut self, operator: &Operator) -> Vec<Step> {
         let replicas = if operator.shards.is_some() { 2 } else { 1 };
         let mut steps = Vec::from_iter(self.percent(60).then_some(Step::WriteSecret(0)));
+        if operator.handlers.iter().any(|handler| handler.reads_inputs) {
+            steps.extend((0..self.0.u32(..3)).map(|_| self.input()));
+        }
         steps.push(Step::User("a", self.creation()));
         for name in &NAMES[1..] {
             steps.extend(self.percent(20).then(|| Step::User(name, self.creation())));
@@ -161,6 +168,10 @@ impl Dice {
                 Step::Sleep(500),
                 self.one_of(&[Step::Stop(0), Step::TakeOver(LAPTOPS[0])]),
             ]);
+        }
+        if operator.handlers.iter().any(|handler| handler.has_stages) && self.percent(70) {
+            steps
+                .extend([Step::Sleep(1000), Step::Touch("a", Child::First(0), Touch::Ready(true))]);
         }
         steps.push(if self.percent(50) { Step::Settle } else { self.pause() });
         for _ in 0..self.0.u32(1..=3) {
@@ -199,6 +210,14 @@ impl Dice {
         let resize = user(Action::Resize(self.0.i64(1..=4)));
         let wait = if self.percent(40) { Step::Settle } else { self.pause() };
         match self.0.u32(..100) {
+            _ if any(|h| h.has_children) && self.percent(45) => {
+                self.touch(name, any(|h| h.has_stages), [resize, wait])
+            }
+            _ if any(|h| h.reads_inputs) && self.percent(40) => match self.0.u32(..100) {
+                ..20 => vec![user(Action::Refer(u8::from(on))), self.pause(), self.input()],
+                20..45 => vec![self.input(), self.pause(), self.input()],
+                _ => vec![self.input()],
+            },
             ..10 => vec![user(Action::Label(on))],
             10..16 => vec![user(Action::Label(false)), wait, user(Action::Label(true))],
             16..22 => vec![user(Action::Approve(on || secret == 0))],
@@ -224,11 +243,54 @@ impl Dice {
             59..66 if any(|h| h.reads_secret) => vec![Step::WriteSecret(secret)],
             66..71 if any(|h| h.reads_secret) => vec![Step::DeleteSecret(secret)],
             71..75 if any(|h| h.reads_secret) => vec![user(Action::Refer(u8::from(on)))],
-            75..85 if any(|h| h.has_children) => {
-                vec![user(self.one_of(&[Action::EditChild, Action::DeleteChild]))]
-            }
             85..92 if any(|h| h.has_channel) => vec![user(Action::Wake)],
             _ => vec![resize],
+        }
+    }
+
+    fn input(&mut self) -> Step {
+        let (input, group) =
+            (self.one_of(&[0, 1, 2]), self.one_of(&[Some(0), Some(0), Some(1), None]));
+        if self.percent(25) { Step::DeleteInput(input) } else { Step::WriteInput(input, group) }
+    }
+
+    /// Something that users do to a child, alone or close to a change of its owner.
+    fn touch(
+        &mut self,
+        name: &'static str,
+        has_stages: bool,
+        [resize, wait]: [Step; 2],
+    ) -> Vec<Step> {
+        use {Child::*, Touch::*};
+        let children = [First(0), First(0), First(1), Second(0), Second(0), Second(1), Password];
+        let child = self.one_of(if has_stages { &children[..] } else { &children[..3] });
+        let touches = [
+            Drift,
+            Drift,
+            Unset,
+            Share,
+            Annotate,
+            Ready(false),
+            Replace,
+            Replace,
+            Delete,
+            Delete,
+            Supplant,
+            SupplantControlled,
+        ];
+        let touch = |touch| Step::Touch(name, child, touch);
+        let (one, other) = (touch(self.one_of(&touches)), touch(self.one_of(&touches)));
+        let ready = Step::Touch(name, First(0), Ready(true));
+        let end = self.one_of(&[touch(Delete), resize, Step::User(name, Action::Delete)]);
+        match self.0.u32(..100) {
+            ..12 if has_stages => vec![ready],
+            12..30 if has_stages => vec![resize, wait, ready],
+            30..42 => vec![touch(Hold(true)), end, wait, touch(Hold(false))],
+            42..45 => vec![touch(Hold(true)), end],
+            45..55 => vec![one, resize],
+            55..65 => vec![resize, self.pause(), one],
+            65..78 => vec![one, wait, other],
+            _ => vec![one],
         }
     }
 

@@ -22,10 +22,20 @@ pub enum Rule {
     Leave,
     /// An object that was handled before is resumed by each new owner.
     Resume,
-    /// A reconciler's last call saw the final object and the final Secret.
+    /// A reconciler's last call saw the final object, and the final state of what it reads.
     Reconcile,
     /// The children are those that the reconciler wants.
     Children,
+    /// A stage is written only after the one before it was ready, and goes before that one does.
+    Stages,
+    /// A child is pruned only by a call that succeeded, reached its set and left it out.
+    Prune,
+    /// A child that is generated once is never replaced.
+    Generated,
+    /// No object is written that is somebody else's.
+    Stranger,
+    /// No apply is sent for a child that has neither changed nor drifted.
+    Skip,
     /// Timers tick, and daemons run exactly while they should.
     Recurring,
     /// Each owner's raw event handlers hear of every object, and of its end.

@@ -73,6 +73,13 @@ impl Run {
             Step::User(name, action) => self.user.act(&mut self.world.lock(), name, action),
             Step::WriteSecret(secret) => user::write_secret(&mut self.world.lock(), secret),
             Step::DeleteSecret(secret) => user::delete_secret(&mut self.world.lock(), secret),
+            Step::WriteInput(input, group) => {
+                user::write_input(&mut self.world.lock(), input, group)
+            }
+            Step::DeleteInput(input) => user::delete_input(&mut self.world.lock(), input),
+            Step::Touch(owner, child, touch) => {
+                user::touch(&mut self.world.lock(), child.key(owner), touch)
+            }
             Step::Start(replica) => self.start(replica, false).await,
             Step::TakeOver(replica) => self.start(replica, true).await,
             Step::Stop(replica) => {

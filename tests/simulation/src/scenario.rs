@@ -1,6 +1,6 @@
 //! What happens in a run. Fixed scenarios and random ones have the same words.
 
-use crate::{Kind, Operator};
+use crate::{Child, Kind, Operator};
 
 /// An operator, and what it goes through. A run ends by settling.
 #[derive(Clone, Debug)]
@@ -23,6 +23,12 @@ pub enum Step {
     WriteSecret(u8),
     /// A user deletes that Secret.
     DeleteSecret(u8),
+    /// A user creates input 0, 1 or 2, or changes it, and puts it in group 0, 1 or none.
+    WriteInput(u8, Option<u8>),
+    /// A user deletes that input.
+    DeleteInput(u8),
+    /// A user does something to a child of the Widget with this name.
+    Touch(&'static str, Child, Touch),
     /// Starts a replica, once its last process has ended.
     Start(usize),
     /// The same for one that takes over from the others, which must elect.
@@ -79,10 +85,31 @@ pub enum Action {
     Restore,
     /// Puts back the saved spec and state annotation, as `kubectl rollout undo` does.
     Undo,
-    /// Changes the data of its first child.
-    EditChild,
-    /// Deletes its first child.
-    DeleteChild,
+}
+
+/// What a user can do to a child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Touch {
+    /// Changes the field that the operator applies.
+    Drift,
+    /// Removes that field.
+    Unset,
+    /// Applies that field too, with the value that it has.
+    Share,
+    /// Changes a field that is not the operator's.
+    Annotate,
+    /// Says that it is ready for the size that it has now, or that it is not.
+    Ready(bool),
+    /// Keeps its data, and drops the marks and the owner reference, as `kubectl replace` does.
+    Replace,
+    /// Adds or removes another party's finalizer.
+    Hold(bool),
+    /// Deletes it.
+    Delete,
+    /// Deletes it, and creates an object of its name that has no owner.
+    Supplant,
+    /// The same, and that object has another controller.
+    SupplantControlled,
 }
 
 /// What can go wrong for a process.

@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use crate::{
-    Action, Kind,
+    Action, Kind, Touch, inputs,
     journal::Author,
     server::{Key, Request, Verb},
     widget::{LABEL, NAMESPACE, PASSWORD, PAUSE, RESTORED, RETRY, STATE, secret_key},
@@ -31,7 +31,7 @@ impl User {
     }
 
     fn request(&mut self, world: &World, name: &'static str, action: Action) -> Option<Request> {
-        let mut key = Key::new(Kind::Widget, NAMESPACE, name);
+        let key = Key::new(Kind::Widget, NAMESPACE, name);
         let live = world.server.get(&key);
         let metadata =
             |field: &str, value: Value| Verb::Merge(json!({ "metadata": { field: value } }));
@@ -55,7 +55,7 @@ impl User {
                 let others = present.filter(|name| *name != OTHERS_FINALIZER).cloned();
                 metadata("finalizers", others.chain(on.then(|| OTHERS_FINALIZER.into())).collect())
             }
-            Action::Delete | Action::DeleteChild => Verb::Delete { preconditions: Value::Null },
+            Action::Delete => Verb::Delete { preconditions: Value::Null },
             Action::Wake => return None,
             Action::Save => {
                 self.saved.insert(name, live?.clone());
@@ -78,11 +78,7 @@ impl User {
                     json!({ "uid": saved["metadata"]["uid"], "annotations": { STATE: state } });
                 Verb::Merge(json!({ "metadata": metadata, "spec": saved["spec"] }))
             }
-            Action::EditChild => Verb::Merge(json!({ "data": { "size": "drifted" } })),
         };
-        if matches!(action, Action::EditChild | Action::DeleteChild) {
-            key = Key::new(Kind::ConfigMap, NAMESPACE, &format!("{name}-0"));
-        }
         let to_status = matches!(action, Action::Approve(_));
         Some(Request { to_status, ..Request::new(key, verb, MANAGER) })
     }
@@ -96,8 +92,65 @@ pub(crate) fn write_secret(world: &mut World, secret: u8) {
 }
 
 pub(crate) fn delete_secret(world: &mut World, secret: u8) {
-    let delete = Verb::Delete { preconditions: Value::Null };
-    send(world, &Request::new(secret_key(secret), delete, MANAGER));
+    delete(world, secret_key(secret));
+}
+
+pub(crate) fn write_input(world: &mut World, input: u8, group: Option<u8>) {
+    let key = inputs::key(input);
+    let labels = BTreeMap::from_iter(group.map(|group| (inputs::GROUP, group.to_string())));
+    let data = json!({ "value": world.server.version().to_string() });
+    let body = json!({ "metadata": { "name": key.name, "labels": labels }, "data": data });
+    let verb = if world.server.get(&key).is_some() { Verb::Replace } else { Verb::Create };
+    send(world, &Request::new(key, verb(body), MANAGER));
+}
+
+pub(crate) fn delete_input(world: &mut World, input: u8) {
+    delete(world, inputs::key(input));
+}
+
+/// Each value is valid base64, so that a Secret can take it too.
+pub(crate) fn touch(world: &mut World, key: Key, touch: Touch) {
+    let live = world.server.get(&key).cloned().unwrap_or_default();
+    let (name, size) = (&key.name, &live["data"]["size"]);
+    let data = |field: &str, value: Value| Verb::Merge(json!({ "data": { field: value } }));
+    let verb = match touch {
+        Touch::Drift => data("size", "lost".into()),
+        Touch::Unset => data("size", Value::Null),
+        Touch::Share if size.is_null() => return,
+        Touch::Share => {
+            let body = json!({ "metadata": { "name": name }, "data": { "size": size } });
+            Verb::Apply { body, force: false }
+        }
+        Touch::Annotate => {
+            let annotations = json!({ "note": world.server.version().to_string() });
+            Verb::Merge(json!({ "metadata": { "annotations": annotations } }))
+        }
+        Touch::Ready(on) => data("ready", if on { size.clone() } else { Value::Null }),
+        Touch::Replace => {
+            let metadata = json!({ "name": name, "finalizers": live["metadata"]["finalizers"] });
+            let kind = &live["kind"];
+            Verb::Replace(
+                json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, "data": live["data"] }),
+            )
+        }
+        Touch::Hold(on) => {
+            Verb::Merge(json!({ "metadata": { "finalizers": on.then_some([OTHERS_FINALIZER]) } }))
+        }
+        Touch::Delete => return delete(world, key),
+        Touch::Supplant | Touch::SupplantControlled => {
+            delete(world, key.clone());
+            let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "other", "uid": "other", "controller": true });
+            let owners = (touch == Touch::SupplantControlled).then_some([owner]);
+            let metadata = json!({ "name": name, "ownerReferences": owners });
+            let size = size.as_str().unwrap_or("mine");
+            Verb::Create(json!({ "metadata": metadata, "data": { "size": size } }))
+        }
+    };
+    send(world, &Request::new(key, verb, MANAGER));
+}
+
+fn delete(world: &mut World, key: Key) {
+    send(world, &Request::new(key, Verb::Delete { preconditions: Value::Null }, MANAGER));
 }
 
 fn send(world: &mut World, request: &Request) {

@@ -1,4 +1,4 @@
-//! The handled kind, its children and its Secrets.
+//! The handled kind, and the Secrets that it refers to.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -59,11 +59,6 @@ impl k8s_openapi::Metadata for Widget {
 
 pub(crate) fn secret_key(secret: u8) -> Key {
     Key::new(Kind::Secret, if secret == 0 { NAMESPACE } else { "ops" }, &format!("s{secret}"))
-}
-
-/// The names of the children that a Widget of this size wants: one or two.
-pub(crate) fn child_names(owner: &str, size: i64) -> impl Iterator<Item = String> {
-    (0..2 - size % 2).map(move |position| format!("{owner}-{position}"))
 }
 
 pub(crate) fn version_of(object: &Value) -> u64 {

@@ -9,7 +9,8 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Fault, Kind, Rule, Violation,
-    journal::{Author, Journal, Life, Moment, Origin, Outcome, Strike, Term, Version},
+    children::outline,
+    journal::{Author, Edit, Journal, Life, Moment, Origin, Outcome, Strike, Term, Version},
     network::Network,
     server::{Change, Refusal, Request, Server},
     widget::{PASSWORD, RESTORED, View},
@@ -173,8 +174,13 @@ impl World {
             match (key.kind, json) {
                 (Kind::Widget, _) => self.note_widget(&change, at, by),
                 (Kind::ConfigMap | Kind::Secret, _) => {
-                    let verb = if json.is_some() { "writes" } else { "deletes" };
-                    self.trace(format_args!("{by} {verb} {key}"));
+                    match json {
+                        Some(json) => {
+                            self.trace(format_args!("{by} writes {key}: {}", outline(json)))
+                        }
+                        None => self.trace(format_args!("{by} deletes {key}")),
+                    }
+                    self.journal.edits.push(Edit { at, by, change: change.clone() });
                     self.journal.wake_ups.push(at);
                     self.stir();
                 }

@@ -4,10 +4,10 @@ use hearken_engine::EventType;
 
 use super::{Case, Rule, Violation, cases};
 use crate::{
-    Filter, Kind, Operator, Style,
+    Filter, Operator, Style,
     journal::{Call, Moment, Origin},
     operator::{Callee, TIMER_INTERVAL},
-    widget::{Essence, child_names},
+    widget::Essence,
     world::World,
 };
 
@@ -205,13 +205,7 @@ impl Case<'_> {
         if last.step.is_some_and(|step| step != size) {
             return Some((Rule::Reconcile, "ended on a step's outdated result"));
         }
-        let children = self.world.server.all(Kind::ConfigMap);
-        let children = children
-            .filter(|(_, child)| child["metadata"]["ownerReferences"][0]["uid"] == self.life.uid);
-        let data = size.to_string();
-        let found = children.map(|(key, child)| (key.name.clone(), child["data"]["size"] == data));
-        let wanted = child_names(&self.life.name, size).map(|name| (name, true));
-        (self.handler(callee).has_children && !found.eq(wanted))
+        (self.handler(callee).has_children && !self.has_all_children(last))
             .then_some((Rule::Children, "has the wrong children"))
     }
 

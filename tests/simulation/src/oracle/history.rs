@@ -2,23 +2,19 @@
 
 use hearken_engine::EventType;
 
-use super::{Case, Rule, Violation, cases};
+use super::{Case, ECHO_MS, RECOVERY_MS, Rule, Violation, applies, cases, edits};
 use crate::{
-    Fault, Operator, Style,
-    journal::{Author, Call, Life, Moment, Origin, Outcome},
-    widget::View,
+    Child, Fault, Operator, Style, inputs,
+    journal::{Author, Call, Edit, Life, Moment, Origin, Outcome},
+    widget::{View, secret_key},
     world::World,
 };
-
-/// More than it takes a change to reach the operator when there is no fault.
-const ECHO_MS: u64 = 50;
-/// How long after a fault the operator may still be catching up.
-const RECOVERY_MS: u64 = 15_000;
 
 type Wrong = Option<(Rule, &'static str)>;
 
 pub(crate) fn review(operator: &Operator, world: &World) -> Vec<Violation> {
-    let mut violations = Vec::new();
+    let mut violations =
+        Vec::from_iter(edits::wrong(operator, world).chain(applies::needless(world)));
     for case in cases(operator, world) {
         violations.extend(case.lost_cleanups().chain(case.erased_status()));
         for (position, call) in case.life.calls.iter().enumerate() {
@@ -196,7 +192,16 @@ impl<'a> Case<'a> {
     fn may_be_woken(self, previous: &Call, call: &Call) -> bool {
         let (journal, handler) = (&self.world.journal, self.handler(call.callee));
         let is_between = |at: &Moment| at.ms + ECHO_MS >= previous.began.ms && *at < call.began;
-        let has_relations = handler.has_children || handler.reads_secret || handler.has_channel;
+        let has_relations = (handler.reads_secret && !handler.tracks_secret) || handler.has_channel;
+        let secret = previous.view().essence.secret;
+        // It is not woken by its own writes, nor by what it neither owns nor has read.
+        let concerns_it = |edit: &Edit| {
+            let key = &edit.change.key;
+            let is_child = Child::at(key).is_some_and(|(owner, _)| owner == self.life.name);
+            (handler.has_children && is_child && edit.by != Author::Process(call.process))
+                || (handler.tracks_secret && *key == secret_key(secret))
+                || (handler.reads_inputs && inputs::are_changed_by(edit, secret))
+        };
         let controlled = self
             .between(previous, call)
             .any(|view| view.held_by_controller != call.view().held_by_controller);
@@ -204,6 +209,7 @@ impl<'a> Case<'a> {
             || self
                 .news_for(call.callee)
                 .any(|(at, view)| view.version > previous.view().version && at < call.began)
+            || journal.edits.iter().any(|edit| is_between(&edit.at) && concerns_it(edit))
             || (has_relations && journal.wake_ups.iter().any(is_between))
             || journal
                 .faults_between(previous.began.ms.saturating_sub(RECOVERY_MS), call.began.ms)

@@ -1,7 +1,10 @@
 //! Judges a run by the documented promises alone. It reads the journal, and never the record that
 //! the engine stores.
 
+mod applies;
+mod children;
 mod debts;
+mod edits;
 mod finalizer;
 mod history;
 mod leases;
@@ -17,7 +20,7 @@ pub(crate) use reports::{States, check_rest, troubled};
 pub(crate) use rest::{movement, note_rest};
 
 use crate::{
-    Fault, Filter, Handler, Operator, Rule, Style, Trouble, Violation,
+    Fault, Filter, Handler, Operator, Rule, Style, Trouble, Violation, inputs,
     journal::{Author, Call, Life, Moment, Outcome, Rest, Term},
     operator::Callee,
     widget::{View, secret_key, version_of},
@@ -26,6 +29,10 @@ use crate::{
 
 /// More than it takes to write a call's result, when there is no fault.
 const WRITE_MS: u64 = 100;
+/// More than it takes a change to reach the operator when there is no fault.
+const ECHO_MS: u64 = 50;
+/// How long after a fault the operator may still be catching up.
+const RECOVERY_MS: u64 = 15_000;
 /// More than lies between two retries or two ticks of any handler.
 const LONGEST_RETRY_MS: u64 = 5000;
 
@@ -162,7 +169,8 @@ impl<'a> Case<'a> {
             return Some(Trouble::GivesUp);
         }
         let has_secret = self.world.server.get(&secret_key(now.essence.secret)).is_some();
-        let trouble = handler.conduct_of(callee).trouble(now, has_secret)?;
+        let trouble = handler.conduct_of(callee).trouble(now, has_secret);
+        let trouble = trouble.or_else(|| self.trouble_with_children(call))?;
         let is_retried = self.is_busy() || self.world.ms() < ended.ms + LONGEST_RETRY_MS;
         let is_current = outcome == Outcome::Troubled(trouble)
             && is_unedited
@@ -189,8 +197,11 @@ impl<'a> Case<'a> {
         let handler = self.handler(call.callee);
         let is_unanswered =
             |nudge: &Moment| call.began < *nudge && self.has_one_owner_since(*nudge);
+        let inputs = || inputs::present(&self.world.server, self.life.latest().essence.secret);
         if handler.reads_secret && call.secret != self.secret() {
             Some("has not seen the final Secret")
+        } else if handler.reads_inputs && call.inputs != Some(inputs()) {
+            Some("has not seen the final inputs")
         } else if handler.has_channel && self.life.nudges.iter().any(is_unanswered) {
             Some("was not woken by its channel")
         } else {

@@ -37,6 +37,16 @@ struct Difference {
 }
 
 impl Managers {
+    /// The `managedFields` that a write brings. With none, it keeps those that are stored.
+    pub(super) fn parse(entries: &Value) -> Option<Self> {
+        let entries = entries.as_array().filter(|entries| !entries.is_empty())?;
+        Some(Self(entries.iter().filter_map(Manager::parse).map(Arc::new).collect()))
+    }
+
+    pub(super) fn has_applied(&self, name: &str) -> bool {
+        self.0.iter().any(|manager| manager.applies && manager.name == name)
+    }
+
     /// The managers once `request` has turned `old` into `new`.
     pub(super) fn after(
         &self,
@@ -107,7 +117,10 @@ impl Managers {
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| Arc::ptr_eq(a, b))
+        let is_same = |(a, b): (&Arc<Manager>, &Arc<Manager>)| {
+            Arc::ptr_eq(a, b) || (a.order() == b.order() && a.fields == b.fields)
+        };
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(is_same)
     }
 
     /// Adds `managedFields` to a JSON object that is still open.
@@ -124,6 +137,19 @@ impl Manager {
     fn new(request: &Request, fields: BTreeSet<Path>, time: Timestamp) -> Self {
         let (name, applies) = (request.manager.clone(), matches!(request.verb, Verb::Apply { .. }));
         Self { name, applies, to_status: request.to_status, time, fields, text: OnceLock::new() }
+    }
+
+    fn parse(entry: &Value) -> Option<Self> {
+        let mut fields = BTreeSet::new();
+        collect_paths(&entry["fieldsV1"], &mut Path::new(), &mut fields);
+        Some(Self {
+            name: entry["manager"].as_str()?.to_owned(),
+            applies: entry["operation"] == "Apply",
+            to_status: entry["subresource"] == "status",
+            time: entry["time"].as_str()?.parse().ok()?,
+            fields,
+            text: OnceLock::new(),
+        })
     }
 
     fn made(&self, request: &Request) -> bool {
@@ -189,6 +215,19 @@ impl Difference {
             self.descend(path, before, after);
             path.pop();
         }
+    }
+}
+
+/// The paths that a `fieldsV1` tree owns.
+fn collect_paths(node: &Value, path: &mut Path, owned: &mut BTreeSet<Path>) {
+    let Some(below) = node.as_object() else { return };
+    if !path.is_empty() && (below.is_empty() || below.contains_key(".")) {
+        owned.insert(path.clone());
+    }
+    for (element, node) in below.iter().filter(|(element, _)| *element != ".") {
+        path.push(element.clone());
+        collect_paths(node, path, owned);
+        path.pop();
     }
 }
 

@@ -82,6 +82,10 @@ impl Server {
             Verb::Get | Verb::Watch { .. } => (200, self.existing(&request.key)?),
             Verb::Create(body) => (201, self.create(request, body.clone(), now)?),
             Verb::Apply { body, .. } if !self.objects.contains_key(&request.key) => {
+                // Unlike a uid, a resourceVersion does not keep an apply from creating.
+                if !body["metadata"]["uid"].is_null() {
+                    return Err(Refusal::conflict("uid mismatch: no existing object was found"));
+                }
                 (201, self.create(request, body.clone(), now)?)
             }
             _ => (200, self.update(request, now)?),
@@ -105,6 +109,11 @@ impl Server {
 
     pub(crate) fn get(&self, key: &Key) -> Option<&Value> {
         self.objects.get(key).map(|stored| &stored.json)
+    }
+
+    /// Whether this manager still owns a field that it has applied.
+    pub(crate) fn has_applied(&self, manager: &str, key: &Key) -> bool {
+        self.objects.get(key).is_some_and(|stored| stored.managers.has_applied(manager))
     }
 
     pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
@@ -134,6 +143,11 @@ impl Form {
 impl Stored {
     fn new(kind: Kind, mut json: Value, managers: Managers, version: u64) -> Arc<Self> {
         json["metadata"]["resourceVersion"] = version.to_string().into();
+        Self::unsaved(kind, json, managers)
+    }
+
+    /// An answer that is never stored, and so has no version of its own.
+    fn unsaved(kind: Kind, json: Value, managers: Managers) -> Arc<Self> {
         Arc::new(Self { kind, json, managers, text: OnceLock::new() })
     }
 

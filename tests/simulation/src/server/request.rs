@@ -12,9 +12,9 @@ use super::selector::Selector;
 pub enum Kind {
     /// The handled kind: a custom resource with a status subresource, whose schema takes anything.
     Widget,
-    /// The kind of the children.
+    /// The kind of most children, and of the inputs that reconcilers read.
     ConfigMap,
-    /// The kind that Widgets refer to.
+    /// The kind that Widgets refer to, and of the child that is generated once.
     Secret,
     /// The replicas' Leases.
     Lease,
@@ -73,6 +73,7 @@ pub(crate) struct Request {
     pub(crate) manager: String,
     pub(crate) to_status: bool,
     pub(crate) metadata_only: bool,
+    pub(crate) dry_run: bool,
 }
 
 pub(crate) enum Verb {
@@ -109,7 +110,15 @@ impl Verb {
 impl Request {
     pub(crate) fn new(key: Key, verb: Verb, manager: &str) -> Self {
         let (selector, manager) = (Selector::default(), manager.to_owned());
-        Self { key, verb, selector, manager, to_status: false, metadata_only: false }
+        Self {
+            key,
+            verb,
+            selector,
+            manager,
+            to_status: false,
+            metadata_only: false,
+            dry_run: false,
+        }
     }
 
     /// `None` if the model has no such request.
@@ -144,7 +153,10 @@ impl Request {
                 _ => return None,
             },
             Method::DELETE => {
-                Verb::Delete { preconditions: json().unwrap_or_default()["preconditions"].take() }
+                let mut options = json().unwrap_or_default();
+                let policy = options["propagationPolicy"].as_str().unwrap_or("Background");
+                (policy == "Background" && options["dryRun"].is_null()).then_some(())?;
+                Verb::Delete { preconditions: options["preconditions"].take() }
             }
             _ => return None,
         };
@@ -155,6 +167,7 @@ impl Request {
             manager: option("fieldManager").unwrap_or("unknown").to_owned(),
             to_status,
             metadata_only: header(header::ACCEPT).contains("as=PartialObjectMetadata"),
+            dry_run: option("dryRun").is_some(),
         })
     }
 }

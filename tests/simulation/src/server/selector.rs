@@ -25,6 +25,10 @@ impl Selector {
         Some(Self(all))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn accepts(&self, object: &Value) -> bool {
         let metadata = &object["metadata"];
         self.0.iter().all(|Requirement { is_label, key, values, negated }| {

@@ -45,7 +45,8 @@ impl Server {
         SERVERS_OWN.iter().for_each(|field| set(metadata, field, None));
         metadata["namespace"] = key.namespace.clone().into();
         metadata["name"] = key.name.clone().into();
-        metadata["uid"] = format!("uid-{serial}").into();
+        metadata["uid"] =
+            format!("{}-{serial}", if request.dry_run { "dry" } else { "uid" }).into();
         metadata["creationTimestamp"] = now.to_string().into();
         if key.kind == Kind::Widget {
             metadata["generation"] = 1.into();
@@ -55,6 +56,9 @@ impl Server {
         new["kind"] = format!("{:?}", key.kind).into();
         normalise(&mut new)?;
         let managers = managers_after(&Managers::default(), request, &json!({}), &new, now);
+        if request.dry_run {
+            return Ok(Stored::unsaved(key.kind, new, managers));
+        }
         self.store(&key, new, managers)
     }
 
@@ -83,7 +87,7 @@ impl Server {
             match request.verb {
                 Verb::Replace(_) => return Err(Refusal::conflict("Precondition failed: UID")),
                 _ if request.to_status => {}
-                _ => return Err(Refusal::invalid("metadata.uid: field is immutable")),
+                _ => return Err(Refusal::invalid("metadata.uid: Invalid value: it is immutable")),
             }
         }
         if request.to_status {
@@ -94,28 +98,28 @@ impl Server {
             SERVERS_OWN.iter().for_each(|f| set(&mut new["metadata"], f, before.get(f).cloned()));
             set(&mut new, "status", old.json.get("status").cloned());
         }
+        let given = Managers::parse(&new["metadata"]["managedFields"]);
         normalise(&mut new)?;
         if new["spec"] != old.json["spec"] {
             count_generation(&mut new);
         }
-        let managers = managers_after(&old.managers, request, &old.json, &new, now);
-        if before.get("deletionTimestamp").is_some() {
-            if finalizers(&new).iter().any(|name| !finalizers(&old.json).contains(name)) {
-                return Err(Refusal::invalid(
-                    "no new finalizers can be added if the object is being deleted",
-                ));
-            }
-            // This version is never stored. The writer gets it back with the old resourceVersion,
-            // and watches get the version before it, which still has the finalizer.
-            if finalizers(&new).is_empty() {
-                self.commit(key, None);
-                return Ok(Arc::new(Stored {
-                    kind: key.kind,
-                    json: new,
-                    managers,
-                    text: Default::default(),
-                }));
-            }
+        let managers = given.as_ref().unwrap_or(&old.managers);
+        let managers = managers_after(managers, request, &old.json, &new, now);
+        let is_terminating = before.get("deletionTimestamp").is_some();
+        let is_added = |name: &Value| !finalizers(&old.json).contains(name);
+        if is_terminating && finalizers(&new).iter().any(is_added) {
+            return Err(Refusal::invalid(
+                "no new finalizers can be added if the object is being deleted",
+            ));
+        }
+        if request.dry_run {
+            return Ok(Stored::unsaved(key.kind, new, managers));
+        }
+        // This version is never stored. The writer gets it back with the old resourceVersion,
+        // and watches get the version before it, which still has the finalizer.
+        if is_terminating && finalizers(&new).is_empty() {
+            self.commit(key, None);
+            return Ok(Stored::unsaved(key.kind, new, managers));
         }
         if new == old.json && managers.is_same_as(&old.managers) {
             return Ok(old);
@@ -149,10 +153,12 @@ impl Server {
         self.store(key, new, old.managers.clone()).map(Some)
     }
 
-    /// Deletes each object whose owners have all gone, as the garbage collector does.
+    /// Deletes each object whose owners have all gone, as the garbage collector does. An owner of a
+    /// kind that the model does not serve is always there.
     pub(crate) fn collect_garbage(&mut self, now: Timestamp) {
         let is_gone = |owner: &Value| {
-            !self.objects.values().any(|other| other.json["metadata"]["uid"] == owner["uid"])
+            owner["kind"] == "Widget"
+                && !self.objects.values().any(|other| other.json["metadata"]["uid"] == owner["uid"])
         };
         let orphans = self.objects.iter().filter(|(_, object)| {
             let owners = object.json["metadata"]["ownerReferences"].as_array();

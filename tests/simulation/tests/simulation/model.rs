@@ -1,5 +1,7 @@
 //! One script of requests, sent to the model and to a real API server. The answers must agree.
 
+mod children;
+
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
@@ -61,6 +63,7 @@ async fn script(client: Client, namespace: &str) -> Vec<String> {
     lists(&mut server, &widgets).await;
     deletions(&mut server, &widgets).await;
     applies(&mut server, &maps).await;
+    children::script(&mut server, &maps).await;
     leases_and_events(&mut server, namespace).await;
 
     let watches = [
@@ -68,6 +71,7 @@ async fn script(client: Client, namespace: &str) -> Vec<String> {
         (&widgets, "&labelSelector=tier%3Dgold", JSON),
         (&widgets, "&fieldSelector=metadata.name%3Da", METADATA),
         (&maps, "", METADATA),
+        (&maps, "&labelSelector=owner%3Db", JSON),
     ];
     let paths = watches.map(|(path, selector, accept)| {
         (format!("{path}?watch=true&timeoutSeconds=1&resourceVersion={from}{selector}"), accept)
@@ -338,7 +342,10 @@ impl Server {
                 .iter_mut()
                 .for_each(|manager| manager["time"] = manager["time"].is_string().into());
             managers.sort_by_key(|manager| {
-                format!("{} {}", manager["manager"], manager["subresource"])
+                format!(
+                    "{} {} {}",
+                    manager["manager"], manager["operation"], manager["subresource"]
+                )
             });
             metadata["managedFields"] = managers.clone().into();
         }

@@ -28,7 +28,7 @@ const fn needs(need: Need, trouble: Trouble, handler: Handler) -> Handler {
 }
 
 /// What a user does to the one Widget of these scripts.
-const fn a(action: hearken_simulation::Action) -> Step {
+pub(crate) const fn a(action: hearken_simulation::Action) -> Step {
     User("a", action)
 }
 
@@ -43,7 +43,7 @@ pub(crate) fn play_as(operator: Operator, steps: &[Step]) -> Played {
 }
 
 #[track_caller]
-fn play(handlers: &[Handler], steps: &[Step]) -> Played {
+pub(crate) fn play(handlers: &[Handler], steps: &[Step]) -> Played {
     play_as(Operator::new(handlers), steps)
 }
 
@@ -193,13 +193,6 @@ fn each_new_leader_lists_every_object_to_raw_event_handlers() {
     let operator =
         Operator { shards: Some(1), ..Operator::new([CREATE, Handler::new(Style::RawEvent)]) };
     play_as(operator, &[a(Create(2)), Settle, Start(1), Settle, Crash(0)]).shows(2, "Listed");
-}
-
-#[test]
-fn a_child_that_came_and_went_unseen_is_repaired() {
-    let blind = Fault(Fault::Delay(Kind::ConfigMap), 3000);
-    let steps = [Settle, blind, a(Create(1)), Sleep(500), a(DeleteChild), Compact];
-    play(&[Handler { has_children: true, ..RECONCILE }], &steps).shows(2, "writes ConfigMap");
 }
 
 #[test]
