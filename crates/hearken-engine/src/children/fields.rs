@@ -6,7 +6,7 @@
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 
 use hearken_watch::RawObject;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// What the server does not record an owner of. The status is so where it is a subresource.
 const UNRECORDED: [&str; 3] = ["apiVersion", "kind", "status"];
@@ -93,6 +93,20 @@ impl<'a> Managers<'a> {
         let last =
             writers.max_by(|one, other| one["time"].as_str().cmp(&other["time"].as_str()))?;
         last["manager"].as_str().map(str::to_owned)
+    }
+
+    /// A merge patch for the keys of a Secret that were once applied as `stringData`, and are not
+    /// in `body`. Nobody owns them in `data`, so no apply would remove them.
+    pub(crate) fn dropped_string_data(&self, body: &Value) -> Option<Value> {
+        let ours = self.applied().map(parse)?;
+        let others = Vec::from_iter(self.others.iter().map(|entry| parse(entry)));
+        let is_theirs =
+            |field: &str| others.iter().any(|it| it["fieldsV1"]["f:data"][field].is_object());
+        let fields = ours["fieldsV1"]["f:stringData"].as_object()?.keys();
+        let keys = fields.filter(|field| !is_theirs(field)).filter_map(|it| it.strip_prefix("f:"));
+        let dropped = keys.filter(|key| body["data"].get(key).is_none());
+        let data = Map::from_iter(dropped.map(|key| (key.to_owned(), Value::Null)));
+        (!data.is_empty()).then(|| json!({ "data": data }))
     }
 
     /// Makes the fields that we apply ours alone, since one that is shared stays when we drop it.

@@ -162,6 +162,11 @@ impl<'a> Attempt<'a> {
             if plan == Plan::TakeOver && managers.has_other_authors() {
                 self.take_shared_fields(body, raw).await?;
             }
+            if self.set.of.is("v1", "Secret")
+                && let Some(patch) = managers.dropped_string_data(body.json())
+            {
+                self.patch(patch).await?;
+            }
             self.apply(body, Some(raw.uid())).await
         };
         let Err(refusal) = applied.await else {
