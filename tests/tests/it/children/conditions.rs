@@ -154,7 +154,10 @@ async fn they_show_a_pause_and_its_end() -> Result<()> {
         lab.widgets().patch("a", annotations(json!({ PAUSE: "true" }))).await?;
         shows(&lab, paused, "Paused", "").await?;
         lab.widgets().resize("a", 2).await?;
-        assert_eq!(shows(&lab, paused, "Paused", "").await?["status"]["size"], 1);
+        tokio::time::sleep(SOON * 10).await;
+        let widget = all::<Widget>(&lab).get("a").await?;
+        assert_eq!(condition(&widget, "Ready")["reason"], "Paused");
+        assert_eq!(widget["status"]["observedGeneration"], 1, "nobody has acted on the edit");
         lab.widgets().patch("a", annotations(json!({ PAUSE: null }))).await?;
         assert_eq!(shows(&lab, READY, "Reconciled", "").await?["status"]["size"], 2);
         Ok(())

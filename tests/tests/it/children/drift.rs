@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use hearken::{Context, Kind};
 use hearken_testkit::{Fault, Matcher};
-use hearken_tests::Result;
+use hearken_tests::{Result, open_crd};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use kube::{api::DynamicObject, discovery::Scope};
 use serde_json::{Value, json};
 
 use super::*;
@@ -57,6 +59,43 @@ async fn each_kind_of_drift_during_downtime_is_repaired_and_nothing_else_is_writ
     let mut requests = requests(&lab, "deployments");
     requests.sort();
     assert_eq!(requests, Vec::from_iter(names[..6].iter().map(|name| format!("PATCH {name}"))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_custom_child_with_no_schema_is_skipped_and_repaired_like_any_other() -> Result<()> {
+    let (lab, operator, journal) = set_up_recorded().await?;
+    lab.plane().install_crd(&open_crd(GROUP, "Queue")).await?;
+    let queues = Objects::new(&lab, resource("Queue"), Some(lab.namespace()));
+    let kind = || Kind::Exact(resource("Queue"), Scope::Namespaced);
+    let handler = || {
+        let apply = move |cx: Context| async move {
+            let queues = asked::<Vec<DynamicObject>>(&cx, "children");
+            cx.children("all").of_kind(kind()).apply_all(queues).await.map(drop)
+        };
+        reconciler(apply).owns_kind(kind())
+    };
+    let spec = json!({ "limits": { "depth": 1 }, "topics": [{ "name": "x" }], "options": {} });
+    let drifts = [
+        ("changed", json!({ "limits": { "depth": 2 } })),
+        ("emptied", json!({ "limits": { "depth": null } })),
+        ("removed", json!({ "limits": null })),
+        ("unlisted", json!({ "topics": [] })),
+        ("untouched", json!({})),
+    ];
+    let child = |(name, _): &(&str, Value)| json!({ "metadata": { "name": name }, "spec": spec });
+    run(operator.on(handler()), succeeds(&lab, children(drifts.iter().map(child)))).await?;
+    for (name, drift) in &drifts {
+        queues.patch(name, json!({ "spec": drift })).await?;
+    }
+    requests(&lab, "queues");
+
+    run(successor(&lab, &journal).await?.on(handler()), again(&lab, &["ok"])).await?;
+    let repairs = ["PATCH changed", "PATCH emptied", "PATCH removed", "PATCH unlisted"];
+    assert_eq!(requests(&lab, "queues"), repairs);
+    for (name, _) in drifts {
+        assert_eq!(queues.get(name).await?["spec"], spec, "{name}");
+    }
     Ok(())
 }
 
@@ -114,7 +153,7 @@ async fn a_fight_is_slowed_and_names_the_other_manager() -> Result<()> {
         again(&lab, &["ok"]).await?;
         assert_eq!(events(&lab, 0).await?, NOTHING, "two repairs are no fight");
         round().await?;
-        event(&lab, "a", &["Contested", "ConfigMap", "rival-controller"]).await?;
+        event(&lab, "a", &["Contested", "configmaps", "rival-controller"]).await?;
 
         let fight = async {
             loop {

@@ -37,7 +37,7 @@ async fn a_lost_right_to_write_children_is_alarmed_until_it_is_back(verb: &str) 
         let spec = merged(children([map("third", json!({}))]), json!({ "size": 1 }));
         lab.widgets().create_from("b", json!({ "spec": spec })).await?;
         all::<Widget>(&lab).has("b", "/status/seen", json!(1)).await?;
-        answers(reports.probes, "/readyz", 503, "[-]children").await?;
+        answers(reports.probes, "/readyz", 500, "[-]children").await?;
         let answer = reports.probes.get("/readyz").await?;
         let names_it = |line: &str| line.contains(verb) && line.contains("configmaps");
         assert!(answer.failures().any(names_it), "{}", answer.body);
@@ -57,7 +57,7 @@ async fn the_alarm_ends_with_the_last_object_that_needs_the_right() -> Result<()
         with_reports(&lab, operator(&lab).await?.0.on(applying::<ConfigMap>()))?;
     run(operator, async {
         ends(&lab, children([map("a", json!({}))]), &["failed with Some(403)"]).await?;
-        answers(reports.probes, "/readyz", 503, "[-]children").await?;
+        answers(reports.probes, "/readyz", 500, "[-]children").await?;
         lab.widgets().delete("a").await?;
         reports.stays_ready().await
     })

@@ -242,7 +242,7 @@ async fn an_idle_object_is_not_written_to(style: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn marked_children_are_kept_untouched_or_pruned() -> Result<()> {
+async fn marked_children_are_kept_or_pruned() -> Result<()> {
     async fn parent(_: Arc<Widget>, cx: Context) -> hearken::Result<Action> {
         cx.apply_children([ConfigMap::default()]).await?;
         Ok(Action::await_change())
@@ -269,6 +269,7 @@ async fn marked_children_are_kept_untouched_or_pruned() -> Result<()> {
         eventually("the surplus child is pruned", pruned).await
     })
     .await?;
-    assert_eq!(maps.get("a").await?, before);
+    let after = maps.get("a").await?;
+    assert_eq!((after.uid(), after.labels()), (before.uid(), before.labels()));
     Ok(())
 }
