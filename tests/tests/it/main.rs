@@ -4,6 +4,7 @@
 
 mod beside_replicas;
 mod between_leaders;
+mod children;
 mod commands;
 mod deploying;
 mod discovery;
