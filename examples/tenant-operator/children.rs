@@ -17,9 +17,9 @@ pub(super) fn database_name(tenant: &Tenant) -> String {
     format!("{}-database", tenant.name_any())
 }
 
-pub(super) fn password() -> Secret {
+pub(super) fn password() -> Result<Secret> {
     let password = ("password".to_owned(), Alphanumeric.sample_string(&mut rand::rng(), 32));
-    Secret { string_data: Some([password].into()), ..Secret::default() }
+    Ok(Secret { string_data: Some([password].into()), ..Secret::default() })
 }
 
 pub(super) fn database_service(tenant: &Tenant) -> Result<Service> {

@@ -77,7 +77,7 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
         ownership.set_deadlines(replica.deadlines());
         for action in actions {
             match action {
-                Action::Write(write) => writes.push(perform(inner, write)),
+                Action::Write(write) => writes.push(perform(inner, *write)),
                 Action::Acquired(shard) => work.begin(shard),
                 Action::Lost(shard, loss) => {
                     work.end(shard, loss);

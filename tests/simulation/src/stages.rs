@@ -22,7 +22,7 @@ impl Function {
             return self.read_back(cx, &applied[0]).await;
         }
         let name = Child::Password.key(owner(cx)).name;
-        cx.children("password").create_once(&name, || self.password()).await?;
+        cx.children("password").create_once(&name, || Ok(self.password())).await?;
 
         let first = self.set(cx, "first").apply_all(wanted(cx, FIRST, size)).await?;
         first[0].ready_if(|child| {

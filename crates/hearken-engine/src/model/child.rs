@@ -109,9 +109,18 @@ impl Mark {
         format!("{operator}/hearken-child")
     }
 
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        hearken_json::from_str(text).ok()
+    }
+
+    /// Whether it was written for a child of this name, of whichever kind.
+    pub(crate) fn is_for(&self, child: &Name) -> bool {
+        self.child.split_once('/').is_some_and(|(_, name)| Name::new(None, name) == *child)
+    }
+
     /// The mark that was written for this very object, if it has one.
     pub(crate) fn on(child: &Object, operator: &str) -> Option<Self> {
-        let mark: Self = hearken_json::from_str(child.annotation(&Self::key(operator))?).ok()?;
+        let mark = Self::read(child.annotation(&Self::key(operator))?)?;
         (mark.child == Self::name_of(child)).then_some(mark)
     }
 

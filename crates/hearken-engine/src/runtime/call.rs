@@ -7,10 +7,7 @@ use hearken_registry::Outcome;
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument as _;
 
-use super::{
-    extras::Extras,
-    host::{CallHost, Site},
-};
+use super::{extras::Extras, host::CallHost, site::Site};
 use crate::{
     handler::{Action, Context, Flush, Inner},
     model::{Edits, Error, Result},

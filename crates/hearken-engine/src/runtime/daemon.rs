@@ -16,7 +16,7 @@ use tracing::Instrument as _;
 use super::{
     call::RunningCall,
     extras::{DaemonTask, Extras},
-    host::Site,
+    site::Site,
     subject::Subject,
 };
 use crate::{

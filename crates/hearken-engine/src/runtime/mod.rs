@@ -16,6 +16,7 @@ mod observe;
 mod ownership;
 mod related;
 mod sharing;
+mod site;
 mod state;
 mod subject;
 mod term;

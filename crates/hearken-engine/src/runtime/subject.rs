@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hearken_watch::RawObject;
 
-use super::host::Site;
+use super::site::Site;
 use crate::model::Redactor;
 
 pub(super) struct Subject {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use http::{HeaderMap, header::WARNING};
 use parking_lot::Mutex;
 
-use super::{host::Site, subject::Subject};
+use super::{site::Site, subject::Subject};
 use crate::model::{Version, outline};
 
 /// Past this many different warnings, further ones still reach their objects but not the log.

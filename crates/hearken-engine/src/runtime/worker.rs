@@ -16,7 +16,7 @@ use super::{
     call::RunningCall,
     daemon,
     extras::Extras,
-    host::Site,
+    site::Site,
     state::{OpenTurn, State, admits},
     subject::Subject,
 };

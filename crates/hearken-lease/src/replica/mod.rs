@@ -40,7 +40,7 @@ pub(crate) enum News {
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    Write(Write),
+    Write(Box<Write>),
     Acquired(u32),
     Drain(u32),
     Lost(u32, Loss),

@@ -37,7 +37,7 @@ impl Replica {
         for (key, op) in self.writes.admit(wanted, now) {
             let base = self.view.stored(&key).cloned();
             let notes = Notes { deaf: self.deafness.clone(), take_over: self.me.takes_over };
-            actions.push(Action::Write(Write { key, op, base, notes, sent: now }));
+            actions.push(Action::Write(Write { key, op, base, notes, sent: now }.into()));
         }
         actions
     }

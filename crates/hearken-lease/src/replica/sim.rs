@@ -281,6 +281,7 @@ impl Sim {
                     node.inbox.retain(|(_, i)| !matches!(i, Input::Drained(s) if *s == shard));
                 }
                 Action::Write(write) => {
+                    let write = *write;
                     let still_runs = |(at, input): &(Instant, Input)| {
                         now < *at && matches!(input, Input::Ended(s) if write.key == Key::Shard(*s))
                     };

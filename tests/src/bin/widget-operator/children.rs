@@ -34,7 +34,7 @@ async fn reconcile(widget: Arc<Widget>, cx: Context) -> Result<Action> {
         data.extend(settings.and_then(|settings| settings.data?.remove_entry("greeting")));
     }
     cx.children("app").apply(ConfigMap { data: Some(data), ..ConfigMap::default() }).await?;
-    cx.children("app").create_once(&name, secret).await?;
+    cx.children("app").create_once(&name, || Ok(secret())).await?;
     cx.children("app").apply(service(&name)?).await?;
     cx.children("app").apply(deployment(&name, size)?).await?.ready()?;
 

@@ -18,7 +18,7 @@ fn generating() -> Reconcile<Widget> {
         let new = || {
             note(&cx, "generated");
             let password = format!("password-{}", PASSWORDS.fetch_add(1, SeqCst));
-            typed::<Secret>(json!({ "stringData": { "password": password } }))
+            Ok(typed::<Secret>(json!({ "stringData": { "password": password } })))
         };
         let login = cx.children("login").create_once("login", new).await?;
         note(&cx, uses(&json!(login)));

@@ -44,7 +44,7 @@ async fn the_marks_of_format_1_still_mean_what_they_did() -> Result<()> {
         cx.children("app")
             .apply(typed::<ConfigMap>(map("wanted", json!({ "key": "ours" }))))
             .await?;
-        cx.children("login").create_once("login", Secret::default).await?;
+        cx.children("login").create_once("login", || Ok(Secret::default())).await?;
         let expiring = |name| {
             typed::<Job>(merged(
                 job(name, "one"),

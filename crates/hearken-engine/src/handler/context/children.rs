@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Child, Context, Deletion, inputs};
 use crate::{
     cache::Watchable,
-    model::{Error, Name, Policy, Result, Set, Type, handler_annotation, owner_label},
+    model::{Error, Mark, Name, Policy, Result, Set, Type, handler_annotation, owner_label},
 };
 
 /// A set's name is stored on each of its children.
@@ -93,10 +93,17 @@ impl Context {
         }
     }
 
-    /// Whether `object` names this object as an owner, as [`adopt`](Self::adopt) makes it do.
+    /// Whether `object` is this object's child: by its owner reference or, if it has none, as after
+    /// a restore or in another namespace, by its marks.
     pub fn is_child(&self, object: &impl Resource) -> bool {
-        let mut owners = object.meta().owner_references.iter().flatten();
-        owners.any(|owner| owner.uid == self.object().uid())
+        let (meta, owner) = (object.meta(), self.object());
+        if let Some(owners) = meta.owner_references.as_ref().filter(|owners| !owners.is_empty()) {
+            return owners.iter().any(|reference| reference.uid == owner.uid());
+        }
+        let key = Mark::key(self.0.host.operator());
+        let mark = meta.annotations.as_ref().and_then(|all| Mark::read(all.get(&key)?));
+        let name = Name::new(meta.namespace.as_deref(), meta.name.as_deref().unwrap_or_default());
+        mark.is_some_and(|mark| mark.owner == Mark::name_of(owner) && mark.is_for(&name))
     }
 
     /// The name of a related object, which by default is in this object's namespace.
@@ -199,14 +206,14 @@ impl<'a> Children<'a> {
     /// of this name. It is never changed or replaced, so `make` may generate a password.
     ///
     /// # Errors
-    /// As for [`apply_all`](Self::apply_all).
+    /// That of `make`, or as for [`apply_all`](Self::apply_all).
     pub async fn create_once<C: Watchable + Serialize>(
         self,
         name: &str,
-        make: impl FnOnce() -> C + Send,
+        make: impl FnOnce() -> Result<C> + Send,
     ) -> Result<Child<C>> {
         let (cx, set, related) = (self.cx, self.set::<C>()?, self.cx.0.host.related());
-        let make = Box::new(|| Ok(serde_json::to_value(make())?));
+        let make = Box::new(|| Ok(serde_json::to_value(make()?)?));
         let raw = related.create_once(cx, &set, cx.place(&set.of, None, name), make).await?;
         Child::new(raw, related.is_watched(&set.of))
     }

@@ -17,7 +17,7 @@ use crate::{
     deps::{Cached, Child, Reader, RelationId, Repairs, Sighting, listing},
     handler::{Link, Relation},
     model::{Applied, Class, Error, Key, Name, Type, Version, elapsed, owner_label},
-    runtime::{host::Site, state::State},
+    runtime::{site::Site, state::State},
 };
 
 /// This many repairs of one child, each within this long of the last, are a fight.
