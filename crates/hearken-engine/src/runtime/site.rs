@@ -1,0 +1,59 @@
+//! One object in one term: what its worker and its daemons need of the engine.
+
+use std::sync::Arc;
+
+use hearken_registry::Object;
+
+use super::{Runtime, state::Kind, term::Term};
+use crate::{
+    cluster::Api,
+    model::{Key, Reply, Request, Version},
+    report::About,
+};
+
+pub(super) struct Site {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) term: Arc<Term>,
+    pub(super) kind: Arc<Kind>,
+    pub(super) key: Key,
+}
+
+impl Site {
+    pub(super) fn about<'a>(&'a self, object: &'a Object) -> About<'a> {
+        About { kind: &self.kind.served.label, object, client: &self.term.client }
+    }
+
+    /// Makes a request about the object, in the API version that its kind now has. The server
+    /// may quote what it refuses, so that goes through `redact`.
+    pub(super) async fn perform(
+        &self,
+        request: Request,
+        redact: impl FnOnce(&str) -> String,
+    ) -> Reply {
+        let current =
+            self.runtime.work.lock(|state| state.catalog.kinds.get(&self.key.kind).cloned());
+        let resource = &current.as_ref().unwrap_or(&self.kind).served.resource;
+        let mut reply =
+            Api::new(&self.term.connection, resource).perform(&self.key.name, request).await;
+        if let Reply::Failed(failure) = &mut reply {
+            failure.message = redact(&failure.message);
+            tracing::debug!(error = failure.to_string(), "a request failed");
+        }
+        reply
+    }
+
+    /// Notes a version that we wrote, and has the watch look out for it.
+    pub(super) fn landed(&self, Version { raw, object }: &Version) {
+        let is_watched = self.kind.served.selector.accepts(object) == Ok(true);
+        let task = self.runtime.work.lock(|state| {
+            state.scheduler.wrote(&self.key, self.runtime.clock.now());
+            is_watched.then_some(())?;
+            let (key, _) = state.topology.covering(self.key.kind, raw.namespace())?;
+            let task = Arc::clone(state.feeds.get(key)?);
+            state.topology.feed_mut(&task.key, task.serial)?.count_write();
+            Some(task)
+        });
+        let monitor = task.and_then(|task| task.monitor.lock().clone());
+        monitor.inspect(|monitor| monitor.expect(raw.uid(), raw.resource_version()));
+    }
+}
