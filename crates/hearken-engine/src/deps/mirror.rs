@@ -87,6 +87,10 @@ impl Sighting {
         }
     }
 
+    pub(super) fn version(&self) -> &str {
+        self.raw.resource_version()
+    }
+
     pub(super) fn matches(&self, selector: &Selector) -> bool {
         selector.matches(&self.labels)
     }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hearken_watch::RawObject;
 pub(crate) use mirror::{Cached, Child, Repairs, Sighting};
-pub(crate) use seen::{Reader, listing, readers_of};
+pub(crate) use seen::{Access, Reader, listing, readers_of};
 
 use self::{mirror::Mirror, seen::Seen};
 use crate::model::{Key, KindId, Name};
@@ -119,6 +119,7 @@ impl Deps {
         last: Option<&RawObject>,
     ) -> BTreeSet<Dependent> {
         self.mirror.missing(dependency, last);
+        self.note_removal(dependency, last);
         self.present.remove(dependency);
         self.unlink_dependency(dependency, |why| !matches!(why, Why::Refers | Why::Saw))
     }

@@ -3,8 +3,9 @@
 //! It is woken only when the mirror comes to differ from what it saw. So the echo of its own write
 //! passes it by, and a relist wakes it only for what has changed.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{cmp::Ordering, collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
+use hearken_watch::{RawObject, compare_versions};
 use jiff::Timestamp;
 use kube_core::Selector;
 
@@ -16,6 +17,14 @@ const ECHO_WITHIN: Duration = Duration::from_secs(30);
 
 /// An object, and the position of one of its reconcilers.
 pub(crate) type Reader = (Key, usize);
+
+/// How a reader comes to see an object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Child,
+    Get,
+    List,
+}
 
 /// What one reconciler of one object depends on.
 #[derive(Default)]
@@ -34,7 +43,12 @@ struct Sight {
     version: Option<Box<str>>,
     /// Requests for it are under way. They compare versions when they end.
     open: u32,
+    /// What the watch has found gone since those requests began, with the version of the deletion
+    /// if it showed one. A response may still have it.
+    removals: Vec<(Key, Option<Box<str>>)>,
     is_read: bool,
+    /// `version` is what a read has told the latest call.
+    is_told: bool,
     /// It was seen in the latest call.
     is_current: bool,
     /// Each with whether it was used in the latest call.
@@ -44,6 +58,11 @@ struct Sight {
 /// The key under which the lists of a namespace, or of all, are noted.
 pub(crate) fn listing(kind: KindId, namespace: Option<&str>) -> Key {
     Key { kind, name: Name::new(namespace, "") }
+}
+
+/// Those of the lists that may have this object.
+fn listings(key: &Key) -> [Key; 2] {
+    [listing(key.kind, key.name.namespace()), listing(key.kind, None)]
 }
 
 /// All readers of one object.
@@ -57,6 +76,7 @@ impl Deps {
     pub(crate) fn call_begins(&mut self, reader: &Reader, unprompted: &str, resumes: bool) {
         let seen = self.seen.entry(reader.clone()).or_default();
         seen.called_for = seen.woken_by.take().or_else(|| Some(unprompted.into()));
+        seen.objects.values_mut().for_each(|sight| sight.is_told = false);
         for sight in seen.objects.values_mut().filter(|_| !resumes) {
             sight.is_current = false;
             sight.selectors.iter_mut().for_each(|(_, is_current)| *is_current = false);
@@ -101,7 +121,9 @@ impl Deps {
             relation,
             version: None,
             open: 0,
+            removals: Vec::new(),
             is_read: false,
+            is_told: false,
             is_current: true,
             selectors: Vec::new(),
         });
@@ -116,27 +138,69 @@ impl Deps {
         reader: &Reader,
         relation: RelationId,
         key: &Key,
-        is_read: bool,
+        access: Access,
     ) -> Option<Box<str>> {
         if let Some(sight) = self.sight(reader, relation, key) {
-            (sight.open, sight.is_read) = (sight.open + 1, sight.is_read || is_read);
+            (sight.open, sight.is_read) = (sight.open + 1, sight.is_read || access == Access::Get);
         }
         self.mirror.version(key).map(Into::into)
     }
 
-    /// Notes the version that it went away with, and says whether there is another already.
-    pub(crate) fn close(&mut self, reader: &Reader, key: &Key, version: Option<Box<str>>) -> bool {
+    /// Notes the version that it went away with, and says whether to wake it: there is another
+    /// already, or an earlier read of the same call was told of another.
+    pub(crate) fn close(
+        &mut self,
+        reader: &Reader,
+        key: &Key,
+        version: Option<Box<str>>,
+        access: Access,
+    ) -> bool {
         let Some(sight) = self.seen.get_mut(reader).and_then(|it| it.objects.get_mut(key)) else {
             return false;
         };
-        (sight.open, sight.version) = (sight.open.saturating_sub(1), version);
-        self.is_news(reader, key)
+        let is_read = access != Access::Child;
+        let contradicts = is_read && sight.is_told && sight.version != version;
+        (sight.open, sight.version, sight.is_told) =
+            (sight.open.saturating_sub(1), version, is_read);
+        if sight.open == 0 {
+            sight.removals.clear();
+        }
+        self.is_news(reader, key) || contradicts
     }
 
-    /// Takes what a response has shown of an object that somebody has [opened](Self::open).
-    pub(crate) fn learn(&mut self, key: &Key, sighting: Sighting) {
-        if self.is_seen(key) {
+    /// Takes what a response has shown of an object that a reader has [opened](Self::open).
+    pub(crate) fn learn(&mut self, reader: &Reader, key: &Key, sighting: Sighting, access: Access) {
+        let Some(Seen { objects, .. }) = self.seen.get_mut(reader) else { return };
+        let lists = listings(key);
+        let sights = || lists.iter().chain([key]).filter_map(|key| objects.get(key));
+        let is_gone = sights().flat_map(|sight| &sight.removals).any(|(gone, at)| {
+            let is_later =
+                |at: &str| compare_versions(sighting.version(), at) == Some(Ordering::Greater);
+            gone == key && !at.as_deref().is_some_and(is_later)
+        });
+        let selectors = sights().flat_map(|sight| &sight.selectors);
+        let mut lists = selectors.filter(|(it, is_current)| *is_current && sighting.matches(it));
+        // The list that brings it does not count.
+        let is_in_other_list = lists.nth(usize::from(access == Access::List)).is_some();
+        let Some(sight) = objects.get_mut(key) else { return };
+        if is_in_other_list && access != Access::Child && !sight.is_told {
+            (sight.version, sight.is_told) = (None, true);
+        }
+        if !is_gone {
             self.mirror.learn(key, sighting);
+        }
+    }
+
+    /// Tells the requests that are under way that the watch no longer has this name.
+    pub(super) fn note_removal(&mut self, key: &Key, last: Option<&RawObject>) {
+        for asked in listings(key).iter().chain([key]) {
+            for (.., dependent) in edges_of(&self.by_dependency, asked) {
+                let readers = self.seen.range_mut(readers_of(dependent));
+                let sights = readers.filter_map(|(_, seen)| seen.objects.get_mut(asked));
+                for sight in sights.filter(|sight| sight.open > 0) {
+                    sight.removals.push((key.clone(), last.map(|it| it.resource_version().into())));
+                }
+            }
         }
     }
 
@@ -160,10 +224,11 @@ impl Deps {
 
     /// Those who list with a selector that this version matches.
     pub(super) fn selecting(&self, key: &Key, sighting: &Sighting) -> Vec<(Key, RelationId)> {
-        let lists = [listing(key.kind, key.name.namespace()), listing(key.kind, None)];
+        let lists = listings(key);
         let edges = lists.iter().flat_map(|list| edges_of(&self.by_dependency, list));
-        let matching = edges.filter(|(list, _, _, dependent)| {
+        let matching = edges.filter(|(list, relation, _, dependent)| {
             let sights = self.seen_by(dependent).filter_map(|seen| seen.objects.get(list));
+            let sights = sights.filter(|sight| sight.relation == *relation);
             sights.flat_map(|it| &it.selectors).any(|(selector, _)| sighting.matches(selector))
         });
         matching.map(|(_, relation, _, dependent)| (dependent.clone(), *relation)).collect()

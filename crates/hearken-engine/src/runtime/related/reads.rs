@@ -49,6 +49,7 @@ impl Relatives {
         let found = match tracker.and_then(|tracker| tracker.select(of, namespace, &selector)) {
             Some(cached) => cached,
             None => {
+                let _under_way = Look::at_list(tracker, of, &place);
                 let (resource, labels, mut found) =
                     (of.resource(), selector.to_string(), Vec::new());
                 let api = Api::new(&*self.client, &resource);

@@ -14,7 +14,7 @@ use hearken_watch::RawObject;
 use kube_core::Selector;
 
 use crate::{
-    deps::{Cached, Child, Reader, RelationId, Repairs, Sighting, listing},
+    deps::{Access, Cached, Child, Reader, RelationId, Repairs, Sighting, listing},
     handler::{Link, Relation},
     model::{Applied, Class, Error, Key, Name, Type, Version, elapsed, owner_label},
     runtime::{host::Site, state::State},
@@ -38,6 +38,7 @@ pub(super) struct Look<'a> {
     tracker: Option<&'a Tracker>,
     link: Option<&'a Link>,
     name: Name,
+    access: Access,
     /// The uid and the version that it last showed.
     uid: Option<Box<str>>,
     version: Option<Box<str>>,
@@ -93,22 +94,35 @@ impl Tracker {
     ) -> Option<Vec<RawObject>> {
         let link = self.link(of, true)?;
         let (reader, relation, kind) = (self.reader(link), RelationId(link.id), link.source.id);
-        self.site.runtime.work.lock(|state| {
+        let mut changed = None;
+        let found = self.site.runtime.work.lock(|state| {
             state.deps.select(&reader, relation, &listing(kind, namespace), selector);
             self.is_current(state, link, namespace, true).then_some(())?;
             let found = state.deps.mirror.select(kind, namespace, selector)?;
             for key in found.iter().map(|raw| link.source.key(Name::of(raw))) {
-                let version = state.deps.open(&reader, relation, &key, false);
-                state.deps.close(&reader, &key, version);
+                let version = state.deps.open(&reader, relation, &key, Access::List);
+                if state.deps.close(&reader, &key, version, Access::List) {
+                    changed = Some(key.name);
+                }
             }
             Some(found)
-        })
+        });
+        changed.iter().for_each(|name| self.wake(link, name));
+        found
+    }
+
+    fn wake(&self, link: &Link, by: &Name) {
+        let (runtime, by) = (&self.site.runtime, format!("{} {by}", link.source).into());
+        let reader = self.reader(link);
+        runtime
+            .work
+            .change(|state| state.wake_one(&reader, &by, Class::Fresh, runtime.clock.now()));
     }
 
     /// Notes what the server has answered to such a list.
     pub(super) fn listed(&self, of: &Type, found: &[RawObject]) {
         for raw in found {
-            Look::begin(Some(self), self.link(of, true), &Name::of(raw), false).0.note(Some(raw));
+            Look::at_list(Some(self), of, &Name::of(raw)).note(Some(raw));
         }
     }
 
@@ -169,24 +183,30 @@ impl Tracker {
 impl<'a> Look<'a> {
     /// What the mirror cannot answer for counts as dropped.
     pub(super) fn at_child(tracker: Option<&'a Tracker>, of: &Type, name: &Name) -> (Self, Cached) {
-        Self::begin(tracker, tracker.and_then(|it| it.link(of, false)), name, false)
+        Self::begin(tracker, tracker.and_then(|it| it.link(of, false)), name, Access::Child)
     }
 
     pub(super) fn at_read(tracker: Option<&'a Tracker>, of: &Type, name: &Name) -> (Self, Cached) {
-        Self::begin(tracker, tracker.and_then(|it| it.link(of, true)), name, true)
+        Self::begin(tracker, tracker.and_then(|it| it.link(of, true)), name, Access::Get)
+    }
+
+    /// At an object in a list or, if the name is empty, at the list as a whole.
+    pub(super) fn at_list(tracker: Option<&'a Tracker>, of: &Type, name: &Name) -> Self {
+        Self::begin(tracker, tracker.and_then(|it| it.link(of, true)), name, Access::List).0
     }
 
     fn begin(
         tracker: Option<&'a Tracker>,
         link: Option<&'a Link>,
         name: &Name,
-        is_read: bool,
+        access: Access,
     ) -> (Self, Cached) {
+        let is_read = access != Access::Child;
         let may_block = tracker.is_none_or(|it| it.site.runtime.may_block_owners.load(Relaxed));
         let mut look =
-            Self { tracker, link, name: name.clone(), uid: None, version: None, may_block };
+            Self { tracker, link, name: name.clone(), access, uid: None, version: None, may_block };
         let opened = look.with(|tracker, link, key, state| {
-            let version = state.deps.open(&tracker.reader(link), RelationId(link.id), key, is_read);
+            let version = state.deps.open(&tracker.reader(link), RelationId(link.id), key, access);
             let cached = match tracker.is_current(state, link, key.name.namespace(), is_read) {
                 true => state.deps.mirror.get(key),
                 false => Cached::Dropped,
@@ -218,10 +238,11 @@ impl<'a> Look<'a> {
             Sighting::new(&version, link.source.is_tracked_by_reads(), owner)
         });
         let (earlier, uid) = (self.uid.take(), found.map(RawObject::uid));
+        let reader = tracker.reader(link);
         self.with(|_, _, key, state| {
             // Only a uid from before the request, as the watch may have told of a later one.
             earlier.iter().filter(|it| Some(&***it) != uid).for_each(|it| state.deps.bury(key, it));
-            sighting.into_iter().for_each(|sighting| state.deps.learn(key, sighting));
+            sighting.into_iter().for_each(|it| state.deps.learn(&reader, key, it, self.access));
         });
         (self.uid, self.version) =
             (uid.map(Into::into), found.map(|it| it.resource_version().into()));
@@ -278,11 +299,8 @@ impl Drop for Look<'_> {
         let Some((tracker, link)) = self.tracker.zip(self.link) else { return };
         let (runtime, key) = (&tracker.site.runtime, link.source.key(self.name.clone()));
         let (reader, version) = (tracker.reader(link), self.version.take());
-        if runtime.work.lock(|state| state.deps.close(&reader, &key, version)) {
-            let by = format!("{} {}", link.source, key.name).into();
-            runtime
-                .work
-                .change(|state| state.wake_one(&reader, &by, Class::Fresh, runtime.clock.now()));
+        if runtime.work.lock(|state| state.deps.close(&reader, &key, version, self.access)) {
+            tracker.wake(link, &self.name);
         }
     }
 }
