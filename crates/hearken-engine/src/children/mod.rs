@@ -93,11 +93,15 @@ impl Owner {
             return Plan::Leave;
         }
         let managers = Managers::of(raw, &self.operator);
-        let remembered = existing.applied.as_ref().filter(|applied| *applied.hash == *body.hash());
+        let mark = Mark::on(object, &self.operator);
+        // Another replica's apply, or one whose reply was lost, leaves us the same fields.
+        let is_superseded = mark.as_ref().is_some_and(|mark| mark.hash != body.hash());
+        let remembered =
+            existing.applied.as_ref().filter(|it| *it.hash == *body.hash() && !is_superseded);
         if remembered.is_some_and(|applied| applied.fields == managers.digest()) {
             return Plan::Leave;
         }
-        match Mark::on(object, &self.operator) {
+        match mark {
             Some(mark)
                 if mark.hash == body.hash() && managers.own_all(body.json(), object.json()) =>
             {
