@@ -58,6 +58,10 @@ impl Tracker {
                 }
                 self.engaged = true;
                 self.record = Some(stored.record.into());
+                // It may have been deleted again before we first saw it.
+                if restored {
+                    self.forget_deletion_progress();
+                }
             }
             (Some(ours), Some(stored)) if stored.record.serial > ours.serial => {
                 match self.unsaved {
