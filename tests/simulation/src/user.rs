@@ -128,10 +128,7 @@ pub(crate) fn touch(world: &mut World, key: Key, touch: Touch) {
         Touch::Ready(on) => data("ready", if on { size.clone() } else { Value::Null }),
         Touch::Replace => {
             let metadata = json!({ "name": name, "finalizers": live["metadata"]["finalizers"] });
-            let kind = &live["kind"];
-            Verb::Replace(
-                json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, "data": live["data"] }),
-            )
+            Verb::Replace(json!({ "metadata": metadata, "data": live["data"] }))
         }
         Touch::Hold(on) => {
             Verb::Merge(json!({ "metadata": { "finalizers": on.then_some([OTHERS_FINALIZER]) } }))

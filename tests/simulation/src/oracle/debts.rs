@@ -189,8 +189,20 @@ impl Case<'_> {
         let mut since = self.life.views(rest.view.version, u64::MAX);
         let is_owed = since.all(|view| self.handler(callee).matches(view) && view.record.is_some())
             && !self.life.had_foreign_record()
-            && !self.has_succeeded_since(callee, began);
+            && !self.has_succeeded_since(callee, began)
+            && !self.came_to_be_new(rest.view.version, began);
         is_owed.then_some((Rule::Resume, "has not succeeded"))
+    }
+
+    /// Whether its first create came to be owed between the two, so that it was not handled before.
+    fn came_to_be_new(self, version: u64, until: Moment) -> bool {
+        let creates = || self.callees().filter(|(_, handler)| handler.style == Style::Create);
+        let mut between =
+            self.life.versions.iter().filter(|it| it.view.version > version && it.at < until);
+        let is_done =
+            |call: &Call| call.succeeded() && call.began < until && self.is_recorded(call);
+        between.any(|it| creates().any(|(_, create)| create.matches(&it.view)))
+            && !creates().any(|(create, _)| self.life.calls_of(create).any(is_done))
     }
 
     fn owed_reconcile(self, callee: Callee) -> Owed {

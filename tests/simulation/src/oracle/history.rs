@@ -2,7 +2,7 @@
 
 use hearken_engine::EventType;
 
-use super::{Case, ECHO_MS, RECOVERY_MS, Rule, Violation, applies, cases, edits};
+use super::{Case, ECHO_MS, RECOVERY_MS, Rule, Violation, WRITE_MS, applies, cases, edits};
 use crate::{
     Child, Fault, Operator, Style, inputs,
     journal::{Author, Call, Edit, Life, Moment, Origin, Outcome},
@@ -193,15 +193,6 @@ impl<'a> Case<'a> {
         let (journal, handler) = (&self.world.journal, self.handler(call.callee));
         let is_between = |at: &Moment| at.ms + ECHO_MS >= previous.began.ms && *at < call.began;
         let has_relations = (handler.reads_secret && !handler.tracks_secret) || handler.has_channel;
-        let secret = previous.view().essence.secret;
-        // It is not woken by its own writes, nor by what it neither owns nor has read.
-        let concerns_it = |edit: &Edit| {
-            let key = &edit.change.key;
-            let is_child = Child::at(key).is_some_and(|(owner, _)| owner == self.life.name);
-            (handler.has_children && is_child && edit.by != Author::Process(call.process))
-                || (handler.tracks_secret && *key == secret_key(secret))
-                || (handler.reads_inputs && inputs::are_changed_by(edit, secret))
-        };
         let controlled = self
             .between(previous, call)
             .any(|view| view.held_by_controller != call.view().held_by_controller);
@@ -209,7 +200,10 @@ impl<'a> Case<'a> {
             || self
                 .news_for(call.callee)
                 .any(|(at, view)| view.version > previous.view().version && at < call.began)
-            || journal.edits.iter().any(|edit| is_between(&edit.at) && concerns_it(edit))
+            || journal
+                .edits
+                .iter()
+                .any(|edit| is_between(&edit.at) && self.concerns(previous, edit))
             || (has_relations && journal.wake_ups.iter().any(is_between))
             || journal
                 .faults_between(previous.began.ms.saturating_sub(RECOVERY_MS), call.began.ms)
@@ -217,10 +211,34 @@ impl<'a> Case<'a> {
                 .is_some()
     }
 
+    /// A reconciler is woken neither by its own writes, nor by what it does not own and has not read.
+    fn concerns(self, call: &Call, edit: &Edit) -> bool {
+        let (handler, key) = (self.handler(call.callee), &edit.change.key);
+        let is_child = Child::at(key).is_some_and(|(owner, _)| owner == self.life.name);
+        let has_read = |call: &Call| {
+            let secret = call.view().essence.secret;
+            (handler.tracks_secret && *key == secret_key(secret))
+                || (handler.reads_inputs && inputs::are_changed_by(edit, secret))
+        };
+        // Only a success ends what earlier calls depend on, and it prunes first.
+        let calls = || self.life.calls_of(call.callee).filter(|other| other.began <= call.began);
+        let is_done = |other: &&Call| {
+            other.succeeded() && other.ended.is_some_and(|(at, _)| at.ms + WRITE_MS < edit.at.ms)
+        };
+        let since = calls().rfind(is_done).map(|other| other.began).unwrap_or_default();
+        (handler.has_children && is_child && edit.by != Author::Process(call.process))
+            || calls().filter(|other| other.began >= since).any(has_read)
+    }
+
     fn repeated_step(self, previous: &Call, call: &Call) -> Wrong {
         let is_unfinished =
             !previous.succeeded() && !self.was_let_go(call.callee, Moment::default());
-        let is_stored = self.style(call).is_durable() && !self.operator.observes;
+        // A cleanup goes on without its state, if the server refuses that.
+        let mut faults = self.world.journal.faults_between(previous.began.ms, call.began.ms);
+        let was_refused = call.callee.deletes
+            && previous.term != call.term
+            && faults.any(|fault| fault == Fault::Refusals);
+        let is_stored = self.style(call).is_durable() && !self.operator.observes && !was_refused;
         let is_repeat = call.ran_step
             && previous.step.is_some()
             && is_unfinished

@@ -2,7 +2,7 @@
 
 use super::{Case, LONGEST_RETRY_MS, WRITE_MS, cases};
 use crate::{
-    Operator, Style, Trouble,
+    Fault, Operator, Style, Trouble,
     journal::{Author, Call, Outcome, Rest, Term},
     world::World,
 };
@@ -77,7 +77,11 @@ impl Case<'_> {
     fn is_routine(self, call: &Call, earlier: &[Call]) -> bool {
         let previous = earlier.iter().rfind(|other| other.callee == call.callee);
         let previous = previous.filter(|other| {
+            // Its failures are forgotten when the object leaves its filter.
+            let mut between = self.life.views(other.view().version, call.view().version);
             other.term == call.term
+                && (self.style(call) != Style::Reconcile
+                    || between.all(|view| self.handler(call.callee).matches(view)))
                 && (other.view().essence == call.view().essence || self.style(call) == Style::Timer)
         });
         let Some((ended, before)) = previous.and_then(|other| other.ended) else { return false };
@@ -86,7 +90,11 @@ impl Case<'_> {
             Outcome::Troubled(Trouble::Spins) => {
                 let mut calls = earlier.iter().rev().filter(|other| other.callee == call.callee);
                 calls.nth(SLOWED_CALLS).is_some_and(|other| {
+                    // Calls that take a second by themselves are not slowed.
+                    let mut faults =
+                        self.world.journal.faults_between(other.began.ms, call.began.ms);
                     other.term == call.term
+                        && !faults.any(|fault| fault == Fault::Latency)
                         && other.outcome() == Some(before)
                         && other.began.ms + SLOWED_CALLS as u64 * 1000 < call.began.ms
                 })

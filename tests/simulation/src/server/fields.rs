@@ -22,7 +22,8 @@ struct Manager {
     name: String,
     applies: bool,
     to_status: bool,
-    time: Timestamp,
+    /// `None` if it has only applied what was there already.
+    time: Option<Timestamp>,
     fields: BTreeSet<Path>,
     text: OnceLock<String>,
 }
@@ -75,8 +76,9 @@ impl Managers {
         };
         let is_news =
             |fields: &_| old != new || own.as_ref().is_none_or(|own| own.fields != *fields);
+        let time = if old == new { own.as_ref().and_then(|own| own.time) } else { Some(now) };
         match fields.filter(is_news) {
-            Some(fields) => all.push(Arc::new(Manager::new(request, fields, now))),
+            Some(fields) => all.push(Arc::new(Manager::new(request, fields, time))),
             None => all.extend(own),
         }
         all.retain(|manager| !manager.fields.is_empty());
@@ -134,7 +136,7 @@ impl Managers {
 }
 
 impl Manager {
-    fn new(request: &Request, fields: BTreeSet<Path>, time: Timestamp) -> Self {
+    fn new(request: &Request, fields: BTreeSet<Path>, time: Option<Timestamp>) -> Self {
         let (name, applies) = (request.manager.clone(), matches!(request.verb, Verb::Apply { .. }));
         Self { name, applies, to_status: request.to_status, time, fields, text: OnceLock::new() }
     }
@@ -146,7 +148,7 @@ impl Manager {
             name: entry["manager"].as_str()?.to_owned(),
             applies: entry["operation"] == "Apply",
             to_status: entry["subresource"] == "status",
-            time: entry["time"].as_str()?.parse().ok()?,
+            time: entry["time"].as_str().and_then(|time| time.parse().ok()),
             fields,
             text: OnceLock::new(),
         })
@@ -177,10 +179,10 @@ impl Manager {
         }
         let operation = if self.applies { "Apply" } else { "Update" };
         let mut text = format!(r#"{{"manager":{},"operation":"{operation}","#, json!(self.name));
+        text.extend(self.time.map(|time| format!(r#""time":"{time}","#)));
         let _infallible = write!(
             text,
-            r#""apiVersion":"{api_version}","time":"{}","fieldsType":"FieldsV1","fieldsV1":{tree}"#,
-            self.time
+            r#""apiVersion":"{api_version}","fieldsType":"FieldsV1","fieldsV1":{tree}"#
         );
         text + if self.to_status { r#","subresource":"status"}"# } else { "}" }
     }

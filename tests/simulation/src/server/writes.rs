@@ -96,7 +96,10 @@ impl Server {
             set(&mut new, "status", status);
         } else {
             SERVERS_OWN.iter().for_each(|f| set(&mut new["metadata"], f, before.get(f).cloned()));
-            set(&mut new, "status", old.json.get("status").cloned());
+            new["metadata"]["namespace"] = key.namespace.clone().into();
+            for field in ["apiVersion", "kind", "status"] {
+                set(&mut new, field, old.json.get(field).cloned());
+            }
         }
         let given = Managers::parse(&new["metadata"]["managedFields"]);
         normalise(&mut new)?;

@@ -3,13 +3,16 @@
 use hearken_simulation::{
     Action,
     Child::{self, *},
-    Conduct, Fault, Handler, Kind,
+    Conduct, Fault, Handler, Kind, Operator, Scenario,
     Step::{self, *},
     Style,
     Touch::{self, *},
 };
 
-use crate::scenarios::{a, play};
+use crate::{
+    scenarios::{a, play},
+    traced,
+};
 
 const RECONCILE: Handler = Handler::new(Style::Reconcile);
 const PARENT: Handler = Handler { has_children: true, ..RECONCILE };
@@ -28,6 +31,16 @@ const fn create(size: i64) -> Step {
 
 const fn resize(size: i64) -> Step {
     a(Action::Resize(size))
+}
+
+/// For a race that depends on the latencies, or on which requests a fault strikes.
+fn on_many_seeds(handler: Handler, steps: impl Fn(u64) -> Vec<Step>) {
+    for seed in 0..60 {
+        let steps = [vec![Start(0)], steps(seed)].concat();
+        let (violations, trace) =
+            traced(&Scenario { seed, operator: Operator::new([handler]), steps });
+        assert!(violations.is_empty(), "{trace}");
+    }
 }
 
 #[test]
@@ -94,4 +107,43 @@ fn a_reader_is_woken_only_when_an_answer_changes() {
     let changes = unread.into_iter().chain(read).flat_map(|change| [Settle, change]);
     play(&[READER], &Vec::from_iter([create(2)].into_iter().chain(changes)))
         .shows(1 + read.len(), "calls Reconcile");
+}
+
+#[test]
+fn the_record_of_one_reconcilers_children_does_not_wake_another() {
+    play(&[RECONCILE, STAGED], &[create(1)]).shows(1, "calls Reconcile h0");
+}
+
+#[test]
+fn a_child_is_applied_again_after_an_apply_whose_reply_was_lost() {
+    let lost = Step::Fault(Fault::LostReplies, 100);
+    let blind = Step::Fault(Fault::Delay(Kind::ConfigMap), 500);
+    let steps = [create(1), Settle, lost, blind, resize(3), Sleep(100), resize(1)];
+    on_many_seeds(PARENT, |_| steps.into());
+}
+
+#[test]
+fn a_reply_that_comes_after_the_deletion_does_not_bring_the_object_back() {
+    let handler = Handler { reads_secret: true, tracks_secret: true, ..RECONCILE };
+    let slow = Step::Fault(Fault::Latency, 5000);
+    on_many_seeds(handler, |seed| {
+        vec![WriteSecret(0), Settle, slow, create(1), Sleep(seed * 30), DeleteSecret(0)]
+    });
+}
+
+#[test]
+fn a_list_that_is_ahead_of_an_earlier_get_wakes_the_reader() {
+    // Once nobody reads input 2, the cache drops it, so the next list goes to the server.
+    let dropped = [create(1), Settle, WriteInput(2, Some(0)), Settle, a(Action::Refer(1)), Settle];
+    let blind = Step::Fault(Fault::Delay(Kind::ConfigMap), 500);
+    let steps = [blind, WriteInput(0, Some(0)), a(Action::Refer(0))];
+    play(&[READER], &[&dropped[..], &steps].concat()).shows(5, "calls Reconcile");
+}
+
+#[test]
+fn one_reconcilers_list_does_not_wake_another() {
+    // The one that waits keeps its old selector.
+    let waiting = Handler { reads_inputs: true, ..STAGED };
+    let steps = [create(1), Settle, a(Action::Refer(1)), Settle, WriteInput(2, Some(0))];
+    play(&[READER, waiting], &steps).shows(2, "calls Reconcile h0");
 }

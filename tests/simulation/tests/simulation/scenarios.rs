@@ -4,7 +4,7 @@
 use hearken_simulation::{
     Action::*,
     Conduct::*,
-    Fault, Filter, Handler, Kind, Need, Operator, Scenario,
+    Filter, Handler, Need, Operator, Scenario,
     Step::{self, *},
     Style, Trouble,
 };
@@ -339,4 +339,12 @@ fn an_observers_delete_handler_gets_the_last_edit() {
         play_as(operator.clone(), &[a(Create(3)), Settle, a(Resize(2)), a(Delete), successor])
             .shows(1, "calls Delete");
     }
+}
+
+#[test]
+fn a_backup_from_a_deletion_is_cleaned_up_again_though_it_was_never_seen_alive() {
+    let saved = [a(Create(2)), Settle, a(Delete), Settle, a(Save), a(Approve(true)), Settle];
+    let again = [Crash(0), a(Restore), a(Delete), a(Approve(true))];
+    play(&[DELETE, needs(Need::Approval, Trouble::Polls, DELETE)], &[&saved[..], &again].concat())
+        .shows(2, "calls Delete h0");
 }

@@ -1,6 +1,8 @@
 //! The scenario that a seed stands for. It is small, so that many can be run: one object gets
 //! most of the attention, and a few steps come close together between two rests.
 
+mod related;
+
 use fastrand::Rng;
 
 use crate::{
@@ -162,6 +164,8 @@ impl Dice {
         }
         steps.insert(self.one_of(&[0, steps.len()]), Step::Start(0));
         steps.extend((1..replicas).flat_map(|replica| [Step::Sleep(50), Step::Start(replica)]));
+        let has_related =
+            operator.handlers.iter().any(|h| h.has_children || h.reads_inputs || h.tracks_secret);
         let hangs = operator.handlers.iter().any(|h| h.conduct == Conduct::HangsAtFirst);
         if replicas > 1 && hangs && self.percent(60) {
             steps.extend([
@@ -178,6 +182,7 @@ impl Dice {
             for _ in 0..self.0.u32(1..=4) {
                 match self.0.u32(..100) {
                     _ if replicas > 1 && self.percent(20) => steps.extend(self.hand_over(operator)),
+                    _ if has_related && self.percent(30) => steps.extend(self.race(operator)),
                     ..60 => steps.extend(self.change(operator)),
                     60..80 => steps.extend(self.fault(operator, replicas)),
                     _ => steps.extend(self.restart(operator, replicas)),
@@ -245,52 +250,6 @@ impl Dice {
             71..75 if any(|h| h.reads_secret) => vec![user(Action::Refer(u8::from(on)))],
             85..92 if any(|h| h.has_channel) => vec![user(Action::Wake)],
             _ => vec![resize],
-        }
-    }
-
-    fn input(&mut self) -> Step {
-        let (input, group) =
-            (self.one_of(&[0, 1, 2]), self.one_of(&[Some(0), Some(0), Some(1), None]));
-        if self.percent(25) { Step::DeleteInput(input) } else { Step::WriteInput(input, group) }
-    }
-
-    /// Something that users do to a child, alone or close to a change of its owner.
-    fn touch(
-        &mut self,
-        name: &'static str,
-        has_stages: bool,
-        [resize, wait]: [Step; 2],
-    ) -> Vec<Step> {
-        use {Child::*, Touch::*};
-        let children = [First(0), First(0), First(1), Second(0), Second(0), Second(1), Password];
-        let child = self.one_of(if has_stages { &children[..] } else { &children[..3] });
-        let touches = [
-            Drift,
-            Drift,
-            Unset,
-            Share,
-            Annotate,
-            Ready(false),
-            Replace,
-            Replace,
-            Delete,
-            Delete,
-            Supplant,
-            SupplantControlled,
-        ];
-        let touch = |touch| Step::Touch(name, child, touch);
-        let (one, other) = (touch(self.one_of(&touches)), touch(self.one_of(&touches)));
-        let ready = Step::Touch(name, First(0), Ready(true));
-        let end = self.one_of(&[touch(Delete), resize, Step::User(name, Action::Delete)]);
-        match self.0.u32(..100) {
-            ..12 if has_stages => vec![ready],
-            12..30 if has_stages => vec![resize, wait, ready],
-            30..42 => vec![touch(Hold(true)), end, wait, touch(Hold(false))],
-            42..45 => vec![touch(Hold(true)), end],
-            45..55 => vec![one, resize],
-            55..65 => vec![resize, self.pause(), one],
-            65..78 => vec![one, wait, other],
-            _ => vec![one],
         }
     }
 
