@@ -4,6 +4,7 @@
 
 mod beside_replicas;
 mod between_leaders;
+mod children;
 mod commands;
 mod deploying;
 mod discovery;
@@ -30,6 +31,7 @@ mod stored_state;
 mod support;
 mod swaps;
 mod takeover;
+mod test_context;
 mod without_facade;
 mod write_failures;
 mod writes;

@@ -100,6 +100,21 @@ async fn a_delay_holds_bytes_and_then_the_close() {
 }
 
 #[tokio::test]
+async fn a_throttle_is_shared_by_all_connections() {
+    let wire = Wire::new().await;
+    let mut pairs = [wire.connect().await, wire.connect().await];
+    let (impact, start) = (wire.proxy.throttle(10_000), Instant::now());
+    for (_, server) in &mut pairs {
+        server.write_all(&[0; 1500]).await.unwrap();
+    }
+    for (client, _) in &mut pairs {
+        soon(client.read_exact(&mut [0; 1500])).await.unwrap();
+    }
+    assert!(start.elapsed() >= Duration::from_millis(300));
+    assert_eq!(impact.bytes(), 3000);
+}
+
+#[tokio::test]
 async fn a_watch_passes_through_until_the_proxy_is_dropped() {
     let scene = Scene::new().await;
     let proxy = scene.plane.tcp_proxy().await.unwrap();

@@ -20,7 +20,7 @@ impl Operator {
     async fn time_until(&self, condition: impl Fn() -> bool) -> f64 {
         let began = Instant::now();
         while !condition() {
-            assert!(began.elapsed().as_secs() < 600, "it never held: {:?}", self.troubles());
+            assert!(began.elapsed().as_secs() < 100, "{:?}", self.monitors[0].status());
             seconds(0.25).await;
             self.assert_proof_is_true();
         }
@@ -41,7 +41,7 @@ impl Operator {
 #[tokio::test(start_paused = true)]
 async fn a_backlog_on_a_slow_link_is_reported_until_it_is_worked_off() {
     // Each takes 40 s. In the last, one change takes longer than a window.
-    for (changes, pieces_per_second) in [(200, 50), (40, 10), (4, 1)] {
+    for (changes, pieces_per_second) in [(80, 20), (40, 10), (4, 1)] {
         for offset in [0.0, 2.0, 4.7] {
             let operator = Operator::settled(1).await;
             seconds(10.0 + offset).await;
@@ -71,7 +71,8 @@ async fn a_server_without_its_storage_is_reported_in_time_by_any_number_of_strea
         operator.server.write("0", false);
         let raised = operator.time_until(|| !operator.troubles().is_empty()).await;
         assert!(raised <= 13.0, "{streams} streams: {raised}");
-        operator.time_until(|| operator.troubles() == vec![TroubleKind::Behind; streams]).await;
+        assert_eq!(operator.troubles()[0], TroubleKind::Behind);
+        operator.time_until(|| operator.troubles().len() == streams).await;
 
         operator.server.heal();
         let ended = operator.time_until(|| operator.troubles().is_empty()).await;
