@@ -107,17 +107,16 @@ in_styles!(a_read_sees_the_objects_own_writes_before_the_watch_does: as_a_child,
 async fn a_read_sees_the_objects_own_writes_before_the_watch_does(
     style: &'static str,
 ) -> Result<()> {
-    async fn look(cx: &Context) -> hearken::Result<()> {
+    async fn look(cx: &Context) -> hearken::Result<String> {
         let value = |map: &ConfigMap| map.labels()["value"].clone();
         let got = cx.get::<ConfigMap>("x").await?;
         let listed = cx.list::<ConfigMap>(Expression::Exists("value".into())).await?;
         let [got, listed] =
             [got.as_slice(), &listed].map(|maps| Vec::from_iter(maps.iter().map(value)));
-        note(cx, format!("{} and {}", got.concat(), listed.concat()));
-        Ok(())
+        Ok(format!("[{}][{}]", got.concat(), listed.concat()))
     }
     let write = move |cx: Context| async move {
-        look(&cx).await?;
+        let before = look(&cx).await?;
         let maps = Api::<ConfigMap>::default_namespaced(cx.client());
         let map = asked::<Option<String>>(&cx, "value").map(|value| {
             typed::<ConfigMap>(merged(map("x", json!({})), labels(json!({ "value": value }))))
@@ -130,17 +129,22 @@ async fn a_read_sees_the_objects_own_writes_before_the_watch_does(
             }
             (_, None) => drop(maps.delete("x", &Default::default()).await?),
         }
-        look(&cx).await
+        let after = look(&cx).await?;
+        note(&cx, format!("{before} then {after}"));
+        Ok(())
     };
     let (lab, operator, journal) = set_up_recorded().await?;
     run(operator.on(reconciler(write).owns::<ConfigMap>().reads::<ConfigMap>()), async {
         stall_the_watch(&lab);
-        succeeds(&lab, json!({ "value": "1" })).await?;
-        journal.next(&[" and ", "1 and 1"]).await?;
-        succeeds(&lab, json!({ "value": "2" })).await?;
-        journal.next(&["1 and 1", "2 and 2"]).await?;
-        succeeds(&lab, json!({})).await?;
-        journal.next(&["2 and 2", " and "]).await
+        for (spec, seen) in [
+            (json!({ "value": "1" }), "[][] then [1][1]"),
+            (json!({ "value": "2" }), "[1][1] then [2][2]"),
+            (json!({}), "[2][2] then [][]"),
+        ] {
+            put_owner(&lab, spec).await?;
+            journal.saw(seen, 1).await?;
+        }
+        Ok(())
     })
     .await
 }
