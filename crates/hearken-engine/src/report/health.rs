@@ -89,7 +89,7 @@ pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check>
 
 fn late_writes(snapshot: &Snapshot) -> Option<String> {
     let extent = |Late { objects, oldest, age }: &Late| {
-        format!("{objects} objects wait, {} for {} s", oldest.name, age.as_secs())
+        format!("objects that wait: {objects}; {} has for {} s", oldest.name, age.as_secs())
     };
     let failing = snapshot.load.failing.iter().take(MOST_CAUSES);
     let failing = failing.map(|(late, cause)| format!("{cause} [{}]", extent(late)));

@@ -62,6 +62,6 @@ impl Denials {
     /// How many calls are denied, and what the server said last.
     pub(super) fn problem(&self) -> Option<String> {
         let (message, _) = self.calls.values().max_by_key(|(_, at)| *at)?;
-        Some(format!("{} objects wait for a right: {message}", self.calls.len()))
+        Some(format!("a right is missing: {message} [objects that wait: {}]", self.calls.len()))
     }
 }
