@@ -47,7 +47,7 @@ struct Sight {
     /// if it showed one. A response may still have it.
     removals: Vec<(Key, Option<Box<str>>)>,
     is_read: bool,
-    /// `version` is what a read has told the latest call.
+    /// `version` is what the latest call has been told.
     is_told: bool,
     /// It was seen in the latest call.
     is_current: bool,
@@ -147,7 +147,7 @@ impl Deps {
     }
 
     /// Notes the version that it went away with, and says whether to wake it: there is another
-    /// already, or an earlier read of the same call was told of another.
+    /// already, or this is a read and the same call was told of another before.
     pub(crate) fn close(
         &mut self,
         reader: &Reader,
@@ -160,8 +160,7 @@ impl Deps {
         };
         let is_read = access != Access::Child;
         let contradicts = is_read && sight.is_told && sight.version != version;
-        (sight.open, sight.version, sight.is_told) =
-            (sight.open.saturating_sub(1), version, is_read);
+        (sight.open, sight.version, sight.is_told) = (sight.open.saturating_sub(1), version, true);
         if sight.open == 0 {
             sight.removals.clear();
         }

@@ -147,3 +147,12 @@ fn one_reconcilers_list_does_not_wake_another() {
     let steps = [create(1), Settle, a(Action::Refer(1)), Settle, WriteInput(2, Some(0))];
     play(&[READER, waiting], &steps).shows(2, "calls Reconcile h0");
 }
+
+#[test]
+fn a_read_that_finds_a_skipped_child_gone_wakes_its_owner() {
+    // After the controller's write of its finalizer, reads go to the server.
+    let handlers = [Handler { reads_inputs: true, ..PARENT }, Handler::new(Style::Controller)];
+    let blind = Step::Fault(Fault::Delay(Kind::ConfigMap), 500);
+    play(&handlers, &[create(1), Settle, blind, touch(First(0), Delete), a(Action::Approve(true))])
+        .shows(2, "writes ConfigMap");
+}
