@@ -113,7 +113,9 @@ impl Dice {
         handler.has_children = reconciles && !observes && self.percent(50);
         handler.writes_status = !observes && style != Delete && self.percent(40);
         handler.writes_spec = !observes && style == Timer && self.percent(40);
-        if style != Timer && handler.conduct == Conduct::Succeeds && self.percent(4) {
+        // Slow retries hold up every timer, and a child's namesake causes retries for ever.
+        let is_slow = style != Timer && handler.conduct == Conduct::Succeeds && self.percent(4);
+        if is_slow && !handler.has_children {
             handler.takes = 6000;
         }
         handler
