@@ -15,7 +15,6 @@ use crate::{
     journal::{Call, Given, Outcome},
     link::Link,
     operator::{ATTEMPTS, Callee},
-    stages::outcome_of,
     widget::{CONTROLLERS_FINALIZER, Essence, NAMESPACE, View, Widget, secret_key},
 };
 
@@ -272,5 +271,17 @@ impl Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         self.end(Outcome::Cancelled);
+    }
+}
+
+/// How a call has ended that got this error from the engine.
+fn outcome_of(error: &Error) -> Outcome {
+    let message = error.to_string();
+    if message.contains("is not ready") || message.contains("still being deleted") {
+        Outcome::Troubled(Trouble::Sleeps)
+    } else if message.contains("does not own it") {
+        Outcome::Troubled(Trouble::Fails)
+    } else {
+        Outcome::Failed
     }
 }

@@ -7,20 +7,13 @@ use kube_client::core::{Expression, Selector};
 use serde_json::Value;
 
 use crate::{
-    journal::Edit,
+    journal::{Edit, Inputs},
     server::{Key, Kind, Server},
     widget::{NAMESPACE, version_of},
 };
 
 /// The label that lists select by.
 pub(crate) const GROUP: &str = "group";
-
-/// The answers to both reads, by their versions.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Inputs {
-    got: Option<u64>,
-    listed: Vec<u64>,
-}
 
 pub(crate) fn key(input: u8) -> Key {
     Key::new(Kind::ConfigMap, NAMESPACE, &format!("input{input}"))

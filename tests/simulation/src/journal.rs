@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::{
     Fault, Kind, Trouble,
-    inputs::Inputs,
     operator::Callee,
     server::{Change, Key},
     widget::{Essence, View},
@@ -232,4 +231,11 @@ impl fmt::Display for Given {
         self.old.iter().try_for_each(|old| write!(f, " old.size={}", old.size))?;
         f.write_str(if self.is_copy { " copy" } else { "" })
     }
+}
+
+/// The answers to a call's two tracked reads, by their versions.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Inputs {
+    pub(crate) got: Option<u64>,
+    pub(crate) listed: Vec<u64>,
 }

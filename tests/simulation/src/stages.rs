@@ -1,17 +1,16 @@
 //! What a reconciler and its cleanup do about children.
 
-use hearken_engine::{Children, Context, Error, Result};
+use hearken_engine::{Children, Context, Result};
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Secret},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
 use crate::{
-    Child, Rule, Trouble,
+    Child, Rule,
     calls::Function,
     children::{FIRST, SECOND, SHORT_SIZE, Set},
     inputs,
-    journal::Outcome,
     widget::{PASSWORD, version_of},
 };
 
@@ -73,18 +72,6 @@ impl Function {
             world.violate(Rule::Arguments.broken(problem));
         }
         Ok(())
-    }
-}
-
-/// How a call has ended that got this error from the engine.
-pub(crate) fn outcome_of(error: &Error) -> Outcome {
-    let message = error.to_string();
-    if message.contains("is not ready") || message.contains("still being deleted") {
-        Outcome::Troubled(Trouble::Sleeps)
-    } else if message.contains("does not own it") {
-        Outcome::Troubled(Trouble::Fails)
-    } else {
-        Outcome::Failed
     }
 }
 

@@ -103,7 +103,9 @@ async fn children_stores_and_declared_rights_are_granted() -> Result<()> {
         "home configmaps: create delete list patch watch",
         "home secrets licence: get",
     ];
-    assert_eq!(granted(&lab, &installed), [own, WRITER].concat());
+    let mut expected = [own, WRITER].concat();
+    expected.insert(5, "home widgets/finalizers: update");
+    assert_eq!(granted(&lab, &installed), expected);
 
     let _operator = installed.launch().start().await?;
     let maps = Api::<ConfigMap>::namespaced(lab.client(), lab.namespace());
