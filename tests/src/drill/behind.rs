@@ -137,7 +137,9 @@ pub(super) async fn restore_passes_the_cursor(sheet: Sheet) -> Result<()> {
         operator.ready().await?;
     }
     widgets.all_handled().await?;
-    let relisted = || observer.warnings().iter().any(|line| line.contains("was restored"));
+    // If the handler reconnects first, its writes bring the observer up to date before any audit.
+    let warnings = || [handler.warnings(), observer.warnings()].concat();
+    let relisted = || warnings().iter().any(|line| line.contains("was restored"));
     until("the log tells of the restore", relisted).await
 }
 
