@@ -10,7 +10,8 @@ use jiff::Timestamp;
 
 use super::{Machine, Step, step::Halt};
 use crate::model::{
-    Code, Culprit, Failure, Next, Reason, Trouble, Wait, after, elapsed, is_terminating, redact,
+    Class, Code, Culprit, Failure, Next, Reason, Trouble, Wait, after, elapsed, is_terminating,
+    redact,
 };
 
 impl<A: Code> Machine<'_, A> {
@@ -86,7 +87,10 @@ impl<A: Code> Machine<'_, A> {
 
     fn back_off(&mut self, retry: Retry) -> Timestamp {
         let setbacks = self.life.memory.pending().setbacks;
-        self.life.memory.pending().setbacks = setbacks.saturating_add(1);
+        // Only a retry lengthens the wait. A burst of edits must not use up minutes of it in a moment.
+        if setbacks == 0 || self.class != Class::Fresh {
+            self.life.memory.pending().setbacks = setbacks.saturating_add(1);
+        }
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         after(
             self.now,

@@ -161,6 +161,17 @@ fn a_failed_write_is_a_reason_to_wait_and_not_to_call_again() {
 }
 
 #[test]
+fn a_burst_of_edits_does_not_lengthen_a_backoff() {
+    let mut scene = Scene::new(&[Cause::Create]);
+    scene.failure = Some(Failure::other("no route"));
+    for _ in 0..10 {
+        let news = scene.edit(json!({}));
+        let Next::At(retry) = scene.turn(news).1.unwrap().next else { panic!("it is not retried") };
+        assert!(retry <= NOW + std::time::Duration::from_millis(200));
+    }
+}
+
+#[test]
 fn a_refused_write_fails_the_call() {
     let mut scene = Scene::new(&[Cause::Create]);
     scene.failure = Some(Failure::invalid("too large"));
