@@ -54,6 +54,11 @@ pub(crate) const RETRY_JITTER: Duration = Duration::from_millis(250);
 
 pub(crate) const FILE_POLL: Duration = Duration::from_millis(400);
 pub(crate) const FILE_BYTES: u64 = 16 << 20;
+/// For a kubeconfig that is a stranger's: its size, which is the most that a Secret holds, and how
+/// many values and how much text it may have once its YAML aliases are expanded.
+pub(crate) const UNTRUSTED_BYTES: usize = 1 << 20;
+pub(crate) const UNTRUSTED_VALUES: usize = 20_000;
+pub(crate) const UNTRUSTED_TEXT: usize = 2 << 20;
 /// For a plugin's output and an OIDC issuer's answers.
 pub(crate) const CREDENTIAL_BYTES: usize = 1 << 20;
 /// Requests for an OIDC issuer's discovery document, as in Go.

@@ -36,6 +36,7 @@ pub struct Source {
 pub(crate) enum Kind {
     Infer,
     Kubeconfig(PathBuf),
+    Untrusted(Arc<[u8]>),
     InCluster,
     Config(Arc<Config>),
     Login(Arc<LoginFn>),
@@ -56,6 +57,15 @@ impl Source {
     /// One kubeconfig file.
     pub fn kubeconfig(path: impl Into<PathBuf>) -> Self {
         Self::new("kubeconfig", Kind::Kubeconfig(path.into()))
+    }
+
+    /// The text of a kubeconfig that somebody else has written, such as a tenant.
+    ///
+    /// It must have an https server and inline credentials. Every other field is refused, so it can
+    /// run no plugin, read no file and name no proxy. No variable of the environment gives it a
+    /// server, a proxy or credentials, and no error quotes one of its values.
+    pub fn untrusted(kubeconfig: impl AsRef<[u8]>) -> Self {
+        Self::new("untrusted", Kind::Untrusted(kubeconfig.as_ref().into()))
     }
 
     /// The pod's service account.

@@ -13,7 +13,7 @@ use rustls::{
     },
 };
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use serde_saphyr::{Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use crate::Error;
 
@@ -27,21 +27,36 @@ pub(super) fn text(bytes: &[u8]) -> Result<String, Error> {
 
 /// The first document, which is all that kubectl reads. JSON is YAML too.
 pub(super) fn yaml(text: &str) -> Result<Value, Error> {
+    yaml_within(text, Budget::default())
+}
+
+pub(super) fn yaml_within(text: &str, budget: Budget) -> Result<Value, Error> {
     let mut options = serde_saphyr::Options::default();
+    options.budget = Some(budget);
     options.duplicate_keys = DuplicateKeyPolicy::LastWins;
     // A token in hexadecimal may look like `12e3456`.
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     options.with_snippet = false;
     let first = serde_saphyr::read_with_options(&mut text.as_bytes(), options).next();
-    first.unwrap_or(Ok(Value::Null)).map_err(|error| {
-        let problem = match error {
-            serde_saphyr::Error::Budget { .. } => "YAML too large or too deeply nested",
-            _ => "malformed YAML",
+    // Read directly, serde_json's value takes one odd key for an order to parse a string as JSON,
+    // and that escapes every limit on nesting.
+    let document = first.unwrap_or(Ok(serde_value::Value::Unit)).map_err(|error| {
+        let problem = match is_over_budget(&error) {
+            true => "YAML too large or too deeply nested",
+            false => "malformed YAML",
         };
         let place =
             error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
         Error::config(format!("{problem}{}", place.unwrap_or_default()))
-    })
+    })?;
+    serde_json::to_value(document).map_err(|_| Error::config("malformed YAML: a key is not text"))
+}
+
+fn is_over_budget(error: &serde_saphyr::Error) -> bool {
+    match error {
+        serde_saphyr::Error::AliasError { error, .. } => is_over_budget(error),
+        error => matches!(error, serde_saphyr::Error::Budget { .. }),
+    }
 }
 
 /// The bytes in a `*-data` field.

@@ -151,6 +151,12 @@ impl Reader {
         match self.source.kind.clone() {
             Kind::Infer => self.infer().await,
             Kind::Kubeconfig(path) => self.kubeconfig(&[path]).await,
+            Kind::Untrusted(bytes) => {
+                let recipe = kubeconfig::untrusted(&bytes, self.source.context.as_deref())?;
+                // It cannot change, so a server that keeps refusing does not have it parsed again.
+                self.source.kind = Kind::Config(recipe.config.clone().into());
+                Ok(recipe)
+            }
             Kind::InCluster => self.in_cluster().await,
             Kind::Config(config) => Ok(Credentials::new((*config).clone()).into()),
             Kind::Login(login) => {

@@ -6,6 +6,7 @@
 mod edit;
 mod entries;
 mod save;
+mod untrusted;
 
 use std::{
     collections::HashMap,
@@ -13,8 +14,9 @@ use std::{
 };
 
 use serde_json::Value;
+use serde_saphyr::Budget;
 
-pub(super) use self::save::UserEntry;
+pub(super) use self::{save::UserEntry, untrusted::untrusted};
 use super::{Reader, Recipe, decode, document::Node};
 use crate::{Error, environment::Environment};
 
@@ -70,6 +72,9 @@ struct Choice {
 /// Reads a kubeconfig's bytes as a login would, up to the first file or plugin that they name.
 #[cfg(fuzzing)]
 pub fn fuzz_kubeconfig(bytes: &[u8]) -> Result<(), Error> {
+    if let Ok(recipe) = untrusted(bytes, None) {
+        untrusted::assert_is_self_contained(&recipe);
+    }
     let files = [File::parse(Path::new("/config"), bytes)?];
     let recipe = choose(&files, "kubeconfig", None, &Environment::fixed::<&str, &str>([]))?.recipe;
     if let Some((provider, user)) = recipe.config.auth_info.auth_provider.zip(recipe.user_entry) {
@@ -115,16 +120,21 @@ fn choose(
 
 impl File {
     fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
-        let title = format!("kubeconfig {path:?}");
-        let document = decode::text(bytes).and_then(|text| decode::yaml(&text));
+        let mut file = Self::read(format!("kubeconfig {path:?}"), bytes, Budget::default())?;
+        file.path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Ok(file)
+    }
+
+    /// One that has no path.
+    fn read(title: String, bytes: &[u8], budget: Budget) -> Result<Self, Error> {
+        let document = decode::text(bytes).and_then(|text| decode::yaml_within(&text, budget));
         let document = document.map_err(|error| error.at(&title))?;
         if document.is_string() {
             let hint =
                 "has no YAML keys; look for stray text or a no-break space on its first line";
             return Err(Error::config(hint).at(title));
         }
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let file = Self { title, path, document };
+        let file = Self { title, path: PathBuf::new(), document };
         for (key, expected) in [("kind", "Config"), ("apiVersion", "v1")] {
             if file.root().text(key)?.is_some_and(|found| found != expected) {
                 return Err(file.root().get(key)?.error(format!("must be {expected}")));
