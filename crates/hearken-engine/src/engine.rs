@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+use futures::{FutureExt as _, TryFutureExt as _};
 use hearken_registry::{AnnotationStorage, Storage};
 use hearken_supervisor::Supervisor;
 use hearken_watch::{Budget, Events, Monitor};
@@ -11,8 +12,10 @@ use kube_core::ApiResource;
 
 use crate::{
     Handle, InspectError, Inspector, Namespaces, Ownership, Registry, Settings, SetupError, Shared,
+    cluster::Remote,
     handler::Setup,
     inspect,
+    model::BoxError,
     runtime::{Runtime, Sources},
 };
 
@@ -104,6 +107,28 @@ impl Engine {
     /// Calls `hook` now and then while a watch is forbidden, so that the client can log in again.
     pub fn on_forbidden(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.sources.on_forbidden = Some(Arc::new(hook));
+        self
+    }
+
+    /// Lets handlers use [other clusters](crate::Context::cluster). `connect` is given a name for the
+    /// log and a kubeconfig. It gives a client, and a hook that drops that client's connections.
+    ///
+    /// The kubeconfig is a tenant's input, so `connect` must run nothing and read no file that it
+    /// names. Its error is shown on objects.
+    pub fn connector<Fut, Hook, E>(
+        mut self,
+        connect: impl Fn(String, Vec<u8>) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(Client, Hook), E>> + Send + 'static,
+        Hook: Fn() + Send + Sync + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        self.sources.connector = Some(Box::new(move |name, kubeconfig| {
+            let remote =
+                connect(name, kubeconfig).map_ok(|(client, hook)| Remote::new(client, hook));
+            remote.map_err(Into::into).boxed()
+        }));
         self
     }
 

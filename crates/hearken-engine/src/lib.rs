@@ -47,9 +47,9 @@ pub use cache::{Lookup, Shared, Store, Watchable};
 pub use engine::Engine;
 pub use handle::Handle;
 pub use handler::{
-    Action, Cache, Callback, Child, Children, Context, Create, Daemon, Delete, Deletion, Field,
-    Handler, HandlerFuture, Index, Leave, Live, RawEvent, Reconcile, Registry, Resume, SetupError,
-    Timer, Update, cause,
+    Action, Cache, Callback, Child, Children, Cluster, Context, Create, Daemon, Delete, Deletion,
+    Field, Handler, HandlerFuture, Index, Leave, Live, RawEvent, Reconcile, Registry, Resume,
+    SetupError, Timer, Update, cause,
 };
 pub use inspect::{
     Escalation, InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
@@ -59,4 +59,4 @@ pub use model::{
 };
 pub use report::{AccessError, Check};
 pub use runtime::Ownership;
-pub use testing::{PostedEvent, TestContext};
+pub use testing::{PostedEvent, TestCluster, TestContext};

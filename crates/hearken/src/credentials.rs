@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hearken_vault::{Vault, VaultBuilder};
+use hearken_vault::{Source, Vault, VaultBuilder};
 use kube_client::Client;
 use prometheus_client::metrics::counter::ConstCounter;
 
@@ -27,6 +27,15 @@ impl Credentials {
         let vault = self.vault.connect().await?;
         Ok((vault.client(), Some(vault)))
     }
+}
+
+/// Each gets a vault of its own, which has nothing of the operator's and is no part of its health.
+pub(crate) async fn connect_to_other_cluster(
+    name: String,
+    kubeconfig: Vec<u8>,
+) -> Result<(Client, impl Fn() + Send + Sync), hearken_vault::Error> {
+    let vault = Vault::builder().source(Source::untrusted(kubeconfig).name(name)).connect().await?;
+    Ok((vault.client(), move || vault.retire_connections()))
 }
 
 impl Part for Vault {

@@ -53,10 +53,11 @@ pub use hearken_cli::Args;
 #[cfg(feature = "cli")]
 pub use hearken_engine::Right;
 pub use hearken_engine::{
-    AccessError, Action, Cache, Callback, Child, Children, Condition, Context, Create, Daemon,
-    Delete, Deletion, Error, EventLevel, EventType, Field, Handler, HandlerFuture, Index, Leave,
-    Live, Lookup, Namespaces, PostedEvent, RawEvent, Reconcile, Registry, Result, ResultExt,
-    Resume, Settings, SetupError, StopReason, Store, TestContext, Timer, Update, Watchable, cause,
+    AccessError, Action, Cache, Callback, Child, Children, Cluster, Condition, Context, Create,
+    Daemon, Delete, Deletion, Error, EventLevel, EventType, Field, Handler, HandlerFuture, Index,
+    Leave, Live, Lookup, Namespaces, PostedEvent, RawEvent, Reconcile, Registry, Result, ResultExt,
+    Resume, Settings, SetupError, StopReason, Store, TestCluster, TestContext, Timer, Update,
+    Watchable, cause,
 };
 #[cfg(feature = "probe")]
 pub use hearken_probe::Endpoint;

@@ -9,7 +9,9 @@ use hearken_engine::{Engine, SetupError};
 use hearken_supervisor::{Child, Fatal, Report, Stop, Supervisor};
 use hearken_vault::Vault;
 
-use crate::{Operator, OperatorContext, RunError, health::Health};
+use crate::{
+    Operator, OperatorContext, RunError, credentials::connect_to_other_cluster, health::Health,
+};
 
 impl Operator {
     /// Runs until `stop` completes, then shuts down and tells what did not stop cleanly. It reads
@@ -99,6 +101,7 @@ impl Operator {
         let on_stall = with_vault(vault.clone(), Vault::retire_connections);
         let engine = engine
             .budget(budget.clone())
+            .connector(connect_to_other_cluster)
             .on_stall(on_stall.clone())
             .on_forbidden(with_vault(vault.clone(), Vault::relogin));
         if let Some(vault) = vault {

@@ -73,13 +73,13 @@ impl Connection {
 }
 
 /// Whether the response will be one Secret, or a list of them.
-fn is_for_secrets(request: &Request) -> bool {
+pub(crate) fn is_for_secrets(request: &Request) -> bool {
     let path = request.uri().path().strip_prefix("/api/v1/").unwrap_or_default();
     let parts = Vec::from_iter(path.split('/'));
     matches!(parts[..], ["secrets"] | ["namespaces", _, "secrets", ..]) && verb(request) != "watch"
 }
 
-async fn learn(
+pub(crate) async fn learn(
     response: http::Response<Body>,
     redactor: &Redactor,
 ) -> Result<http::Response<Body>, BoxError> {

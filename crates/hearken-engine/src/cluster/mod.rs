@@ -5,9 +5,13 @@ mod connection;
 mod discovery;
 mod go_json;
 mod page;
+mod remote;
 mod review;
 
 pub(crate) use api::{Api, send};
-pub(crate) use connection::{Connection, Fence, Transport};
+pub(crate) use connection::{Connection, Fence, Transport, is_for_secrets, learn};
 pub(crate) use discovery::{Discovery, offers};
+pub(crate) use remote::{
+    Claim, Connector, Pool, Remote, ResponseBody, Share, Streaming, read_whole, stream,
+};
 pub(crate) use review::may_watch_everywhere;

@@ -176,6 +176,7 @@ impl<K: Watchable, C> Register<Callback> for Handler<K, C> {
             let mut callback = Callback::new::<K>(Body::Call(function));
             callback.on_give_up.clone_from(&spec.action.on_give_up);
             callback.derives_conditions = spec.action.derives_conditions;
+            callback.uses_clusters = spec.action.uses_clusters;
             let mut cleanup = Spec::new(spec.kind.clone(), Cause::Cleanup, &spec.id, callback);
             (cleanup.filter, cleanup.retry) = (spec.filter.clone(), spec.retry);
             (cleanup.read_only, cleanup.optional) = (spec.read_only, spec.optional);

@@ -48,6 +48,7 @@ pub struct Callback {
     pub(crate) relations: Vec<Arc<Relation>>,
     pub(crate) channels: Vec<Channel>,
     pub(crate) derives_conditions: bool,
+    pub(crate) uses_clusters: bool,
     /// How long a daemon may take to stop.
     pub(crate) grace: Duration,
 }
@@ -110,6 +111,7 @@ impl Callback {
             relations: Vec::new(),
             channels: Vec::new(),
             derives_conditions: false,
+            uses_clusters: false,
             grace: Duration::from_secs(5),
         }
     }

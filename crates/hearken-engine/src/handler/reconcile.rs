@@ -170,8 +170,10 @@ impl<K: Watchable> Reconcile<K> {
         });
         self.related::<O>(kind, Relation::Maps(names))
     }
+}
 
-    fn related<O: Watchable>(mut self, kind: Option<Kind>, relation: Relation) -> Self {
+impl<K: Watchable, C> Handler<K, C> {
+    pub(super) fn related<O: Watchable>(mut self, kind: Option<Kind>, relation: Relation) -> Self {
         let relation = Arc::new(relation);
         let Self { spec, .. } = &self;
         let id = format!("{}/{}/{}", spec.kind, spec.id, spec.action.relations.len());

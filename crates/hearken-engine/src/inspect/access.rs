@@ -39,6 +39,9 @@ impl Inspector<'_> {
             };
             // Even a single object is read with a list.
             rights.add(&to(&["list", "watch"]));
+            if kind.set.iter().any(|handler| handler.action.uses_clusters) {
+                rights.add(&Right::new("", "secrets", ["list", "watch"]));
+            }
             if setup.storage.is_none() {
                 continue;
             }

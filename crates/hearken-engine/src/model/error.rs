@@ -4,7 +4,7 @@ use std::{any::Any, error::Error as StdError, fmt, time::Duration};
 
 use hearken_registry::Outcome;
 
-use super::Failure;
+use super::{Failure, Unavailable};
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -79,6 +79,26 @@ impl Error {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
         format!("panicked: {}", text.unwrap_or("no message")).into()
+    }
+
+    /// The cluster that is among its causes, if one is.
+    pub(crate) fn unavailable(&self) -> Option<&Unavailable> {
+        causes(&*self.source).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Makes it a wait if a cluster is the cause, unless the handler has said what is to follow.
+    pub(crate) fn wait_if_unavailable(self, delay: Duration) -> Self {
+        match self.then {
+            Then::BackOff if self.unavailable().is_some() => {
+                Self { then: Then::Wait(delay), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// The same outcome, in other words.
+    pub(crate) fn saying(self, message: &str) -> Self {
+        Self { source: message.into(), ..self }
     }
 
     /// `message` is this error's text, made safe to show.

@@ -35,6 +35,9 @@ pub struct Settings {
     pub page_size: u32,
     /// How existing objects are read. In pages.
     pub list_strategy: ListStrategy,
+    /// The connections to another cluster are closed once nothing has used it for this long.
+    /// 2 minutes.
+    pub cluster_idle: Duration,
 }
 
 /// Which Kubernetes Events are posted. A successful call never posts one by itself.
@@ -65,6 +68,7 @@ impl Default for Settings {
             audit_interval: Some(Duration::from_secs(600)),
             page_size: 500,
             list_strategy: ListStrategy::Paged,
+            cluster_idle: Duration::from_secs(120),
         }
     }
 }

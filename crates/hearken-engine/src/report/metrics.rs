@@ -158,6 +158,11 @@ impl Collector for Scrape {
         });
         emit("watch_trouble", "A watch that is not following the cluster", Level, &mut troubles)?;
 
+        let by_state =
+            |(state, count): &(&str, usize)| (vec![("state", (*state).to_owned())], *count as f64);
+        let mut clusters = snapshot.clusters.iter().map(by_state);
+        emit("clusters", "Other clusters that handlers use", Level, &mut clusters)?;
+
         let Snapshot { load, kinds, calls, daemons, .. } = snapshot;
         let queues =
             Class::ALL.map(|c| (vec![("class", c.as_str().to_owned())], load.queues[c as usize]));

@@ -20,6 +20,8 @@ pub(crate) struct Snapshot {
     /// The calls under way: what, and for how long.
     pub(crate) calls: Vec<(String, Duration)>,
     pub(crate) daemons: usize,
+    /// How many other clusters are open, by their state.
+    pub(crate) clusters: Vec<(&'static str, usize)>,
 }
 
 pub(crate) struct WatchSnapshot {

@@ -6,7 +6,7 @@ use hearken_supervisor::Stop;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, timeout_at},
 };
 
 use super::{Runtime, worker::Worker};
@@ -54,7 +54,8 @@ async fn hand_out(runtime: &Arc<Runtime>, turns: &mut JoinSet<()>) -> Result<Inf
                 },
             }
         };
-        let relieve = relieve(permit, Arc::clone(&slow_pool), settings.slow_after);
+        let slow = Arc::clone(&worker.site).becomes_slow();
+        let relieve = relieve(permit, Arc::clone(&slow_pool), slow);
         // Boxed, or tokio copies it several times over.
         turns.spawn(Box::pin(async move {
             tokio::select! {
@@ -71,9 +72,9 @@ async fn hand_out(runtime: &Arc<Runtime>, turns: &mut JoinSet<()>) -> Result<Inf
 async fn relieve(
     worker: OwnedSemaphorePermit,
     slow_pool: Arc<Semaphore>,
-    after: Duration,
+    slow: impl Future<Output = ()>,
 ) -> Infallible {
-    sleep(after).await;
+    slow.await;
     let _place = slow_pool.acquire().await;
     drop(worker);
     std::future::pending().await

@@ -2,20 +2,22 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures::{FutureExt as _, future::BoxFuture};
 use hearken_registry::{Call, Cause};
 use jiff::Timestamp;
 use kube_client::Client;
 use kube_core::ApiResource;
 
 use super::{
+    clusters::Visits,
     related::{Declared, Relatives, Tracker},
     site::Site,
 };
 use crate::{
     cache::{Shared, Values},
     deps::RelationId,
-    handler::{Context, Host, Link, Related, Relation},
-    model::{EventLevel, Inventory, Name, Redactor, Result, guard},
+    handler::{Context, Host, Link, Related, Relation, UNDECLARED_CLUSTERS},
+    model::{ClusterSecret, EventLevel, Inventory, Name, Redactor, Result, guard},
 };
 
 pub(super) struct CallHost {
@@ -26,6 +28,7 @@ pub(super) struct CallHost {
     links: Vec<Link>,
     /// Most calls have no children and read nothing.
     relatives: OnceLock<Relatives>,
+    visits: Visits,
 }
 
 impl CallHost {
@@ -48,7 +51,8 @@ impl CallHost {
             })
         });
         let (site, call) = (Arc::clone(site), call.clone());
-        Self { site, call, redactor, links: links.unwrap_or_default(), relatives: OnceLock::new() }
+        let (relatives, visits) = Default::default();
+        Self { site, call, redactor, links: links.unwrap_or_default(), relatives, visits }
     }
 
     /// Notes what the object refers to, before the call can read any of it.
@@ -65,6 +69,7 @@ impl CallHost {
 
     /// Ends the call, with this result of the handler's.
     pub(super) async fn finish<T>(&self, cx: &Context, result: Result<T>) -> Result<T> {
+        let result = self.visits.finish(cx, result, !self.links.is_empty());
         let inventory = || self.call.object.annotation(&Inventory::key(self.operator()));
         let has_inventory = is_level_triggered(&self.call) && inventory().is_some();
         match self.relatives.get().is_some() || !self.links.is_empty() || has_inventory {
@@ -144,5 +149,18 @@ impl Host for CallHost {
 
     fn related(&self) -> &dyn Related {
         self.relatives()
+    }
+
+    fn cluster(&self, secret: ClusterSecret) -> BoxFuture<'_, Result<Client>> {
+        async move {
+            let Self { site, call, links, visits, .. } = self;
+            if !site.kind.served.set[call.handler].action.uses_clusters {
+                return Err(UNDECLARED_CLUSTERS.into());
+            }
+            let tracked = links.first().map(|it| ((site.key.clone(), it.handler), self.related()));
+            let client = visits.client(site, call, tracked, secret).await;
+            client.map_err(|error| visits.postpone(error, !links.is_empty()))
+        }
+        .boxed()
     }
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod clock;
+mod clusters;
 mod daemon;
 mod denials;
 mod discovery;
@@ -36,7 +37,7 @@ pub(crate) use related::{Declared, Relatives};
 pub use term::Ownership;
 pub(crate) use watches::Sources;
 
-use self::{clock::Clock, state::Work, warnings::Warnings, watches::Watches};
+use self::{clock::Clock, clusters::Clusters, state::Work, warnings::Warnings, watches::Watches};
 use crate::{
     cache::Shared,
     cluster::Connection,
@@ -59,6 +60,7 @@ pub(crate) struct Runtime {
     ownership: Option<Arc<dyn Ownership>>,
     resolver: tokio::sync::Mutex<Resolver>,
     watches: Watches,
+    clusters: Clusters,
     work: Work,
     reporter: Reporter,
     daemons: hearken_supervisor::Handle,
@@ -71,7 +73,7 @@ impl Runtime {
     pub(crate) fn start(
         setup: Setup,
         shared: Shared,
-        sources: Sources,
+        mut sources: Sources,
         ownership: Option<Arc<dyn Ownership>>,
         client: Client,
         now: Timestamp,
@@ -91,6 +93,7 @@ impl Runtime {
         let daemons = Supervisor::new("daemons").stop_concurrently();
         let runtime = Arc::new(Self {
             client: connection.client(Some(redactor.clone())),
+            clusters: Clusters::new(sources.connector.take(), &setup.settings),
             watches: Watches::new(
                 sources,
                 connection.client(None),
@@ -134,6 +137,7 @@ impl Runtime {
             .child(runtime.task("channels", wakes::read_channels))
             .child(runtime.task("broadcasts", wakes::broadcast))
             .child(runtime.task("watchdog", watchdog::watch_over))
+            .child(runtime.task("clusters", clusters::keep))
             .child(daemons)
             // Stopping it ends every term. As it runs only once, the tree cannot be restarted
             // around it, and a task that fails for good ends the engine.

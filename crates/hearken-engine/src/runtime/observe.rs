@@ -55,6 +55,7 @@ impl Runtime {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let (now, daemons) = (self.clock.now(), self.daemons.child_count());
         let kinds = self.kinds().iter().map(|kind| (kind.id, kind.label.clone())).collect();
+        let clusters = self.clusters.count();
         self.work.lock(|state| {
             let calls = state.turns.keys().filter_map(|key| state.describe_call(key));
             Snapshot {
@@ -66,6 +67,7 @@ impl Runtime {
                 denial: state.denials.problem(),
                 calls: calls.map(|(call, since)| (call, elapsed(since, now))).collect(),
                 daemons,
+                clusters,
             }
         })
     }

@@ -1,8 +1,9 @@
 //! One object in one term: what its worker and its daemons need of the engine.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hearken_registry::Object;
+use tokio::{sync::Notify, time::sleep};
 
 use super::{Runtime, state::Kind, term::Term};
 use crate::{
@@ -11,14 +12,29 @@ use crate::{
     report::About,
 };
 
+/// Work that has turned to another cluster is slow once it has gone on for this long. Until then it
+/// keeps its worker, so that a cluster which answers quickly gets no more calls than there are workers.
+const SLOW_IF_REMOTE: Duration = Duration::from_millis(100);
+
 pub(super) struct Site {
     pub(super) runtime: Arc<Runtime>,
     pub(super) term: Arc<Term>,
     pub(super) kind: Arc<Kind>,
     pub(super) key: Key,
+    /// Tells that the work has turned to another cluster.
+    pub(super) went_remote: Notify,
 }
 
 impl Site {
+    /// Completes when the turn should give up its worker.
+    pub(super) async fn becomes_slow(self: Arc<Self>) {
+        tokio::select! {
+            biased;
+            () = sleep(self.runtime.setup.settings.slow_after) => {}
+            () = async { self.went_remote.notified().await; sleep(SLOW_IF_REMOTE).await } => {}
+        }
+    }
+
     pub(super) fn about<'a>(&'a self, object: &'a Object) -> About<'a> {
         About { kind: &self.kind.served.label, object, client: &self.term.client }
     }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
+    cluster::Connector,
     handler::Callback,
     model::{BoxError, Served, Settings},
     topology::{FeedKey, Inventory, Role},
@@ -28,6 +29,7 @@ pub(crate) struct Sources {
     pub(crate) budget: Option<Budget>,
     pub(crate) on_stall: Option<Hook>,
     pub(crate) on_forbidden: Option<Hook>,
+    pub(crate) connector: Option<Connector>,
 }
 
 pub(super) struct Watches {

@@ -30,7 +30,7 @@ use crate::{
 
 /// Puts the object back when dropped, so that neither a panic nor a cancellation can lose it.
 pub(super) struct Worker {
-    site: Arc<Site>,
+    pub(super) site: Arc<Site>,
     bell: Arc<Notify>,
     turn: Option<Turn<Extras>>,
     verdict: Option<Verdict>,
@@ -54,8 +54,9 @@ impl Worker {
                 OpenTurn { bell: Arc::clone(&bell), kind: Arc::clone(&kind.served), call: None },
             );
             let _drain_waits = term.work.token();
+            let (key, went_remote) = (turn.key.clone(), Notify::new());
             let site =
-                Arc::new(Site { runtime: Arc::clone(runtime), term, kind, key: turn.key.clone() });
+                Arc::new(Site { runtime: Arc::clone(runtime), term, kind, key, went_remote });
             Ok(Self { site, bell, turn: Some(turn), verdict: None, _drain_waits })
         })
     }
@@ -146,7 +147,7 @@ impl Driver<'_> {
 
     /// Gives the machine the answer to its last step and the news, and reports what it says to.
     fn step(&mut self, answer: Option<Input>) -> Step {
-        let Site { runtime, term, kind, key } = &**self.site;
+        let Site { runtime, term, kind, key, .. } = &**self.site;
         let is_open = term.closing.reason().is_none() && (term.holds)();
         let (news, conditions) = runtime.work.lock(|state| {
             let feed = state.topology.covering(key.kind, key.name.namespace());

@@ -24,6 +24,10 @@ impl Reconciler {
         self.0.handlers().iter().find(|spec| spec.cause == cause)
     }
 
+    pub(super) fn uses_clusters(&self) -> bool {
+        self.part(Cause::Reconcile).is_some_and(|spec| spec.action.uses_clusters)
+    }
+
     pub(super) fn declared(&self) -> Declared {
         let types = |is_wanted: fn(&Relation) -> bool| {
             let wanted = |spec: &Arc<Spec>| match (&spec.action.body, &spec.kind) {

@@ -1,6 +1,6 @@
 //! The engine, as a call in a test sees it.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{FutureExt as _, future::BoxFuture};
 use hearken_registry::Call;
@@ -19,15 +19,18 @@ use super::{
 use crate::{
     cache::{Shared, Values},
     cluster::Transport,
-    handler::{Context, Host, Related},
-    model::{EventLevel, Generator, Name, Redactor, Result, Set, Type},
+    handler::{Context, Host, Related, UNDECLARED_CLUSTERS},
+    model::{ClusterSecret, Error, EventLevel, Generator, Name, Redactor, Result, Set, Type},
     runtime::{Declared, Relatives},
 };
 
 pub(super) const DEFAULT_NAMESPACE: &str = "default";
+const FOR_A_CLUSTER: Duration = Duration::from_secs(5);
 
 pub(super) struct TestHost {
     client: Client,
+    /// `None` if the reconciler does not declare that it uses any.
+    clusters: Option<BTreeMap<Name, Client>>,
     shared: Shared,
     per_term: Values,
     events: Arc<Mutex<Vec<PostedEvent>>>,
@@ -69,7 +72,12 @@ impl TestHost {
             call: call.clone(),
             redactor: redactor.clone(),
         });
+        let home = test.object.namespace().unwrap_or(DEFAULT_NAMESPACE);
+        let clusters = test.clusters.iter().map(|(secret, client)| {
+            (Name::new((!secret.contains('/')).then_some(home), secret), client.clone())
+        });
         Self {
+            clusters: reconciler.is_none_or(|it| it.uses_clusters()).then(|| clusters.collect()),
             client: test.client.clone().unwrap_or_else(no_cluster),
             shared: test.shared.clone(),
             per_term: test.per_term.clone(),
@@ -81,6 +89,7 @@ impl TestHost {
     }
 
     pub(super) async fn finish<T>(&self, cx: &Context, result: Result<T>) -> Result<T> {
+        let result = result.map_err(|error| error.wait_if_unavailable(FOR_A_CLUSTER));
         self.relatives.finish(cx, result).await
     }
 
@@ -129,6 +138,19 @@ impl Host for TestHost {
 
     fn related(&self) -> &dyn Related {
         self
+    }
+
+    fn cluster(&self, secret: ClusterSecret) -> BoxFuture<'_, Result<Client>> {
+        let missing = || Error::from(secret.missing()).wait_if_unavailable(FOR_A_CLUSTER);
+        let client = match &self.clusters {
+            Some(clusters) => clusters.get(&secret.name).cloned().ok_or_else(missing),
+            None => Err(UNDECLARED_CLUSTERS.into()),
+        };
+        std::future::ready(client).boxed()
+    }
+
+    fn assumed_namespace(&self) -> Option<&str> {
+        self.fills_namespace.then_some(DEFAULT_NAMESPACE)
     }
 }
 

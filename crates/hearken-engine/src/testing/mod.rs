@@ -4,6 +4,7 @@
 //! Only the API server is a stand-in.
 
 mod calls;
+mod cluster;
 mod host;
 mod objects;
 mod server;
@@ -15,6 +16,7 @@ use std::{
 };
 
 use calls::Reconciler;
+pub use cluster::TestCluster;
 use hearken_registry::{Call, Cause, Handler, IntoFieldPath, Kind, Object, Old};
 use host::TestHost;
 use jiff::Timestamp;
@@ -59,6 +61,8 @@ pub struct TestContext {
     event: Option<EventType>,
     last_error: Option<String>,
     client: Option<Client>,
+    /// By the names of their Secrets.
+    clusters: BTreeMap<String, Client>,
     shared: Shared,
     /// The test has named a cause that is neither a reconciler's nor a cleanup's.
     is_other_handler: bool,
@@ -99,6 +103,7 @@ impl TestContext {
             event: None,
             last_error: None,
             client: None,
+            clusters: BTreeMap::new(),
             shared: Shared::default(),
             is_other_handler: false,
             reconciler: None,
@@ -193,6 +198,14 @@ impl TestContext {
     #[must_use]
     pub fn client(mut self, client: Client) -> Self {
         self.client = Some(client);
+        self
+    }
+
+    /// Provides what [`Context::cluster`] gives for this Secret, such as the client of a
+    /// [`TestCluster`]. The name may be `namespace/name`. For any other Secret, the handler waits.
+    #[must_use]
+    pub fn cluster(mut self, secret: impl Into<String>, client: Client) -> Self {
+        self.clusters.insert(secret.into(), client);
         self
     }
 

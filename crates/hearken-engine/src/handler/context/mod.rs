@@ -2,6 +2,7 @@
 
 mod child;
 mod children;
+mod cluster;
 mod condition;
 mod edits;
 mod inputs;
@@ -14,6 +15,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use child::{Child, Deletion};
 pub use children::Children;
+pub use cluster::Cluster;
+pub(crate) use cluster::UNDECLARED_CLUSTERS;
 pub(crate) use edits::Flush;
 use futures::future::BoxFuture;
 use hearken_registry::{Call, Cause, Difference, Object, Old};
@@ -31,8 +34,8 @@ use tokio::sync::{mpsc, watch};
 use crate::{
     cache::{Lookup, Shared, Store, Values, Watchable},
     model::{
-        Edits, Error, EventLevel, EventType, Generator, Name, Redactor, Result, Set, StopReason,
-        Type,
+        ClusterSecret, Edits, Error, EventLevel, EventType, Generator, Name, Redactor, Result, Set,
+        StopReason, Type,
     },
 };
 
@@ -63,6 +66,13 @@ pub(crate) trait Host: Send + Sync {
     fn adopted(&self, resource: &ApiResource, name: Name);
 
     fn related(&self) -> &dyn Related;
+
+    fn cluster(&self, secret: ClusterSecret) -> BoxFuture<'_, Result<Client>>;
+
+    /// For an object that has no namespace only because a test has given it none.
+    fn assumed_namespace(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A call's children, and what it reads. Each object is given as the server has it.

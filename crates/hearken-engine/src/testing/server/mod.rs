@@ -1,4 +1,5 @@
-//! An API server in memory, for just the requests that children and reads make.
+//! An API server in memory, for the requests that children and reads make, and for plain
+//! requests to a test's other clusters.
 //!
 //! It knows no schema and no field managers, so the engine is never sure of a child and always
 //! applies it. It ignores label selectors: the engine judges each child by its marks anyway.
@@ -69,6 +70,7 @@ impl Server {
         let is_apply = head.headers.get(CONTENT_TYPE).is_some_and(|it| it == APPLY);
         let mut store = self.0.lock();
         match (&head.method, parameter("dryRun").is_some()) {
+            (&Method::GET, _) if !address.name.name().is_empty() => store.find(&address),
             (&Method::GET, _) => {
                 let fields = parameter("fieldSelector");
                 let name = fields.as_ref().and_then(|it| it.strip_prefix("metadata.name="));
@@ -81,6 +83,8 @@ impl Server {
             }
             // The engine asks only whether the object is valid.
             (&Method::POST, true) => Ok(body),
+            (&Method::POST, false) => store.create(address, body),
+            (&Method::PUT, false) => store.replace(address, body),
             _ => Err(unknown()),
         }
     }

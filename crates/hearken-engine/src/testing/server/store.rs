@@ -121,6 +121,26 @@ impl Store {
         Ok(self.put(address, object))
     }
 
+    /// `within` has the namespace, and an empty name.
+    pub(super) fn create(&mut self, within: Address, object: Value) -> Answer {
+        let unnamed = || (StatusCode::UNPROCESSABLE_ENTITY, "metadata.name is required".to_owned());
+        let name = object["metadata"]["name"].as_str().ok_or_else(unnamed)?;
+        let address = Address { name: Name::new(within.name.namespace(), name), ..within };
+        if self.objects.contains_key(&address) {
+            return Err((StatusCode::CONFLICT, format!("{} already exists", address.name)));
+        }
+        Ok(self.put(address, object))
+    }
+
+    pub(super) fn replace(&mut self, address: Address, object: Value) -> Answer {
+        let old = self.find(&address)?;
+        let [known, based_on] = [&old, &object].map(|it| &it["metadata"]["resourceVersion"]);
+        if !based_on.is_null() && based_on != known {
+            return Err((StatusCode::CONFLICT, format!("{} has been modified", address.name)));
+        }
+        Ok(self.put(address, object))
+    }
+
     pub(super) fn merge(&mut self, address: Address, patch: &Value) -> Answer {
         let mut object = self.find(&address)?;
         json_patch::merge(&mut object, patch);
@@ -149,7 +169,7 @@ impl Store {
         self.objects.remove(address)
     }
 
-    fn find(&self, address: &Address) -> Answer {
+    pub(super) fn find(&self, address: &Address) -> Answer {
         let absent = || (StatusCode::NOT_FOUND, format!("{} not found", address.name));
         self.objects.get(address).cloned().ok_or_else(absent)
     }

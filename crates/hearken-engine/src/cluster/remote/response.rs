@@ -1,0 +1,101 @@
+//! Bounds what a response from another cluster can put in our memory, and in an object's status.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt as _, TryStreamExt as _, future::BoxFuture};
+use http::{Response, StatusCode, header::CONTENT_LENGTH, request::Parts};
+use http_body_util::{BodyExt as _, BodyStream, StreamBody, combinators::UnsyncBoxBody};
+use kube_client::client::Body;
+use serde_json::{Value, json};
+
+use super::share::{Claim, Share};
+use crate::model::BoxError;
+
+/// A refusal that is longer than this is told by its code alone.
+const REFUSAL_BYTES: usize = 8 << 10;
+
+pub(crate) type ResponseBody = UnsyncBoxBody<Bytes, BoxError>;
+
+/// A response that has no end, and is read line by line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Streaming {
+    Watch,
+    Log,
+}
+
+impl Streaming {
+    pub(crate) fn of(request: &Parts) -> Option<Self> {
+        let query = request.uri.query().unwrap_or_default();
+        form_urlencoded::parse(query.as_bytes()).find_map(|(key, value)| match (&*key, &*value) {
+            ("watch", "true" | "1") => Some(Self::Watch),
+            ("follow", "true" | "1") => Some(Self::Log),
+            _ => None,
+        })
+    }
+}
+
+fn hold(claim: &mut Claim, bytes: usize) -> Result<(), BoxError> {
+    let too_large = "the cluster sends more at once than we hold for it: read long lists in pages";
+    claim.grow(bytes).then_some(()).ok_or_else(|| too_large.into())
+}
+
+/// Reads a response to its end. kube quotes the body of a refusal in its error, so only a short
+/// `Status` is passed on as it came.
+pub(crate) async fn read_whole(
+    response: Response<Body>,
+    memory: &Arc<Share>,
+) -> Result<Response<Body>, BoxError> {
+    let (mut head, body) = response.into_parts();
+    let (mut chunks, mut claim, mut bytes) = (body.into_data_stream(), memory.claim(), Vec::new());
+    while let Some(chunk) = chunks.try_next().await? {
+        hold(&mut claim, chunk.len())?;
+        bytes.extend_from_slice(&chunk);
+    }
+    let is_answer = head.status.is_success() || head.status == StatusCode::SWITCHING_PROTOCOLS;
+    if !is_answer && !is_short_status(&bytes) {
+        let status = json!({
+            "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": head.status.as_u16(),
+            "message": format!("the server answered {}", head.status),
+        });
+        bytes = status.to_string().into_bytes();
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    Ok(Response::from_parts(head, bytes.into()))
+}
+
+fn is_short_status(body: &[u8]) -> bool {
+    body.len() <= REFUSAL_BYTES
+        && hearken_json::from_slice::<Value>(body).is_ok_and(|it| it["kind"] == "Status")
+}
+
+/// Passes a body on until `end` completes. A watch then ends cleanly, so that it is resumed. A
+/// line counts as held in memory until it is complete.
+pub(crate) fn stream(
+    body: Body,
+    kind: Streaming,
+    memory: &Arc<Share>,
+    end: BoxFuture<'static, ()>,
+) -> ResponseBody {
+    let open = (BodyStream::new(body), memory.claim(), end);
+    let frames =
+        futures::stream::try_unfold(open, move |(mut frames, mut claim, mut end)| async move {
+            let next = tokio::select! {
+                biased;
+                () = &mut end => match kind {
+                    Streaming::Watch => None,
+                    Streaming::Log => return Err("the connection to the cluster was closed".into()),
+                },
+                next = frames.next() => next.transpose()?,
+            };
+            let Some(frame) = next else { return Ok(None) };
+            let data = frame.data_ref().map_or(&[][..], |data| &data[..]);
+            let unfinished = data.iter().rev().position(|byte| *byte == b'\n');
+            if unfinished.is_some() {
+                claim.release();
+            }
+            hold(&mut claim, unfinished.unwrap_or(data.len()))?;
+            Ok::<_, BoxError>(Some((frame, (frames, claim, end))))
+        });
+    StreamBody::new(frames).boxed_unsync()
+}
