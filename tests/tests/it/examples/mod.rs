@@ -2,6 +2,9 @@
 
 mod copier;
 mod images;
+#[expect(dead_code, reason = "nothing here calls its `main`")]
+#[path = "../../../../examples/secret-exporter/main.rs"]
+mod secret_exporter;
 mod sidecar;
 // For its unit tests, which then need no test binary of their own.
 #[expect(dead_code, reason = "nothing here calls its `main`")]
