@@ -100,6 +100,8 @@ impl Monitor {
     /// If the stream falls quiet short of that version, it is renewed, and then audited. A version
     /// that it has already passed, as after a write that changed nothing, is ignored. So is one that
     /// is not a decimal. The call takes one short lock and does not allocate.
+    ///
+    /// A write to an object outside the selector never comes back, so it may cost a needless audit.
     pub fn expect(&self, uid: &str, resource_version: &str) {
         if self.0.state.lock().echoes.expect(uid, resource_version) {
             self.0.wake.notify_one();
@@ -113,6 +115,8 @@ impl Monitor {
     /// meanwhile, and the wait lasts as long as any outage. For a stock watcher, whose freshness is
     /// unknown, it waits only for the first list. For an [`ExternalWatch`](crate::ExternalWatch) it
     /// waits for that stream's next proof. Dropping the future is harmless.
+    ///
+    /// An object that was both created and deleted before the call may still be yielded afterwards.
     pub fn catch_up(&self) -> impl Future<Output = ()> + Send + use<> {
         let shared = Arc::clone(&self.0);
         let ticket = {

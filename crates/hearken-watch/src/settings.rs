@@ -43,6 +43,7 @@ pub enum ListStrategy {
     #[default]
     Paged,
     /// As a watch with `sendInitialEvents`, which costs the server less memory. If that fails the
-    /// list is paged, and a server that does not support it is not asked again.
+    /// list is paged, and a server that does not support it is not asked again. It needs the
+    /// server's `WatchList` feature, and a recent etcd.
     Streamed,
 }

@@ -9,6 +9,9 @@ use crate::{
 };
 
 /// Describes a watch. By default it covers every object of the kind, in all namespaces.
+///
+/// Turn the client's `default_retry` off. Otherwise kube retries 429, 503 and 504 unseen: the watch
+/// then reports a stall in place of the status, and sends more tries than `Retry-After` allows.
 #[derive(Clone)]
 #[must_use = "nothing is watched until `start` is called"]
 pub struct Watch {

@@ -7,6 +7,9 @@
 //! the shard, or if a restore undid it. An observer keeps no record, and starts afresh when killed.
 //!
 //! The seed fixes the faults and the writer's choices, but not how they interleave.
+//!
+//! No restored server here overtakes the operator's cursor before it reconnects. The drill
+//! `restore-passes-the-cursor` covers that.
 
 mod check;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Packs objects small with zstd, against the first object of their kind. Objects of one kind have
 //! most of their keys in common, and each holds its essence twice, once as its stored baseline.
 //! Nearly all objects are idle nearly all the time, so this is what decides an operator's memory.
+//! An idle object is kept at all so that its state can be put back if somebody wipes it.
 
 use std::{collections::BTreeMap, num::NonZeroU64};
 

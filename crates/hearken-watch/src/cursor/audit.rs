@@ -2,6 +2,12 @@
 //!
 //! A difference is not yet a fault, since the change may be on its way. It is a debt, which the
 //! watch pays by delivering that change.
+//!
+//! The server answers a consistent list from etcd up to Kubernetes 1.30, or if etcd is older than
+//! 3.4.31 or 3.5.13. From 1.31 the first page comes from its watch cache, once that has reached
+//! etcd's version, and from 1.34 later pages come from a snapshot of the cache. So a cache that
+//! lags never answers, but one with the current version and the wrong content goes unnoticed. From
+//! 1.34 the server's own `DetectCacheInconsistency` looks for that.
 
 use std::collections::HashMap;
 
