@@ -37,6 +37,10 @@ struct Health;
 struct KopfFeatures;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/migrating-from-controller-runtime.md")]
+struct MigratingFromControllerRuntime;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating-from-kopf.md")]
 struct MigratingFromKopf;
 
@@ -79,6 +83,10 @@ struct Troubleshooting;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tutorial.md")]
 struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/upgrading.md")]
+struct Upgrading;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/watches.md")]
