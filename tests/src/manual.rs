@@ -9,6 +9,10 @@ struct Architecture;
 struct Children;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/clusters.md")]
+struct Clusters;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/credentials.md")]
 struct Credentials;
 

@@ -7,6 +7,7 @@
 mod access;
 mod behind;
 mod budget;
+mod clusters;
 mod credentials;
 mod hand_overs;
 mod kubeconfigs;
@@ -69,6 +70,8 @@ macro_rules! each_drill {
             logins::login_in_a_browser,
             logins::plugin_with_a_cache,
             kubeconfigs::odd_kubeconfigs,
+            clusters::second_cluster_outage,
+            clusters::black_holed_cluster,
             shutdown::obstructed_shutdown,
             logs::unread_log,
             namespaces::stall_among_200_namespaces,

@@ -5,6 +5,7 @@
 mod beside_replicas;
 mod between_leaders;
 mod children;
+mod clusters;
 mod commands;
 mod deploying;
 mod discovery;

@@ -9,7 +9,7 @@ use crate::cache::Watchable;
 
 impl<K: Watchable, C: cause::Retries> Handler<K, C> {
     /// Declares that calls may ask for another [`cluster`](crate::Context::cluster). That takes
-    /// `list` and `watch` on Secrets. For a reconciler it includes [`reads::<Secret>()`](Self::reads).
+    /// `list` and `watch` on Secrets. For a reconciler it includes [`reads::<Secret>()`](Handler::reads).
     pub fn uses_clusters(mut self) -> Self {
         self.spec.action.uses_clusters = true;
         match self.spec.cause {

@@ -50,7 +50,9 @@ impl TestCluster {
             return Err(Unavailable { obstacle: Obstacle::Unreachable, message }.into());
         }
         let selects = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
-            .any(|(name, value)| name == "watch" || (name.ends_with("Selector") && value != ""));
+            .any(|(name, value)| {
+                name == "watch" || (name.ends_with("Selector") && !value.is_empty())
+            });
         let patch = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         if selects || patch.is_some_and(|it| it.contains("json-patch") || it.contains("strategic"))
         {

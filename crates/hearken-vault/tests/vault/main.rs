@@ -13,3 +13,4 @@ mod renewal;
 mod routes;
 mod support;
 mod terminal;
+mod untrusted;

@@ -1,5 +1,6 @@
 //! The way to another cluster. Its server is a stranger's, so nothing that it sends is trusted.
 
+mod footprint;
 mod response;
 mod share;
 
@@ -73,7 +74,7 @@ impl Remote {
         }
         // A server that fails any other of its checks may well serve what handlers ask for.
         let (_, checks) = self.get("/readyz").await.map_err(unreachable)?;
-        match hearken_json::text(&checks).contains("[-]etcd") {
+        match hearken_json::text(&checks).contains("[-]etcd failed") {
             true => Err(unreachable("its API server cannot reach etcd".to_owned())),
             false => Ok(()),
         }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt as _, TryStreamExt as _, future::BoxFuture};
+use futures::{StreamExt as _, TryStreamExt as _, future::BoxFuture, stream::try_unfold};
 use http::{Response, StatusCode, header::CONTENT_LENGTH, request::Parts};
 use http_body_util::{BodyExt as _, BodyStream, StreamBody, combinators::UnsyncBoxBody};
 use kube_client::client::Body;
 use serde_json::{Value, json};
 
-use super::share::{Claim, Share};
+use super::{
+    footprint::Footprint,
+    share::{Claim, Share},
+};
 use crate::model::BoxError;
 
 /// A refusal that is longer than this is told by its code alone.
@@ -35,9 +38,23 @@ impl Streaming {
     }
 }
 
-fn hold(claim: &mut Claim, bytes: usize) -> Result<(), BoxError> {
-    let too_large = "the cluster sends more at once than we hold for it: read long lists in pages";
-    claim.grow(bytes).then_some(()).ok_or_else(|| too_large.into())
+/// The memory that a text will take, claimed as it arrives.
+struct Held(Claim, Footprint);
+
+impl Held {
+    fn new(memory: &Arc<Share>) -> Self {
+        Self(memory.claim(), Footprint::default())
+    }
+
+    fn add(&mut self, piece: &[u8]) -> Result<(), BoxError> {
+        let error = "the cluster sends more at once than we hold for it: read long lists in pages";
+        self.0.grow(self.1.add(piece)).then_some(()).ok_or_else(|| error.into())
+    }
+
+    fn clear(&mut self) {
+        self.0.release();
+        self.1 = Footprint::default();
+    }
 }
 
 /// Reads a response to its end. kube quotes the body of a refusal in its error, so only a short
@@ -47,9 +64,10 @@ pub(crate) async fn read_whole(
     memory: &Arc<Share>,
 ) -> Result<Response<Body>, BoxError> {
     let (mut head, body) = response.into_parts();
-    let (mut chunks, mut claim, mut bytes) = (body.into_data_stream(), memory.claim(), Vec::new());
+    let (mut chunks, mut held, mut bytes) =
+        (body.into_data_stream(), Held::new(memory), Vec::new());
     while let Some(chunk) = chunks.try_next().await? {
-        hold(&mut claim, chunk.len())?;
+        held.add(&chunk)?;
         bytes.extend_from_slice(&chunk);
     }
     let is_answer = head.status.is_success() || head.status == StatusCode::SWITCHING_PROTOCOLS;
@@ -77,25 +95,25 @@ pub(crate) fn stream(
     memory: &Arc<Share>,
     end: BoxFuture<'static, ()>,
 ) -> ResponseBody {
-    let open = (BodyStream::new(body), memory.claim(), end);
-    let frames =
-        futures::stream::try_unfold(open, move |(mut frames, mut claim, mut end)| async move {
-            let next = tokio::select! {
-                biased;
-                () = &mut end => match kind {
-                    Streaming::Watch => None,
-                    Streaming::Log => return Err("the connection to the cluster was closed".into()),
-                },
-                next = frames.next() => next.transpose()?,
-            };
-            let Some(frame) = next else { return Ok(None) };
-            let data = frame.data_ref().map_or(&[][..], |data| &data[..]);
-            let unfinished = data.iter().rev().position(|byte| *byte == b'\n');
-            if unfinished.is_some() {
-                claim.release();
+    let open = (BodyStream::new(body), Held::new(memory), end);
+    let frames = try_unfold(open, move |(mut frames, mut line, mut end)| async move {
+        let next = tokio::select! {
+            biased;
+            () = &mut end => match kind {
+                Streaming::Watch => None,
+                Streaming::Log => return Err("the connection to the cluster was closed".into()),
+            },
+            next = frames.next() => next.transpose()?,
+        };
+        let Some(frame) = next else { return Ok(None) };
+        let data = frame.data_ref().map_or(&[][..], |data| &data[..]);
+        for piece in data.split_inclusive(|byte| *byte == b'\n') {
+            line.add(piece)?;
+            if piece.ends_with(b"\n") {
+                line.clear();
             }
-            hold(&mut claim, unfinished.unwrap_or(data.len()))?;
-            Ok::<_, BoxError>(Some((frame, (frames, claim, end))))
-        });
+        }
+        Ok::<_, BoxError>(Some((frame, (frames, line, end))))
+    });
     StreamBody::new(frames).boxed_unsync()
 }

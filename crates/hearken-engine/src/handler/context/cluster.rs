@@ -21,10 +21,12 @@ impl Context {
     /// reconciler is woken when the Secret appears, changes or goes, and when the cluster is back.
     ///
     /// ```
-    /// # use hearken_engine::{Context, Result};
-    /// # async fn demo(cx: Context) -> Result<()> {
-    /// let version = cx.cluster("prod-kubeconfig").await?.apiserver_version().await?;
-    /// # Ok(()) }
+    /// use hearken_engine::{Context, Result};
+    ///
+    /// async fn version(cx: &Context) -> Result<String> {
+    ///     let client = cx.cluster("prod-kubeconfig").await?;
+    ///     Ok(client.apiserver_version().await?.git_version)
+    /// }
     /// ```
     pub fn cluster<'a>(&'a self, secret: &'a str) -> Cluster<'a> {
         Cluster { cx: self, secret, namespace: None, key: None }

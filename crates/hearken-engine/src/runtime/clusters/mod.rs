@@ -29,8 +29,10 @@ use crate::{
 
 /// How often waiting objects are woken, and unused clusters closed.
 const TICK: Duration = Duration::from_millis(250);
-/// For the responses that are being received from all clusters, and what each may hold regardless.
-const MEMORY: (usize, usize) = (64 << 20, 2 << 20);
+/// For the responses that are being received, as they will be once decoded: from all clusters, and
+/// what each may have regardless, which is room for the largest object that etcd stores.
+const MEMORY: usize = 256 << 20;
+const LEAST_MEMORY: usize = 8 << 20;
 /// Each call keeps its worker for a moment. So this bounds the delay that slow clusters cause.
 const CALLS_PER_WORKER: usize = 16;
 const LEAST_CALLS: usize = 4;
@@ -62,7 +64,7 @@ impl Clusters {
             open: Mutex::default(),
             opened: Notify::new(),
             calls: Pool::new(calls, LEAST_CALLS),
-            memory: Pool::new(MEMORY.0, MEMORY.1),
+            memory: Pool::new(MEMORY, LEAST_MEMORY),
             budget: settings.budget(),
         }
     }
