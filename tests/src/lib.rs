@@ -25,6 +25,7 @@
 //! | Run real kopf | [`kopf`] |
 //! | Wait for anything else | [`eventually`] |
 //! | Write a scenario that is both a test and a timed drill | [`drill`] |
+//! | Explore the children style or an example | [`explore`] |
 //! | Strike an operator at random, and check its work | [`soak`] |
 //!
 //! Labs share a control plane, and with it the Widget CRD and all that is cluster-scoped. That is
@@ -33,6 +34,7 @@
 mod admission;
 mod alarm;
 pub mod drill;
+pub mod explore;
 mod gap;
 mod install;
 pub mod kopf;

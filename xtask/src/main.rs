@@ -29,6 +29,7 @@ Usage: cargo xtask <command>
   demo                      Run the reference operator through the five founding failures
   test [suite] [-- filter]  Run every test, or one suite
   drill [name] [--release]  Time the recovery from each fault, or from one
+  explore [options]         Time the crash exploration, and repeat it to look for false alarms
   soak [options]            Strike an operator with random faults, then check its work
   simulate [options]        Run the engine against a model of the API server, on many seeds
   fuzz [target] [options]   Fuzz each parser, or one, for ten minutes or for --minutes N
@@ -69,6 +70,10 @@ fn dispatch(args: &[&str]) -> Result<()> {
         }
         ["test"] => suite::run_all(&[]),
         ["test", "--", filter @ ..] => suite::run_all(filter),
+        ["test", "explore"] => {
+            suite::run_one(&Workspace::load()?, "explore", &[])?;
+            dispatch(&["explore"])
+        }
         ["test", name] => suite::run_one(&Workspace::load()?, name, &[]),
         ["test", name, "--", filter @ ..] => suite::run_one(&Workspace::load()?, name, filter),
         ["bench", "micro", filter @ ..] => bench::micro(filter),
@@ -88,7 +93,9 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["old-manual", revision] => semver::check_manual(&Workspace::load()?, revision),
         // The lab takes our place, so that it alone decides what Ctrl-C does.
         ["drill", options @ ..] => drill::run(options),
-        ["demo" | "soak" | "cluster", ..] => Err(cargo::lab()?.args(args).exec().into()),
+        ["demo" | "explore" | "soak" | "cluster", ..] => {
+            Err(cargo::lab()?.args(args).exec().into())
+        }
         [] => bail!("no command was given\n\n{USAGE}"),
         _ => bail!("cannot understand {:?}\n\n{USAGE}", args.join(" ")),
     }

@@ -45,6 +45,14 @@ impl Admin {
         parse(&answer.cannot(format_args!("post to {path}"))?)
     }
 
+    /// Sends a merge patch, unless the object has gone or has left the version that it names.
+    pub(crate) async fn patch(&self, path: &str, patch: &Value) -> Result<()> {
+        match self.send(Method::PATCH, path, patch.to_string().into()).await {
+            Err(error) if has_code(&error, 404) || has_code(&error, 409) => Ok(()),
+            answer => answer.map(drop).cannot(format_args!("patch {path}")),
+        }
+    }
+
     /// Deletes the object at `path`, if there is one.
     pub(crate) async fn delete(&self, path: &str) -> Result<()> {
         match self.send(Method::DELETE, path, Vec::new()).await {
@@ -62,14 +70,16 @@ impl Admin {
     }
 
     async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> kube_client::Result<String> {
-        let request = http::Request::builder()
-            .method(method)
-            .uri(path)
-            .header(CONTENT_TYPE, "application/json")
-            .body(body)
-            .map_err(kube_client::Error::HttpError)?;
+        let request = request(method, path, body).map_err(kube_client::Error::HttpError)?;
         self.client.request_text(request).await
     }
+}
+
+/// A request with a body of JSON. A `PATCH` is a merge patch.
+pub(crate) fn request<B>(method: Method, path: &str, body: B) -> http::Result<http::Request<B>> {
+    let patches = method == Method::PATCH;
+    let json = if patches { "application/merge-patch+json" } else { "application/json" };
+    http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, json).body(body)
 }
 
 /// Escapes a name for use as one segment of a path.

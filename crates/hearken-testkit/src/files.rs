@@ -16,6 +16,15 @@ pub fn replace_file(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Resul
     write().cannot(format_args!("write {}", path.display()))
 }
 
+/// The end of a log, or nothing if it cannot be read.
+pub(crate) fn last_lines(log: &Path) -> String {
+    let log = std::fs::read(log).unwrap_or_default();
+    let log = String::from_utf8_lossy(&log);
+    let mut lines: Vec<_> = log.lines().rev().filter(|line| !line.is_empty()).take(15).collect();
+    lines.reverse();
+    lines.join("\n")
+}
+
 /// Appends to `prefix` a suffix that no other test will pick.
 pub(crate) fn unique(prefix: &str) -> String {
     format!("{prefix}-{}", random(10))

@@ -33,6 +33,8 @@
 //! | To | Use |
 //! |---|---|
 //! | Start, stop and restore the servers; apply manifests | [`ControlPlane`] |
+//! | Find an operator's bugs in crashes and stale reads | [`ControlPlane::explore`] |
+//! | Have Deployments, StatefulSets and Jobs become ready, or fail | [`StandIn`] |
 //! | Give an operator an identity and rights | [`ServiceAccount`], [`Token`], [`Kubeconfig`] |
 //! | Freeze, cut, refuse, delay or throttle connections | [`TcpProxy`] |
 //! | Cut a second API server off from etcd | [`Peer`] |
@@ -43,6 +45,7 @@ mod account;
 mod admin;
 mod balancer;
 mod error;
+mod explore;
 mod files;
 mod impact;
 mod install;
@@ -51,11 +54,13 @@ mod pki;
 mod plane;
 mod rbac;
 mod runtime;
+mod stand_in;
 mod tcp;
 
 pub use account::{ServiceAccount, Token};
 pub use balancer::{Balancer, Fault, Matcher, Request, Rule};
 pub use error::{Error, Result};
+pub use explore::{Exploration, Launcher, Report, Run};
 pub use files::replace_file;
 pub use impact::Impact;
 pub use install::{Binaries, Installer};
@@ -63,4 +68,5 @@ pub use kubeconfig::Kubeconfig;
 pub use pki::ClientCertificate;
 pub use plane::{ControlPlane, ControlPlaneBuilder, Peer, Snapshot};
 pub use rbac::{Grant, Permission};
+pub use stand_in::StandIn;
 pub use tcp::TcpProxy;

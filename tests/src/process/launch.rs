@@ -139,7 +139,7 @@ impl Launch {
 }
 
 /// Cargo puts binaries beside each other, and tests one directory further down.
-fn binary(name: &str) -> Result<PathBuf> {
+pub(crate) fn binary(name: &str) -> Result<PathBuf> {
     let this = env::current_exe()?;
     let mut places = this.ancestors().skip(1).take(2).map(|dir| dir.join(name));
     places

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
+pub(crate) use self::launch::binary;
 use self::output::Lines;
 pub use self::{
     launch::Launch,

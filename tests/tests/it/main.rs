@@ -10,6 +10,7 @@ mod deploying;
 mod discovery;
 mod drills;
 mod examples;
+mod explore;
 mod finalizers;
 mod interface;
 mod isolation;

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, future::pending, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use http_body::Frame;
-use http_body_util::{BodyExt as _, StreamBody, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt as _, Full, StreamBody, combinators::UnsyncBoxBody};
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,8 +15,8 @@ use super::{
     state::Ticket,
 };
 
-pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
-pub(super) type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 /// How many pieces a delay holds back before the upstream has to wait.
 const READ_AHEAD: usize = 4096;
@@ -40,6 +40,10 @@ struct Relay {
     swallow: Vec<(bool, Rule)>,
     frozen: CancellationToken,
     ticket: Ticket,
+}
+
+pub(crate) fn full(body: Bytes) -> Body {
+    Full::new(body).map_err(BoxError::from).boxed_unsync()
 }
 
 pub(super) fn relay(

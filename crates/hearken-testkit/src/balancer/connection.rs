@@ -1,18 +1,12 @@
 //! Serves one client connection, over an upstream connection of its own.
 
-use std::{future::pending, net::SocketAddr, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use bytes::Bytes;
-use http::{
-    Response, Uri, Version,
-    header::{self, HeaderName},
-    request::Parts,
-};
-use http_body_util::{BodyExt as _, Full, Limited};
+use http::{Response, header, request::Parts};
+use http_body_util::{BodyExt as _, Limited};
 use hyper::{body::Incoming, service::service_fn};
-use hyper_rustls::HttpsConnector;
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
@@ -22,46 +16,24 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Request,
-    body::{self, Body, BoxError},
+    body::{self, Body, BoxError, full},
     fault::{Action, Head},
     state::{Shared, Ticket},
+    upstream::{Intercept, MAX_STREAMS, Upstream},
 };
 
-/// What kube-apiserver allows on one connection.
-const MAX_STREAMS: u32 = 100;
 /// Well above the API server's own 3 MiB, so that the refusal of a large write comes from there.
 const MAX_REQUEST_BODY: usize = 64 << 20;
 
-const HOP_BY_HOP: [HeaderName; 5] =
-    [header::HOST, header::CONNECTION, header::TRANSFER_ENCODING, header::UPGRADE, header::TE];
-
-pub(super) type Connector = HttpsConnector<HttpConnector>;
-
 pub(super) struct Connection {
-    id: usize,
-    upstream: SocketAddr,
-    client: Client<Connector, Full<Bytes>>,
-    frozen: CancellationToken,
-    state: Shared,
+    pub(super) id: usize,
+    pub(super) upstream: Upstream,
+    pub(super) intercept: Option<Arc<dyn Intercept>>,
+    pub(super) frozen: CancellationToken,
+    pub(super) state: Shared,
 }
 
 impl Connection {
-    pub(super) fn new(
-        id: usize,
-        upstream: SocketAddr,
-        connector: Connector,
-        frozen: CancellationToken,
-        state: Shared,
-    ) -> Self {
-        let client = Client::builder(TokioExecutor::new())
-            .http2_only(true)
-            // Room for every stream's window, so that one unread response cannot block the others.
-            .http2_initial_stream_window_size(1 << 20)
-            .http2_initial_connection_window_size(2 * MAX_STREAMS * (1 << 20))
-            .build(connector);
-        Self { id, upstream, client, frozen, state }
-    }
-
     pub(super) async fn serve(self, stream: TcpStream, tls: TlsAcceptor) {
         let Ok(stream) = tls.accept(stream).await else { return };
         let connection = Arc::new(self);
@@ -131,28 +103,12 @@ impl Connection {
         }
     }
 
-    async fn forward(&self, mut parts: Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
-        let path = parts.uri.path_and_query().map_or("/", |both| both.as_str());
-        let authority = self.upstream.to_string();
-        parts.uri =
-            Uri::builder().scheme("https").authority(authority).path_and_query(path).build()?;
-        parts.version = Version::HTTP_2;
-        parts.extensions.clear();
-        for name in HOP_BY_HOP {
-            parts.headers.remove(name);
-        }
-        // After a 401 the API server closes the connection, and turns away the requests that were
-        // on their way. A balancer sends those again, if they are reads.
-        let mut retries = 0..if parts.method.is_safe() { 5 } else { 0 };
-        let mut response = loop {
-            let request = http::Request::from_parts(parts.clone(), body.clone().into());
-            match self.client.request(request).await {
-                Err(error) if !error.is_connect() && retries.next().is_some() => {}
-                answer => break answer?,
-            }
+    async fn forward(&self, parts: Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
+        let Some(intercept) = self.intercept.clone() else {
+            return self.upstream.send(http::Request::from_parts(parts, body)).await;
         };
-        *response.version_mut() = Version::default();
-        Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
+        let seen = Request::new(&parts, self.id);
+        intercept.forward(seen, http::Request::from_parts(parts, body), self.upstream.clone()).await
     }
 }
 
@@ -172,8 +128,4 @@ fn plain(status: http::StatusCode, text: String) -> Response<Body> {
     let mut response = Response::new(full(text.into()));
     *response.status_mut() = status;
     response
-}
-
-fn full(body: Bytes) -> Body {
-    Full::new(body).map_err(BoxError::from).boxed_unsync()
 }

@@ -5,17 +5,20 @@ mod matcher;
 mod request;
 mod rule;
 mod state;
+mod upstream;
 
 use std::{fmt, net::SocketAddr, sync::Arc};
 
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::client::legacy::connect::HttpConnector;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub(crate) use self::{
+    body::{Body, BoxError, full},
+    upstream::{Intercept, Upstream},
+};
 use self::{
-    connection::{Connection, Connector},
+    connection::Connection,
     state::{Shared, Switches},
 };
 pub use self::{fault::Fault, matcher::Matcher, request::Request, rule::Rule};
@@ -40,25 +43,18 @@ pub struct Balancer {
 
 impl Balancer {
     pub(crate) async fn start(
-        upstream: SocketAddr,
+        upstream: Upstream,
         authority: &Authority,
         protocols: &[&str],
+        intercept: Option<Arc<dyn Intercept>>,
     ) -> Result<Self> {
         let mut tls = authority.server_tls()?;
         tls.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
-        let mut http = HttpConnector::new();
-        http.enforce_http(false);
-        http.set_nodelay(true);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(authority.client_tls()?)
-            .https_only()
-            .enable_http2()
-            .wrap_connector(http);
         runtime::run(async move {
-            let (listener, address) = tcp::listen(upstream).await?;
+            let (listener, address) = tcp::listen(upstream.address()).await?;
             let (state, stop) = (Shared::default(), CancellationToken::new());
             let tls = TlsAcceptor::from(Arc::new(tls));
-            let serve = serve(listener, tls, upstream, connector, Arc::clone(&state), stop.clone());
+            let serve = serve(listener, tls, upstream, intercept, Arc::clone(&state), stop.clone());
             spawn_owned(&stop, serve);
             Ok(Self { address, state, _stop: stop.drop_guard() })
         })
@@ -173,8 +169,8 @@ impl fmt::Debug for Balancer {
 async fn serve(
     listener: TcpListener,
     tls: TlsAcceptor,
-    upstream: SocketAddr,
-    connector: Connector,
+    upstream: Upstream,
+    intercept: Option<Arc<dyn Intercept>>,
     shared: Shared,
     stop: CancellationToken,
 ) {
@@ -188,8 +184,8 @@ async fn serve(
             state.connections.insert(state.accepted, switches);
             state.accepted
         };
-        let connection =
-            Connection::new(id, upstream, connector.clone(), frozen, Arc::clone(&shared));
+        let (upstream, intercept) = (upstream.another(), intercept.clone());
+        let connection = Connection { id, upstream, intercept, frozen, state: Arc::clone(&shared) };
         let (shared, tls) = (Arc::clone(&shared), tls.clone());
         spawn_owned(&closed, async move {
             connection.serve(stream, tls).await;

@@ -119,6 +119,16 @@ impl Request {
         self.method == Method::GET && resource.is_some() && name.is_none() && !self.is_watch()
     }
 
+    /// The group and the version in the path. The core group is `""`.
+    pub(crate) fn group_version(&self) -> Option<(&str, &str)> {
+        let mut segments = self.path().split('/').filter(|segment| !segment.is_empty());
+        match segments.next()? {
+            "api" => Some(("", segments.next()?)),
+            "apis" => segments.next().zip(segments.next()),
+            _ => None,
+        }
+    }
+
     /// The namespace in the path.
     pub fn namespace(&self) -> Option<&str> {
         target(self.path()).namespace

@@ -4,6 +4,7 @@ mod peer;
 mod port;
 mod process;
 mod servers;
+mod slots;
 
 use std::{
     fmt,
@@ -16,10 +17,11 @@ use std::{
 use kube_client::{Client, Config};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use self::servers::Servers;
 pub use self::{builder::ControlPlaneBuilder, peer::Peer};
+use self::{servers::Servers, slots::Slots};
 use crate::{
     Balancer, Binaries, ClientCertificate, Kubeconfig, TcpProxy,
+    balancer::{Intercept, Upstream},
     error::{Context as _, Error, Result},
     files::{random, unique},
     pki::Authority,
@@ -39,6 +41,7 @@ pub struct ControlPlane {
     admin: Config,
     admin_token: String,
     shared: bool,
+    pub(crate) slots: Slots,
 }
 
 impl ControlPlane {
@@ -86,6 +89,7 @@ impl ControlPlane {
             authority,
             admin_token,
             shared: false,
+            slots: Slots::new(),
         })
     }
 
@@ -171,12 +175,23 @@ impl ControlPlane {
 
     /// Starts a balancer in front of the API server. It offers HTTP/2 and HTTP/1.1.
     pub async fn balancer(&self) -> Result<Balancer> {
-        Balancer::start(self.address, &self.authority, &["h2", "http/1.1"]).await
+        self.balancer_with(None).await
     }
 
     /// Starts a balancer that offers only HTTP/1.1.
     pub async fn http1_balancer(&self) -> Result<Balancer> {
-        Balancer::start(self.address, &self.authority, &["http/1.1"]).await
+        Balancer::start(self.upstream()?, &self.authority, &["http/1.1"], None).await
+    }
+
+    pub(crate) async fn balancer_with(
+        &self,
+        intercept: Option<Arc<dyn Intercept>>,
+    ) -> Result<Balancer> {
+        Balancer::start(self.upstream()?, &self.authority, &["h2", "http/1.1"], intercept).await
+    }
+
+    pub(crate) fn upstream(&self) -> Result<Upstream> {
+        Upstream::new(self.address, &self.authority)
     }
 
     /// Kills the API server, and the controller manager if there is one. etcd keeps running.

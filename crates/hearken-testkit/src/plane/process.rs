@@ -15,7 +15,10 @@ use std::{
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-use crate::error::{Context as _, Error, Result};
+use crate::{
+    error::{Context as _, Error, Result},
+    files::last_lines,
+};
 
 /// Becomes the server, beside a subshell that kills their group when stdin closes. The server
 /// keeps the janitor's pipe, which arrives as stdout, open as descriptor 4.
@@ -114,12 +117,7 @@ impl Server {
     }
 
     pub(super) fn log_tail(&self) -> String {
-        let log = fs::read(&self.log).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        let mut lines: Vec<_> =
-            log.lines().rev().filter(|line| !line.is_empty()).take(15).collect();
-        lines.reverse();
-        format!("--- the end of {}'s log ---\n{}", self.name, lines.join("\n"))
+        format!("--- the end of {}'s log ---\n{}", self.name, last_lines(&self.log))
     }
 
     /// Runs `work` while every thread of the server stands still.

@@ -7,5 +7,6 @@ mod download;
 mod install;
 mod lifecycle;
 mod mirror;
+mod stand_in;
 mod support;
 mod tcp;

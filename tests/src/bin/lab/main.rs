@@ -2,6 +2,7 @@
 
 mod demo;
 mod drill;
+mod explore;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ enum Command {
     Demo,
     /// Time the recovery from each fault, or from one
     Drill(drill::Args),
+    /// Time the crash exploration, and repeat it to look for false alarms
+    Explore(explore::Args),
     /// Strike the reference operator with random faults, and check its work
     Soak(Soak),
 }
@@ -43,6 +46,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Cluster => cluster().await,
         Command::Demo => demo::run().await,
         Command::Drill(args) => drill::run(args).await,
+        Command::Explore(args) => explore::run(args).await,
         Command::Soak(settings) => soak(settings).await,
     }
 }

@@ -4,6 +4,7 @@
 mod commanded;
 mod embedded;
 mod scenarios;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 const NAME: &str = "lab.example.com";
 
 #[derive(Parser)]
-#[command(after_help = "The scenario `embedded` takes only -n, --liveness and --standalone.")]
+#[command(after_help = "The scenarios `embedded` and `volumes` have flags of their own.")]
 struct Program {
     scenario: Scenario,
     #[command(flatten)]
@@ -23,8 +24,10 @@ struct Program {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    if std::env::args_os().nth(1).is_some_and(|scenario| scenario == "embedded") {
-        return embedded::main();
+    match std::env::args_os().nth(1).as_ref().and_then(|scenario| scenario.to_str()) {
+        Some("embedded") => return embedded::main(),
+        Some("volumes") => return volumes::main().map(|()| ExitCode::SUCCESS),
+        _ => {}
     }
     let Program { scenario, args } = Program::parse();
     Ok(tokio::runtime::Runtime::new()?.block_on(scenario.operator().main_with(args)))

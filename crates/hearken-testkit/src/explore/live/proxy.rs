@@ -1,0 +1,185 @@
+//! What the two balancers of a run do with the operator's requests, and with the workload's.
+
+use std::{collections::BTreeSet, future::pending, sync::Arc};
+
+use bytes::Bytes;
+use futures::{FutureExt as _, future::BoxFuture};
+use http::{Method, Response};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Halt,
+    cluster::Cluster,
+    older::{Older, takes_any_version},
+    traffic::{Busy, Traffic},
+};
+use crate::{
+    Request,
+    balancer::{Body, BoxError, Intercept, Upstream, full},
+    explore::model::{
+        journal::Author,
+        key::{Kind, Target},
+        plan::{Aim, Moment},
+    },
+    runtime,
+};
+
+type Answer = Result<Response<Body>, BoxError>;
+
+pub(super) struct OperatorProxy {
+    pub(super) cluster: Arc<Cluster>,
+    /// That of the operator's latest start.
+    pub(super) traffic: Mutex<Arc<Mutex<Traffic>>>,
+    pub(super) state: Mutex<ProxyState>,
+}
+
+#[derive(Default)]
+pub(super) struct ProxyState {
+    /// The write at which the operator is to be killed. It is taken as that happens.
+    pub(super) crash: Option<(Aim, Moment)>,
+    pub(super) older: Option<Older>,
+    pub(super) read_at_any_version: BTreeSet<Kind>,
+    pub(super) halt: Option<Halt>,
+}
+
+/// Hands each write to the run, which decides when it is made, and when it is answered.
+pub(super) struct WorkloadProxy {
+    pub(super) cluster: Arc<Cluster>,
+    /// The balancer's limits on streams bound it.
+    pub(super) writes: mpsc::UnboundedSender<WorkloadWrite>,
+}
+
+pub(super) struct WorkloadWrite {
+    pub(super) target: Target,
+    pub(super) request: http::Request<Bytes>,
+    pub(super) reply: oneshot::Sender<Response<Bytes>>,
+}
+
+impl Intercept for OperatorProxy {
+    fn forward(
+        self: Arc<Self>,
+        seen: Request,
+        request: http::Request<Bytes>,
+        upstream: Upstream,
+    ) -> BoxFuture<'static, Answer> {
+        async move {
+            let traffic = Arc::clone(&self.traffic.lock());
+            if traffic.lock().is_dead {
+                return pending().await;
+            }
+            let target = Target::of(&seen);
+            let is_upkeep =
+                seen.is_watch() || target.as_ref().is_some_and(|it| it.key.kind.is_lease());
+            let _busy = (!is_upkeep).then(|| Busy::new(&traffic));
+            match target {
+                Some(target) if stores(&seen, &target) => {
+                    // Once it is sent, it must reach the journal, even if the client goes away.
+                    let write = async move { Ok(self.write(&traffic, target, request).await) };
+                    match runtime::run(write).await? {
+                        Some(response) => Ok(response.map(full)),
+                        None => pending().await,
+                    }
+                }
+                Some(target) if !seen.is_write() => {
+                    let response = self.read(&seen, &target, request, &upstream).await?;
+                    if seen.is_watch()
+                        && response.status().is_success()
+                        && !target.key.kind.is_lease()
+                    {
+                        traffic.lock().watch(target.key.kind);
+                    }
+                    Ok(response)
+                }
+                _ => upstream.send(request).await,
+            }
+        }
+        .boxed()
+    }
+}
+
+impl OperatorProxy {
+    async fn read(
+        &self,
+        seen: &Request,
+        target: &Target,
+        mut request: http::Request<Bytes>,
+        upstream: &Upstream,
+    ) -> Answer {
+        self.cluster.confine(target, &mut request).await?;
+        let (kind, is_collection) = (&target.key.kind, target.key.name.is_empty());
+        let older = {
+            let mut state = self.state.lock();
+            if is_collection && takes_any_version(seen) {
+                state.read_at_any_version.insert(kind.clone());
+            }
+            state.older.clone().filter(|older| is_collection && older.kind == *kind)
+        };
+        match older {
+            Some(older) => older.answer(seen, request, upstream, &self.cluster).await,
+            None => upstream.send(request).await,
+        }
+    }
+
+    /// Gives `None` if the operator is to get no reply.
+    async fn write(
+        &self,
+        traffic: &Mutex<Traffic>,
+        target: Target,
+        request: http::Request<Bytes>,
+    ) -> Option<Response<Bytes>> {
+        let (turn, method) = (self.cluster.turn().await, request.method().clone());
+        let survives = |moment| {
+            if self.crashes(moment, &method, &target) {
+                traffic.lock().is_dead = true;
+            }
+            (!traffic.lock().is_dead).then_some(())
+        };
+        survives(Moment::Before)?;
+        let written = turn.write(Author::Operator, target.clone(), request).await;
+        if !target.key.kind.is_lease() {
+            traffic.lock().stir();
+        }
+        survives(Moment::After)?;
+        written.map_err(|halt| self.state.lock().halt = Some(halt)).ok()
+    }
+
+    fn crashes(&self, now: Moment, method: &Method, target: &Target) -> bool {
+        let mut journal = self.cluster.journal.lock();
+        let crash = self.state.lock().crash.take_if(|(aim, moment)| {
+            *moment == now
+                && aim.matches(method, target, &journal.home)
+                && aim.is_due(now, &journal)
+        });
+        crash.inspect(|_| journal.note("the operator is killed")).is_some()
+    }
+}
+
+impl Intercept for WorkloadProxy {
+    fn forward(
+        self: Arc<Self>,
+        seen: Request,
+        mut request: http::Request<Bytes>,
+        upstream: Upstream,
+    ) -> BoxFuture<'static, Answer> {
+        async move {
+            match Target::of(&seen) {
+                Some(target) if stores(&seen, &target) => {
+                    let (reply, replied) = oneshot::channel();
+                    self.writes.send(WorkloadWrite { target, request, reply })?;
+                    return Ok(replied.await?.map(full));
+                }
+                Some(target) if !seen.is_write() => {
+                    self.cluster.confine(&target, &mut request).await?
+                }
+                _ => {}
+            }
+            upstream.send(request).await
+        }
+        .boxed()
+    }
+}
+
+fn stores(request: &Request, target: &Target) -> bool {
+    request.is_write() && target.key.kind.is_state() && request.query("dryRun").is_none()
+}
