@@ -77,6 +77,7 @@ impl ControlPlane {
             quiet: Duration::from_millis(500),
             patience: Duration::from_secs(15),
             only: String::new(),
+            skipped: Vec::new(),
             plans: None,
             time_budget: None,
             seed: 0,
@@ -145,6 +146,12 @@ impl Exploration<'_> {
     /// variable `HEARKEN_PLAN` overrides it.
     pub fn only(mut self, prefix: impl Into<String>) -> Self {
         self.settings.only = prefix.into();
+        self
+    }
+
+    /// Leaves out the plans whose id begins so, such as one whose failure you accept.
+    pub fn skip(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.skipped.push(prefix.into());
         self
     }
 

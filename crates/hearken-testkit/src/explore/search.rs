@@ -145,7 +145,7 @@ impl Search<'_> {
     }
 
     fn choose(&self, mut plans: Vec<Plan>) -> Result<Vec<Plan>> {
-        let Settings { only, plans: most, time_budget, seed, .. } = &self.settings;
+        let Settings { only, skipped, plans: most, time_budget, seed, .. } = &self.settings;
         if plans.is_empty() {
             return Err(Error::new(
                 "there is nothing to explore: the workload changed no object through the run's client",
@@ -153,10 +153,12 @@ impl Search<'_> {
         }
         let all =
             list(plans.iter().map(|plan| format!("{}  {}", plan.id, plan.sentence)).collect());
-        plans.retain(|plan| plan.id.starts_with(only));
+        plans.retain(|plan| {
+            plan.id.starts_with(only) && !skipped.iter().any(|it| plan.id.starts_with(it))
+        });
         if plans.is_empty() {
             return Err(Error::new(format!(
-                "no plan's id begins with {only:?}; there are:\n{all}"
+                "no plan that is not skipped begins with {only:?}; there are:\n{all}"
             )));
         }
         if most.is_some() || time_budget.is_some() {

@@ -20,6 +20,7 @@ pub(super) struct Settings {
     pub(super) quiet: Duration,
     pub(super) patience: Duration,
     pub(super) only: String,
+    pub(super) skipped: Vec<String>,
     pub(super) plans: Option<usize>,
     pub(super) time_budget: Option<Duration>,
     pub(super) seed: u64,

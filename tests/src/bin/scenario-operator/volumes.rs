@@ -30,9 +30,8 @@ struct Flags {
 
 pub(crate) fn main() -> anyhow::Result<()> {
     let Flags { bug, streamed } = Flags::parse_from(std::env::args_os().skip(1));
-    // Both allow an old state at the start, as client-go's informers long did by default.
     let config = watcher::Config::default();
-    let config = if streamed { config.streaming_lists() } else { config.any_semantic() };
+    let config = if streamed { config.streaming_lists() } else { config };
     tokio::runtime::Runtime::new()?.block_on(async {
         let client = Client::try_default().await?;
         let retry = |_, _: &_, _| Action::requeue(Duration::from_millis(200));

@@ -59,7 +59,7 @@ async fn remembering(run: Run, bug: bool) {
             Ok(Event::Apply(widget) | Event::InitApply(widget))
                 if done.insert(identity(&widget)) =>
             {
-                apply(&maps, "settings", &widget).await.unwrap();
+                apply(&maps, &widget.uid().unwrap(), &widget).await.unwrap();
             }
             Ok(Event::Delete(widget)) => drop(done.remove(&identity(&widget))),
             _ => {}
@@ -76,7 +76,7 @@ async fn a_namesake_that_is_taken_for_its_predecessor_is_caught() -> Result<()> 
     let signs = [
         "The operator heard nothing of step 2 (delete widgets/a) to step 3 (create widgets/a), and \
          then had to list again.",
-        "configmaps/settings is missing",
+        "configmaps/* is missing",
     ];
     catches(explore, "missed", &signs).await.map(drop)
 }

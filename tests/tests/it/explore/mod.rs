@@ -31,7 +31,7 @@ async fn plane() -> Result<&'static ControlPlane> {
 fn hearken(describe: impl Fn(Operator, &Run) -> Operator + Send + Sync + 'static) -> Launcher {
     Launcher::task(move |run| {
         let operator = describe(Operator::new("lab.example.com"), &run);
-        operator.client(run.client()).standalone().run(pending::<()>())
+        operator.client(run.client()).run(pending::<()>())
     })
 }
 

@@ -86,7 +86,7 @@ async fn a_sample_follows_its_seed_and_its_limits_and_is_never_empty() -> Result
         explore().plans(3).seed(7).into_future(),
         explore().plans(3).seed(8).into_future(),
         explore().time_budget(Duration::ZERO).seed(7).into_future(),
-        explore().only("crash-0000").into_future(),
+        explore().only("crash").skip("cr").into_future(),
         plane.explore(idle, |_| async { Result::<()>::Ok(()) }).into_future(),
     );
     let ids = |report: Report| Vec::from_iter(report.passed().into_iter().map(str::to_owned));
@@ -95,7 +95,7 @@ async fn a_sample_follows_its_seed_and_its_limits_and_is_never_empty() -> Result
     assert_eq!(first, ids(again?));
     assert_ne!(first, ids(other?));
     assert_eq!(first[..1], ids(hurried?));
-    assert_holds(&unknown.unwrap_err().to_string(), &["no plan's id begins with", &first[0]]);
+    assert_holds(&unknown.unwrap_err().to_string(), &["no plan that is not skipped", &first[0]]);
     assert_holds(&empty.unwrap_err().to_string(), &["there is nothing to explore"]);
     Ok(())
 }

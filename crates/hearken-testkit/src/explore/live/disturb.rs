@@ -132,7 +132,8 @@ impl Disturber {
 async fn show_older(kind: &Kind, version: u64, scene: &mut Scene<'_>) -> Result<(), Halt> {
     let (version, caught_up) = (version.to_string(), CancellationToken::new());
     scene.operator.kill().await?;
-    let older = Older { kind: kind.clone(), version, caught_up: caught_up.clone() };
+    let older =
+        Older { kind: kind.clone(), version, is_starting: true, caught_up: caught_up.clone() };
     scene.operator.proxy.state.lock().older = Some(older);
     scene.cluster.journal.lock().note(format!("the operator restarts, and sees older {kind}"));
     scene.operator.start()?;

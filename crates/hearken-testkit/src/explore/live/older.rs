@@ -1,4 +1,9 @@
-//! Answers reads of one kind as an API server would whose cache has fallen behind.
+//! Shows a restarted operator an older state of one kind, in the ways that Kubernetes allows.
+//!
+//! A read with `resourceVersion=0` may get any old state from an API server that lags. Any other
+//! list is of the newest. But the operator may have started while its predecessor was still at
+//! work, as a standby or in a rolling update, so its first list can be old by the time that it
+//! acts. Only a list that it sends while it holds a Lease cannot.
 
 use bytes::Bytes;
 use futures::{StreamExt as _, stream};
@@ -11,7 +16,6 @@ use http_body_util::{BodyExt as _, BodyStream, StreamBody};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::Cluster;
 use crate::{
     Request,
     balancer::{Body, BoxError, Upstream},
@@ -22,13 +26,10 @@ use crate::{
 pub(super) struct Older {
     pub(super) kind: Kind,
     pub(super) version: String,
+    /// It has neither listed the kind nor taken a Lease yet.
+    pub(super) is_starting: bool,
     /// Until then, watches tell nothing that is newer than `version`.
     pub(super) caught_up: CancellationToken,
-}
-
-/// Only with this may the API server give an old state. Every other read is of the newest.
-pub(super) fn takes_any_version(request: &Request) -> bool {
-    request.query("resourceVersion").is_some_and(|version| version == "0")
 }
 
 impl Older {
@@ -37,26 +38,26 @@ impl Older {
         seen: &Request,
         mut request: http::Request<Bytes>,
         upstream: &Upstream,
-        cluster: &Cluster,
     ) -> Result<Response<Body>, BoxError> {
-        let mut initial = String::new();
-        if takes_any_version(seen) {
-            let list = self.uri(request.uri(), false)?;
-            if !seen.is_watch() {
-                *request.uri_mut() = list;
-                return upstream.send(request).await;
+        let may_be_old = match seen.query("resourceVersion").unwrap_or_default().as_str() {
+            "" => self.is_starting,
+            version => version == "0",
+        };
+        if !seen.is_watch() {
+            if may_be_old {
+                *request.uri_mut() = self.uri(request.uri(), false)?;
             }
-            let list = cluster.read(&list.to_string()).await?.unwrap_or_default();
+            return upstream.send(request).await;
+        }
+
+        let mut initial = String::new();
+        if may_be_old {
+            let list = upstream.send(self.in_json(seen, request.clone(), false)?).await?;
+            let list = serde_json::from_slice(&list.collect().await?.to_bytes())?;
             initial = self.initial_events(list, seen.query("sendInitialEvents").is_some());
-            *request.uri_mut() = self.uri(request.uri(), true)?;
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
-            request.headers_mut().remove(ACCEPT_ENCODING);
+            request = self.in_json(seen, request, true)?;
         }
-        let response = upstream.send(request).await?;
-        if !seen.is_watch() || !response.status().is_success() {
-            return Ok(response);
-        }
-        let caught_up = self.caught_up.clone();
+        let (response, caught_up) = (upstream.send(request).await?, self.caught_up.clone());
         Ok(response.map(|body| {
             let later = stream::once(async move {
                 caught_up.cancelled().await;
@@ -65,6 +66,25 @@ impl Older {
             let initial = stream::iter([Ok(Frame::data(initial.into()))]);
             StreamBody::new(initial.chain(later.flatten())).boxed_unsync()
         }))
+    }
+
+    /// One of the two requests that make up a watch which begins with all objects.
+    fn in_json(
+        &self,
+        seen: &Request,
+        mut request: http::Request<Bytes>,
+        watches: bool,
+    ) -> Result<http::Request<Bytes>, BoxError> {
+        let accept = match (seen.header("accept").is_some_and(|it| it.contains("Partial")), watches)
+        {
+            (false, _) => "application/json",
+            (true, true) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            (true, false) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+        };
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+        request.headers_mut().remove(ACCEPT_ENCODING);
+        *request.uri_mut() = self.uri(request.uri(), watches)?;
+        Ok(request)
     }
 
     /// The same selection, as a list of exactly our version, or as a watch from there.
@@ -81,7 +101,7 @@ impl Older {
         Ok(format!("{}?{query}", uri.path()).parse()?)
     }
 
-    /// A watch from any version begins with each object. A streamed list then marks their end.
+    /// An event for each object. A streamed list then marks their end.
     fn initial_events(&self, mut list: Value, marks_end: bool) -> String {
         let kind =
             list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);

@@ -1,6 +1,6 @@
 //! What the two balancers of a run do with the operator's requests, and with the workload's.
 
-use std::{collections::BTreeSet, future::pending, sync::Arc};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt as _, future::BoxFuture};
@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Halt,
     cluster::Cluster,
-    older::{Older, takes_any_version},
+    older::Older,
     traffic::{Busy, Traffic},
 };
 use crate::{
@@ -19,11 +19,13 @@ use crate::{
     balancer::{Body, BoxError, Intercept, Upstream, full},
     explore::model::{
         journal::Author,
-        key::{Kind, Target},
+        key::Target,
         plan::{Aim, Moment},
     },
     runtime,
 };
+
+const STANDBY: Duration = Duration::from_millis(200);
 
 type Answer = Result<Response<Body>, BoxError>;
 
@@ -39,7 +41,6 @@ pub(super) struct ProxyState {
     /// The write at which the operator is to be killed. It is taken as that happens.
     pub(super) crash: Option<(Aim, Moment)>,
     pub(super) older: Option<Older>,
-    pub(super) read_at_any_version: BTreeSet<Kind>,
     pub(super) halt: Option<Halt>,
 }
 
@@ -107,16 +108,14 @@ impl OperatorProxy {
         upstream: &Upstream,
     ) -> Answer {
         self.cluster.confine(target, &mut request).await?;
-        let (kind, is_collection) = (&target.key.kind, target.key.name.is_empty());
-        let older = {
-            let mut state = self.state.lock();
-            if is_collection && takes_any_version(seen) {
-                state.read_at_any_version.insert(kind.clone());
-            }
-            state.older.clone().filter(|older| is_collection && older.kind == *kind)
-        };
+        let older = self.state.lock().older.as_mut().and_then(|older| {
+            let is_asked = older.kind == target.key.kind && target.key.name.is_empty();
+            let asked = is_asked.then(|| older.clone());
+            older.is_starting &= !is_asked;
+            asked
+        });
         match older {
-            Some(older) => older.answer(seen, request, upstream, &self.cluster).await,
+            Some(older) => older.answer(seen, request, upstream).await,
             None => upstream.send(request).await,
         }
     }
@@ -128,6 +127,9 @@ impl OperatorProxy {
         target: Target,
         request: http::Request<Bytes>,
     ) -> Option<Response<Bytes>> {
+        if target.key.kind.is_lease() {
+            self.stand_by(traffic).await;
+        }
         let (turn, method) = (self.cluster.turn().await, request.method().clone());
         let survives = |moment| {
             if self.crashes(moment, &method, &target) {
@@ -142,6 +144,18 @@ impl OperatorProxy {
         }
         survives(Moment::After)?;
         written.map_err(|halt| self.state.lock().halt = Some(halt)).ok()
+    }
+
+    /// An operator that is to see an older state gets its Lease only when it has filled its caches,
+    /// or has shown that it will not without one.
+    async fn stand_by(&self, traffic: &Mutex<Traffic>) {
+        if self.state.lock().older.as_ref().is_some_and(|older| older.is_starting) {
+            while !traffic.lock().is_quiet_for(STANDBY) {
+                tokio::time::sleep(STANDBY / 10).await;
+            }
+            self.state.lock().older.iter_mut().for_each(|older| older.is_starting = false);
+            traffic.lock().stir();
+        }
     }
 
     fn crashes(&self, now: Moment, method: &Method, target: &Target) -> bool {

@@ -58,7 +58,6 @@ pub(crate) async fn run(plane: &ControlPlane, order: Order<'_>) -> Result<(Recor
     operator.kill().await?;
     record.journal = cluster.journal.lock().clone();
     record.watched = operator.traffic().lock().watching.clone();
-    record.read_at_any_version = operator.proxy.state.lock().read_at_any_version.clone();
     cluster.close().await?;
     match halt {
         Some(Halt::Broken(error)) => Err(error),

@@ -78,8 +78,6 @@ pub(crate) struct Record {
     pub(crate) round: Step,
     pub(crate) watched_at_start: BTreeSet<Kind>,
     pub(crate) watched: BTreeSet<Kind>,
-    /// The kinds that the operator read with `resourceVersion=0`, which allows any old state.
-    pub(crate) read_at_any_version: BTreeSet<Kind>,
 }
 
 impl Journal {

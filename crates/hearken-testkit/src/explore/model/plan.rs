@@ -13,7 +13,7 @@ use crate::files::hex;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
-    /// Its family and a digest, such as `crash-3fa9c1`. It is safe in a shell.
+    /// Its family and a digest, such as `crash-3fa9c1d0`. It is safe in a shell.
     pub(crate) id: String,
     pub(crate) sentence: String,
     pub(crate) disturbance: Disturbance,
@@ -56,7 +56,8 @@ impl Plan {
     pub(crate) fn new(disturbance: Disturbance, sentence: String) -> Self {
         let family = match disturbance {
             Disturbance::Crash(..) => "crash",
-            Disturbance::Held(..) | Disturbance::Older(..) => "stale",
+            Disturbance::Held(..) => "stale-watch",
+            Disturbance::Older(..) => "stale-start",
             Disturbance::Down(_) | Disturbance::CutOff(_) => "missed",
         };
         let id = format!("{family}-{}", hex(&Sha256::digest(format!("{disturbance:?}"))[..4]));

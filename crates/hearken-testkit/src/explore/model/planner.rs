@@ -69,25 +69,22 @@ impl Planner<'_> {
         let reacted = self.journal.reactions(step).next().is_some();
         changed.retain(|kind| reacted || **kind == cause.key().kind);
 
-        for kind in changed {
-            if self.run.watched.contains(kind) {
-                // The next step wakes the operator, while its cache still lacks this one.
-                let steps = step..=self.run.round.min(step + 1);
-                let when = self.during(&steps);
-                let sentence = format!("During {when}, the watch of {kind} was held back.");
-                plans.push(Plan::new(Disturbance::Held(kind.clone(), steps), sentence));
-            }
-            // Kubernetes never answers another read with an older state.
-            if self.run.read_at_any_version.contains(kind) {
-                let next = self.next_write(cause).filter(|_| *kind == cause.key().kind);
-                for last in reacted.then_some(step).into_iter().chain(next) {
-                    let [then, now] = [step, last].map(|step| self.during(&(step..=step)));
-                    let sentence = format!(
-                        "After {now}, the operator restarted, and first saw {kind} as they were \
-                         at the start of {then}."
-                    );
-                    plans.push(Plan::new(Disturbance::Older(kind.clone(), step..=last), sentence));
-                }
+        for kind in changed.into_iter().filter(|kind| self.run.watched.contains(kind)) {
+            // The next step wakes the operator, while its cache still lacks this one.
+            let steps = step..=self.run.round.min(step + 1);
+            let sentence =
+                format!("During {}, the watch of {kind} was held back.", self.during(&steps));
+            plans.push(Plan::new(Disturbance::Held(kind.clone(), steps), sentence));
+
+            // It then lacks the operator's own reaction to this step, or the next edit as well.
+            let next = self.next_write(cause).filter(|_| *kind == cause.key().kind);
+            for last in reacted.then_some(step).into_iter().chain(next) {
+                let [then, now] = [step, last].map(|step| self.during(&(step..=step)));
+                let sentence = format!(
+                    "After {now}, the operator restarted, and first saw {kind} as they were at the \
+                     start of {then}."
+                );
+                plans.push(Plan::new(Disturbance::Older(kind.clone(), step..=last), sentence));
             }
         }
         plans
