@@ -11,6 +11,7 @@ mod deploying;
 mod discovery;
 mod drills;
 mod examples;
+mod explore;
 mod finalizers;
 mod interface;
 mod isolation;
