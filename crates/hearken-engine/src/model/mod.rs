@@ -15,6 +15,7 @@ mod redact;
 mod remote;
 mod request;
 mod settings;
+mod unavailable;
 mod version;
 mod wait;
 
@@ -35,8 +36,9 @@ pub use news::{EventType, StopReason};
 pub(crate) use news::{Notice, Verify};
 pub(crate) use readiness::{Readiness, readiness};
 pub(crate) use redact::{Redactor, redact};
-pub(crate) use remote::{ClusterSecret, Obstacle, Unavailable};
+pub(crate) use remote::ClusterSecret;
 pub(crate) use request::{Patch, Reply, Request};
 pub use settings::{EventLevel, Settings};
+pub(crate) use unavailable::{Obstacle, Unavailable};
 pub(crate) use version::{Version, is_newer, is_terminating, outline};
 pub(crate) use wait::{Class, Late, Load, Next, Reason, Trouble, Wait, after, elapsed};

@@ -152,7 +152,7 @@ impl Reader {
             Kind::Infer => self.infer().await,
             Kind::Kubeconfig(path) => self.kubeconfig(&[path]).await,
             Kind::Untrusted(bytes) => {
-                let recipe = kubeconfig::untrusted(&bytes, self.source.context.as_deref())?;
+                let recipe = kubeconfig::read_untrusted(&bytes, self.source.context.as_deref())?;
                 // It cannot change, so a server that keeps refusing does not have it parsed again.
                 self.source.kind = Kind::Config(recipe.config.clone().into());
                 Ok(recipe)

@@ -56,6 +56,11 @@ async fn a_response_can_neither_fill_the_memory_nor_be_quoted_at_length() -> Res
             "line" => {
                 drop(maps.watch(&Default::default(), "0").await?.try_collect::<Vec<_>>().await?)
             }
+            "secret" => {
+                let secrets = Api::<Secret>::default_namespaced(cx.cluster("prod").await?);
+                let password = secrets.get("db").await?.data.unwrap().remove("password").unwrap();
+                return Err(format!("bad password {}", String::from_utf8(password.0)?).into());
+            }
             name => drop(maps.get(name).await?),
         }
         Ok(Action::await_change())
@@ -82,6 +87,9 @@ async fn a_response_can_neither_fill_the_memory_nor_be_quoted_at_length() -> Res
             assert!(!widget.contains(PRIVATE), "{widget}");
             rule.lift();
         }
+        put(&there, "db", json!({ "password": PRIVATE })).await?;
+        lab.widgets().create("secret", 1).await?;
+        reports(&lab, "secret", "Failing", "bad password [redacted]").await?;
         // None of that is an outage, nor the operator's own trouble.
         counts(seen.probes, "connected", 1).await?;
         let metrics = seen.probes.metrics().await?;

@@ -1,4 +1,4 @@
-//! The Secret that leads to another cluster, and why that cluster may be of no use for now.
+//! The Secret that leads to another cluster.
 
 mod kubeconfig;
 
@@ -9,7 +9,7 @@ use hearken_watch::RawObject;
 use k8s_openapi::api::core::v1::Secret;
 use kube_core::ApiResource;
 
-use super::{Name, Type};
+use super::{Name, Obstacle, Type, Unavailable};
 
 /// A cause may quote a stranger's server.
 const CAUSE_BYTES: usize = 512;
@@ -20,25 +20,6 @@ pub(crate) struct ClusterSecret {
     pub(crate) name: Name,
     /// `None` stands for the usual ones.
     pub(crate) key: Option<String>,
-}
-
-/// What keeps calls from a cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Obstacle {
-    /// The Secret is missing, or what it holds is refused.
-    Invalid,
-    Unreachable,
-    Unauthorized,
-    /// It has its whole share of the calls.
-    Busy,
-}
-
-/// A call that ends with this among its error's causes has waited, and has not failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub(crate) struct Unavailable {
-    pub(crate) obstacle: Obstacle,
-    pub(crate) message: String,
 }
 
 impl ClusterSecret {

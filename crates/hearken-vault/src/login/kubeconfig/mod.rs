@@ -16,7 +16,7 @@ use std::{
 use serde_json::Value;
 use serde_saphyr::Budget;
 
-pub(super) use self::{save::UserEntry, untrusted::untrusted};
+pub(super) use self::{save::UserEntry, untrusted::read_untrusted};
 use super::{Reader, Recipe, decode, document::Node};
 use crate::{Error, environment::Environment};
 
@@ -72,7 +72,7 @@ struct Choice {
 /// Reads a kubeconfig's bytes as a login would, up to the first file or plugin that they name.
 #[cfg(fuzzing)]
 pub fn fuzz_kubeconfig(bytes: &[u8]) -> Result<(), Error> {
-    if let Ok(recipe) = untrusted(bytes, None) {
+    if let Ok(recipe) = read_untrusted(bytes, None) {
         untrusted::assert_is_self_contained(&recipe);
     }
     let files = [File::parse(Path::new("/config"), bytes)?];

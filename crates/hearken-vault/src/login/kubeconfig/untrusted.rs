@@ -28,7 +28,10 @@ const USER: [&str; 6] =
     ["token", "client-certificate-data", "client-key-data", "username", "password", "extensions"];
 
 /// Follows the named context, or else the current or the only one. Other entries are not read.
-pub(in crate::login) fn untrusted(bytes: &[u8], context: Option<&str>) -> Result<Recipe, Error> {
+pub(in crate::login) fn read_untrusted(
+    bytes: &[u8],
+    context: Option<&str>,
+) -> Result<Recipe, Error> {
     let file = parse(bytes)?;
     let (root, entry) = (file.root(), |node| Entry { node, file: &file.path });
     let (current, contexts) = (root.get("current-context")?, root.get("contexts")?.items()?);
