@@ -1,7 +1,7 @@
 """A kopf operator for the crash exploration to catch. It gives each Widget a bucket.
 
 A bucket is a file in the folder BUCKETS. With BUG set, its name is random, and is known only once
-the status holds it.
+an annotation holds it.
 """
 
 import os
@@ -12,6 +12,7 @@ from typing import Any
 import kopf
 
 WIDGETS = ("lab.example.com", "v1", "widgets")
+BUCKET = "lab.example.com/bucket"
 BUCKETS = Path(os.environ["BUCKETS"])
 
 
@@ -27,12 +28,13 @@ async def configure(settings: kopf.OperatorSettings, **_: Any) -> None:
 
 
 @kopf.on.create(*WIDGETS)
-async def bucket(uid: str | None, **_: Any) -> str:
+async def provide(uid: str | None, patch: kopf.Patch, **_: Any) -> None:
     name = str(uuid.uuid4() if "BUG" in os.environ else uid)
     (BUCKETS / name).touch()
-    return name
+    # Not the status: kopf writes that after its record of the call, so a crash can lose it.
+    patch.metadata.annotations[BUCKET] = name
 
 
 @kopf.on.delete(*WIDGETS)
-async def remove(status: kopf.Status, **_: Any) -> None:
-    (BUCKETS / status["bucket"]).unlink(missing_ok=True)
+async def remove(annotations: kopf.Annotations, **_: Any) -> None:
+    (BUCKETS / annotations[BUCKET]).unlink(missing_ok=True)

@@ -72,7 +72,7 @@ impl Launcher {
     /// Without a `log`, a process prints where the test does.
     pub(super) fn start(&self, run: &Run, log: Option<&Path>) -> Result<Running> {
         match &self.0 {
-            How::Task(function) => function.spawn("operator", run.clone()).map(Running::Task),
+            How::Task(function) => function.spawn("operator", run).map(Running::Task),
             How::Process(command) => {
                 let command = command(run);
                 let action = format!("start {}", command.get_program().display());

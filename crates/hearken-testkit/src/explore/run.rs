@@ -6,7 +6,7 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
 };
@@ -29,6 +29,7 @@ pub struct Run {
     shared: Arc<Shared>,
     config: Config,
     kubeconfig: PathBuf,
+    client: Arc<OnceLock<Client>>,
 }
 
 /// What all parties to one run have in common.
@@ -54,7 +55,12 @@ impl Run {
         let mut config = plane.config();
         config.cluster_url = url.parse().cannot("form the balancer's URL")?;
         config.default_namespace.clone_from(namespace);
-        Ok(Self { shared: Arc::clone(shared), config, kubeconfig })
+        Ok(Self { shared: Arc::clone(shared), config, kubeconfig, client: Arc::default() })
+    }
+
+    /// The same view for another runtime, since a client ends with the runtime that made it.
+    pub(super) fn detached(&self) -> Self {
+        Self { client: Arc::default(), ..self.clone() }
     }
 
     /// The run's own namespace. It is the default one of the client and of the kubeconfig.
@@ -62,7 +68,7 @@ impl Run {
         &self.shared.namespace
     }
 
-    /// A new administrator's client.
+    /// An administrator's client.
     ///
     /// # Panics
     ///
@@ -72,7 +78,8 @@ impl Run {
         reason = "but for its URL, the plane's own client has this config"
     )]
     pub fn client(&self) -> Client {
-        Client::try_from(self.config.clone()).expect("the administrator's configuration is valid")
+        let connect = || Client::try_from(self.config.clone()).expect("the config is valid");
+        self.client.get_or_init(connect).clone()
     }
 
     /// The path of an administrator's kubeconfig.

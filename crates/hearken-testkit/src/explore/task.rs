@@ -36,7 +36,8 @@ impl Function {
         Self(Arc::new(move |run| function(run).map(move |result| told(result)).boxed_local()))
     }
 
-    pub(super) fn spawn(&self, name: &str, run: Run) -> Result<Task> {
+    pub(super) fn spawn(&self, name: &str, run: &Run) -> Result<Task> {
+        let run = run.detached();
         let (function, stop) = (Arc::clone(&self.0), CancellationToken::new());
         let (stopped, (end, ended)) = (stop.clone(), oneshot::channel());
         let work = move || {

@@ -19,7 +19,7 @@ use hearken_tests::{
 use serde_json::json;
 
 /// A bug leaves its state wrong for good, so a test of it need not wait as long as the default.
-const BRIEFLY: Duration = Duration::from_secs(4);
+const BRIEFLY: Duration = Duration::from_secs(8);
 
 async fn plane() -> Result<&'static ControlPlane> {
     let plane = ControlPlane::shared().await?;

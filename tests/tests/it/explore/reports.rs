@@ -54,7 +54,7 @@ async fn an_operator_that_goes_wrong_undisturbed_is_told_how() -> Result<()> {
     let undisturbed = "The operator went wrong with no disturbance at all.";
     assert_holds(
         &restless,
-        &[undisturbed, "still writing after 8s", "update the status of widgets/a"],
+        &[undisturbed, "still writing after 16s", "update the status of widgets/a"],
     );
     assert!(restless.lines().count() < 40, "{restless}");
     assert_holds(&litter, &[undisturbed, "configmaps/litter is left after all"]);

@@ -156,7 +156,7 @@ impl Scene<'_> {
     async fn run_checks(&mut self) -> Result<Vec<String>, Halt> {
         let (settings, mut failures) = (self.settings, Vec::new());
         for (name, check) in &settings.checks {
-            let (mut task, began) = (check.spawn("check", self.run.clone())?, Instant::now());
+            let (mut task, began) = (check.spawn("check", &self.run)?, Instant::now());
             let ending = loop {
                 match task.ending() {
                     Some(ending) => break ending,

@@ -162,7 +162,7 @@ impl<'a> Trial<'a> {
 
     async fn run_workload(&mut self) -> Result<(), Halt> {
         let settings = self.scene.settings;
-        let mut workload = settings.workload.spawn("workload", self.scene.run.clone())?;
+        let mut workload = settings.workload.spawn("workload", &self.scene.run)?;
         let mut heard = Instant::now();
         loop {
             if let Ok(WorkloadWrite { target, request, reply }) = self.writes.try_recv() {
