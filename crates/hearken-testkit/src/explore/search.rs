@@ -14,7 +14,7 @@ use tokio::time::{Instant, interval_at, sleep};
 
 use super::{
     Report,
-    live::{self, Halt, Order, Purpose},
+    live::{self, Halt, Purpose, RunSpec},
     model::{
         journal::{Journal, Record},
         plan::Plan,
@@ -221,7 +221,7 @@ impl Search<'_> {
 
     async fn run(&self, purpose: Purpose, shows_output: bool) -> Result<(Record, Option<Halt>)> {
         let (settings, confined) = (&self.settings, self.confined);
-        live::run(self.plane, Order { settings, confined, purpose, shows_output }).await
+        live::run(self.plane, RunSpec { settings, confined, purpose, shows_output }).await
     }
 
     fn is_alone(&self) -> bool {

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::ensure;
 use hearken::{Context, Create, Delete};
 use hearken_testkit::Run;
-use hearken_tests::{Result, Widget};
+use hearken_tests::{
+    Result, Widget,
+    explore::{create, delete},
+};
 use k8s_openapi::api::{batch::v1::Job, core::v1::Secret};
 use kube::{Api, Resource as _, ResourceExt as _, api::ListParams};
 use parking_lot::Mutex;
@@ -110,9 +113,14 @@ async fn an_outside_resource_that_leaks_before_its_id_is_stored_is_caught() -> R
         ensure!(buckets == widgets, "{buckets} buckets for {widgets} Widgets");
         Ok(())
     }
+    // Under some plans the Widget is still terminating when the kit deletes what is left.
+    async fn workload(run: Run) -> Result<()> {
+        create(&run, "v1", "ConfigMap", "other", json!({})).await?;
+        let spec = json!({ "spec": { "size": 1 } });
+        delete(&run, &create(&run, "lab.example.com/v1", "Widget", "a", spec).await?).await
+    }
     let plane = plane().await?;
-    let explore =
-        |bug| plane.explore(operator(bug), |run| sizes(run, &[1])).check("no leak", no_leak);
+    let explore = |bug| plane.explore(operator(bug), workload).check("no leak", no_leak);
     let signs = [
         "killed just before it could update the status of widgets/a.",
         "the check \"no leak\" fails: 2 buckets for 1 Widgets",

@@ -190,7 +190,7 @@ impl Turn<'_> {
         }
         let is_election = author == Author::Operator && target.key.kind.is_lease();
         if !is_election {
-            self.meet(&target).await?;
+            self.read_if_unknown(&target).await?;
         }
         let response = cluster.send(request).await?;
 
@@ -209,7 +209,7 @@ impl Turn<'_> {
     }
 
     /// Reads an object that the run has not touched yet, in case it was there before.
-    async fn meet(&self, target: &Target) -> Result<()> {
+    async fn read_if_unknown(&self, target: &Target) -> Result<()> {
         let (cluster, key) = (self.cluster, &target.key);
         if !key.name.is_empty()
             && !cluster.journal.lock().objects.contains_key(key)

@@ -2,10 +2,10 @@
 
 mod cluster;
 mod disturb;
+mod environment;
 mod older;
 mod operator;
 mod proxy;
-mod rest;
 mod traffic;
 mod trial;
 
@@ -21,7 +21,7 @@ pub(super) use self::trial::run;
 
 /// What one run is to do.
 #[derive(Clone)]
-pub(super) struct Order<'a> {
+pub(super) struct RunSpec<'a> {
     pub(super) settings: &'a Settings,
     /// Whether the run is kept to its namespace, so that others can run beside it.
     pub(super) confined: bool,

@@ -51,7 +51,7 @@ impl Operator {
     }
 
     /// Starts it again if the proxy has struck it, and says so. Any other end is a failure.
-    pub(super) async fn tend(&mut self) -> Result<bool, Halt> {
+    pub(super) async fn supervise(&mut self) -> Result<bool, Halt> {
         if let Some(halt) = self.proxy.state.lock().halt.take() {
             return Err(halt);
         }

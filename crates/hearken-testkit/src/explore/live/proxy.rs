@@ -140,7 +140,7 @@ impl OperatorProxy {
         survives(Moment::Before)?;
         let written = turn.write(Author::Operator, target.clone(), request).await;
         if !target.key.kind.is_lease() {
-            traffic.lock().stir();
+            traffic.lock().note_activity();
         }
         survives(Moment::After)?;
         written.map_err(|halt| self.state.lock().halt = Some(halt)).ok()
@@ -154,7 +154,7 @@ impl OperatorProxy {
                 tokio::time::sleep(STANDBY / 10).await;
             }
             self.state.lock().older.iter_mut().for_each(|older| older.is_starting = false);
-            traffic.lock().stir();
+            traffic.lock().note_activity();
         }
     }
 

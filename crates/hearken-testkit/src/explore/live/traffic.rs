@@ -18,7 +18,7 @@ pub(super) struct Traffic {
     open_requests: usize,
     last_request: Instant,
     /// The last write of anybody's, the last new watch, or the end of a disturbance.
-    last_stir: Instant,
+    last_activity: Instant,
 }
 
 /// A request that has no answer yet.
@@ -32,27 +32,27 @@ impl Traffic {
             watching: BTreeSet::new(),
             open_requests: 0,
             last_request: Instant::now(),
-            last_stir: Instant::now(),
+            last_activity: Instant::now(),
         }))
     }
 
-    pub(super) fn stir(&mut self) {
-        self.last_stir = Instant::now();
+    pub(super) fn note_activity(&mut self) {
+        self.last_activity = Instant::now();
     }
 
     /// The renewal of a watch is no sign of work.
     pub(super) fn watch(&mut self, kind: Kind) {
         if self.watching.insert(kind) {
             self.is_heard = true;
-            self.stir();
+            self.note_activity();
         }
     }
 
     pub(super) fn is_quiet_for(&self, period: Duration) -> bool {
         let reads_rest = self.last_request.elapsed() >= period
-            || self.last_stir.elapsed() >= period * PERIODS_OF_READING;
+            || self.last_activity.elapsed() >= period * PERIODS_OF_READING;
         (self.is_dead || self.open_requests == 0)
-            && self.last_stir.elapsed() >= period
+            && self.last_activity.elapsed() >= period
             && reads_rest
     }
 }
@@ -62,7 +62,7 @@ impl Busy {
         let mut traffic = shared.lock();
         traffic.open_requests += 1;
         if !std::mem::replace(&mut traffic.is_heard, true) {
-            traffic.stir();
+            traffic.note_activity();
         }
         Self(Arc::clone(shared))
     }

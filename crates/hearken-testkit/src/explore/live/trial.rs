@@ -15,12 +15,12 @@ use tempfile::TempDir;
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    Halt, Order, Purpose,
+    Halt, Purpose, RunSpec,
     cluster::Cluster,
     disturb::Disturber,
+    environment::Environment,
     operator::Operator,
     proxy::{OperatorProxy, WorkloadProxy, WorkloadWrite},
-    rest::Scene,
     traffic::Traffic,
 };
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
         Run,
         model::{
             collector::Chore,
-            journal::{Author, Journal, Record, Step},
+            journal::{Author, Record, Step},
             key::Target,
         },
         run::Shared,
@@ -39,7 +39,7 @@ use crate::{
 };
 
 struct Trial<'a> {
-    scene: Scene<'a>,
+    env: Environment<'a>,
     purpose: Purpose,
     disturber: Option<Disturber>,
     shared: Arc<Shared>,
@@ -50,11 +50,11 @@ struct Trial<'a> {
 }
 
 /// Makes one run, and removes all that it leaves.
-pub(crate) async fn run(plane: &ControlPlane, order: Order<'_>) -> Result<(Record, Option<Halt>)> {
-    let mut trial = Trial::prepare(plane, order).await?;
+pub(crate) async fn run(plane: &ControlPlane, spec: RunSpec<'_>) -> Result<(Record, Option<Halt>)> {
+    let mut trial = Trial::prepare(plane, spec).await?;
     let halt = trial.conduct().await.err();
 
-    let Trial { scene: Scene { cluster, mut operator, .. }, mut record, .. } = trial;
+    let Trial { env: Environment { cluster, mut operator, .. }, mut record, .. } = trial;
     operator.kill().await?;
     record.journal = cluster.journal.lock().clone();
     record.watched = operator.traffic().lock().watching.clone();
@@ -66,8 +66,8 @@ pub(crate) async fn run(plane: &ControlPlane, order: Order<'_>) -> Result<(Recor
 }
 
 impl<'a> Trial<'a> {
-    async fn prepare(plane: &ControlPlane, order: Order<'a>) -> Result<Self> {
-        let Order { settings, confined, purpose, shows_output } = order;
+    async fn prepare(plane: &ControlPlane, spec: RunSpec<'a>) -> Result<Self> {
+        let RunSpec { settings, confined, purpose, shows_output } = spec;
         let (reference, disturber) = match purpose.clone() {
             Purpose::Learn => (None, None),
             Purpose::Disturb(reference, plan) => (Some(reference), Some(Disturber::new(plan))),
@@ -97,9 +97,9 @@ impl<'a> Trial<'a> {
         let proxy = Arc::new(WorkloadProxy { cluster: Arc::clone(&cluster), writes: sender });
         let balancer = plane.balancer_with(Some(proxy)).await?;
         let run = Run::new(&shared, plane, &balancer, files.path().join("workload.kubeconfig"))?;
-        let (controlled, settled, is_wary) = (0, None, false);
+        let (controlled, settled, needs_quiet) = (0, None, false);
         Ok(Self {
-            scene: Scene {
+            env: Environment {
                 settings,
                 reference,
                 cluster,
@@ -107,7 +107,7 @@ impl<'a> Trial<'a> {
                 run,
                 controlled,
                 settled,
-                is_wary,
+                needs_quiet,
             },
             purpose,
             disturber,
@@ -121,11 +121,11 @@ impl<'a> Trial<'a> {
 
     async fn conduct(&mut self) -> Result<(), Halt> {
         if let Some(disturber) = &mut self.disturber {
-            disturber.before(0, &mut self.scene).await?;
+            disturber.before(0, &mut self.env).await?;
         }
-        self.scene.operator.start()?;
+        self.env.operator.start()?;
         self.end_step().await?;
-        self.record.watched_at_start = self.scene.operator.traffic().lock().watching.clone();
+        self.record.watched_at_start = self.env.operator.traffic().lock().watching.clone();
 
         self.round().await?;
         self.record.round = self.step();
@@ -138,36 +138,30 @@ impl<'a> Trial<'a> {
     async fn round(&mut self) -> Result<(), Halt> {
         let first = self.step() + 1;
         self.run_workload().await?;
-        let created: Vec<Target> = {
-            let journal = self.scene.cluster.journal.lock();
-            let ours = journal.creations().rev().filter(|(write, object)| {
-                write.author == Author::Workload && write.step >= first && journal.exists(object)
-            });
-            ours.map(|(_, object)| object.target()).collect()
-        };
-        for target in created {
+        let made = self.env.cluster.journal.lock().made_by_workload(first);
+        for target in made {
             self.begin_step(&Method::DELETE, &target).await?;
             let body = json!({ "propagationPolicy": "Background" });
             let delete = Chore { method: Method::DELETE, target, body };
-            self.scene.cluster.perform(Author::Workload, delete).await?;
+            self.env.cluster.perform(Author::Workload, delete).await?;
             self.end_step().await?;
         }
         if self.is_hiding() {
             return Ok(());
         }
-        let settings = self.scene.settings;
-        self.scene.be_wary();
-        self.scene.settle(|journal| leftovers(journal, &settings.kept)).await
+        let settings = self.env.settings;
+        self.env.require_quiet();
+        self.env.settle(|journal| journal.leftovers(&settings.kept)).await
     }
 
     async fn run_workload(&mut self) -> Result<(), Halt> {
-        let settings = self.scene.settings;
-        let mut workload = settings.workload.spawn("workload", &self.scene.run)?;
+        let settings = self.env.settings;
+        let mut workload = settings.workload.spawn("workload", &self.env.run)?;
         let mut heard = Instant::now();
         loop {
             if let Ok(WorkloadWrite { target, request, reply }) = self.writes.try_recv() {
                 self.begin_step(request.method(), &target).await?;
-                let turn = self.scene.cluster.turn().await;
+                let turn = self.env.cluster.turn().await;
                 let response = turn.write(Author::Workload, target, request).await?;
                 drop(turn);
                 self.end_step().await?;
@@ -189,7 +183,7 @@ impl<'a> Trial<'a> {
                         "the workload still waits after {PATIENCE:?}"
                     )));
                 }
-                None => self.scene.tick().await?,
+                None => self.env.tick().await?,
             }
         }
     }
@@ -201,9 +195,9 @@ impl<'a> Trial<'a> {
         }
         // A slow operator may have gone on while the workload waited for it.
         if !self.is_hiding() {
-            self.scene.settle(|_| Vec::new()).await?;
+            self.env.settle(|_| Vec::new()).await?;
         }
-        if let Some(reference) = &self.scene.reference {
+        if let Some(reference) = &self.env.reference {
             let usual = reference.runs[0].journal.cause(step);
             if usual
                 .is_none_or(|it| (&it.method, &it.target.key.kind) != (method, &target.key.kind))
@@ -214,30 +208,30 @@ impl<'a> Trial<'a> {
                 )));
             }
         }
-        self.scene.cluster.journal.lock().step = step;
+        self.env.cluster.journal.lock().step = step;
         match &mut self.disturber {
-            Some(disturber) => disturber.before(step, &mut self.scene).await,
+            Some(disturber) => disturber.before(step, &mut self.env).await,
             None => Ok(()),
         }
     }
 
     async fn end_step(&mut self) -> Result<(), Halt> {
         let step = self.step();
-        self.scene.operator.traffic().lock().stir();
-        self.scene.settled = None;
+        self.env.operator.traffic().lock().note_activity();
+        self.env.settled = None;
         match &mut self.disturber {
-            Some(disturber) => disturber.after(step, &mut self.scene).await?,
-            None => self.scene.settle(|_| Vec::new()).await?,
+            Some(disturber) => disturber.after(step, &mut self.env).await?,
+            None => self.env.settle(|_| Vec::new()).await?,
         }
         self.shared.skips_waits.store(self.is_hiding(), SeqCst);
         match self.purpose {
             Purpose::Control(_, last, wait) if step == last => {
                 let deadline = Instant::now() + wait;
                 while Instant::now() < deadline {
-                    self.scene.tick().await?;
+                    self.env.tick().await?;
                 }
-                self.scene.be_wary();
-                self.scene.settle(|_| Vec::new()).await.and(Err(Halt::Confirmed))
+                self.env.require_quiet();
+                self.env.settle(|_| Vec::new()).await.and(Err(Halt::Confirmed))
             }
             _ => Ok(()),
         }
@@ -246,15 +240,15 @@ impl<'a> Trial<'a> {
     async fn give_way(&mut self) -> Result<(), Halt> {
         self.shared.skips_waits.store(false, SeqCst);
         match &mut self.disturber {
-            Some(disturber) => disturber.give_way(&mut self.scene).await,
+            Some(disturber) => disturber.give_way(&mut self.env).await,
             None => Ok(()),
         }
     }
 
     /// With the operator away, a child that the step edits may be missing, or a name still taken.
     fn is_possible(&self, step: Step) -> bool {
-        let subject = self.scene.reference.as_ref().and_then(|reference| reference.subject(step));
-        let journal = self.scene.cluster.journal.lock();
+        let subject = self.env.reference.as_ref().and_then(|reference| reference.subject(step));
+        let journal = self.env.cluster.journal.lock();
         subject.is_none_or(|(key, existed)| {
             existed == journal.objects.keys().any(|now| now.portable(&journal.home) == key)
         })
@@ -265,15 +259,6 @@ impl<'a> Trial<'a> {
     }
 
     fn step(&self) -> Step {
-        self.scene.cluster.journal.lock().step
+        self.env.cluster.journal.lock().step
     }
-}
-
-/// What the operator makes as it starts belongs to no owner.
-fn leftovers(journal: &Journal, kept: &[String]) -> Vec<String> {
-    let left = journal.creations().filter(|(write, object)| {
-        write.step > 0 && journal.exists(object) && !kept.contains(&object.key.kind.plural)
-    });
-    let keys = left.map(|(_, object)| object.key.portable(&journal.home));
-    keys.map(|key| format!("{key} is left after all that the workload made was deleted")).collect()
 }

@@ -169,6 +169,28 @@ impl Journal {
         })
     }
 
+    /// What the workload has created since `step` and has not asked to delete, newest first. Whether
+    /// each still exists depends on the operator, and so differs between runs.
+    pub(crate) fn made_by_workload(&self, step: Step) -> Vec<Target> {
+        let is_ours = |write: &Write| write.author == Author::Workload && write.step >= step;
+        let deletes = self.writes.iter().filter(|it| is_ours(it) && it.method == Method::DELETE);
+        let deleted =
+            BTreeSet::from_iter(deletes.flat_map(|it| &it.changes).map(|it| it.object.uid()));
+        let made =
+            self.creations().rev().filter(|(by, it)| is_ours(by) && !deleted.contains(it.uid()));
+        made.map(|(_, object)| object.target()).collect()
+    }
+
+    /// Tells of all that is left, but for the `kept` kinds and what the operator made as it started.
+    pub(crate) fn leftovers(&self, kept: &[String]) -> Vec<String> {
+        let left = self.creations().filter(|(write, object)| {
+            write.step > 0 && self.exists(object) && !kept.contains(&object.key.kind.plural)
+        });
+        let keys = left.map(|(_, object)| object.key.portable(&self.home));
+        keys.map(|key| format!("{key} is left after all that the workload made was deleted"))
+            .collect()
+    }
+
     /// Whether this very object still exists, and not a namesake.
     pub(crate) fn exists(&self, object: &Object) -> bool {
         self.objects.get(&object.key).is_some_and(|now| now.uid() == object.uid())

@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_millis(10);
 const LULL: Duration = Duration::from_millis(40);
 
 /// A run in progress, but for its workload and its plan.
-pub(super) struct Scene<'a> {
+pub(super) struct Environment<'a> {
     pub(super) settings: &'a Settings,
     pub(super) reference: Option<Arc<Reference>>,
     pub(super) cluster: Arc<Cluster>,
@@ -36,21 +36,21 @@ pub(super) struct Scene<'a> {
     /// The journal's revision at which the cluster was last found right.
     pub(super) settled: Option<usize>,
     /// The next wait is to last a whole quiet period, even if all is right before.
-    pub(super) is_wary: bool,
+    pub(super) needs_quiet: bool,
 }
 
-impl Scene<'_> {
+impl Environment<'_> {
     /// Does what is due, and lets a moment pass.
     pub(super) async fn tick(&mut self) -> Result<(), Halt> {
-        if self.operator.tend().await? {
-            self.be_wary();
+        if self.operator.supervise().await? {
+            self.require_quiet();
         }
         let revision = self.revision();
         if revision != self.controlled && self.operator.traffic().lock().is_quiet_for(LULL) {
             let chores = self.chores(&self.cluster.journal.lock());
             for chore in chores {
                 self.cluster.perform(Author::Cluster, chore).await?;
-                self.operator.traffic().lock().stir();
+                self.operator.traffic().lock().note_activity();
             }
             self.controlled = revision;
         }
@@ -66,12 +66,12 @@ impl Scene<'_> {
         reports.chain(collector::chores(journal)).collect()
     }
 
-    pub(super) fn be_wary(&mut self) {
-        (self.is_wary, self.settled) = (true, None);
+    pub(super) fn require_quiet(&mut self) {
+        (self.needs_quiet, self.settled) = (true, None);
     }
 
     /// Lets the operator do what it will while a plan misleads it, which may be without end.
-    pub(super) async fn drift(&mut self, quiet: Duration) -> Result<(), Halt> {
+    pub(super) async fn wait_unjudged(&mut self, quiet: Duration) -> Result<(), Halt> {
         while self.operator.running.is_some() && !self.operator.is_back()? {
             self.tick().await?;
         }
@@ -114,7 +114,7 @@ impl Scene<'_> {
                     wrong = self.run_checks().await?;
                 }
                 if wrong.is_empty() && revision == self.revision() {
-                    (self.settled, self.is_wary) = (Some(revision), false);
+                    (self.settled, self.needs_quiet) = (Some(revision), false);
                     break;
                 }
                 // A fake may change with no write to tell of it.
@@ -145,7 +145,9 @@ impl Scene<'_> {
             let journal = self.cluster.journal.lock();
             journal.reactions(journal.step).count() >= reference.reactions(journal.step)
         };
-        !self.is_wary && self.is_quiet_for(LULL) && self.reference.as_ref().is_some_and(has_reacted)
+        !self.needs_quiet
+            && self.is_quiet_for(LULL)
+            && self.reference.as_ref().is_some_and(has_reacted)
     }
 
     fn differences(&self) -> Differences {
