@@ -147,6 +147,7 @@ impl<A> Handler<A> {
         // Ids become metric labels and log fields, so they need no escaping anywhere.
         let plain = |c: char| c.is_ascii_graphic() && !"\"\\".contains(c);
         let follows = |keys| self.field.as_ref().is_some_and(|field| field.is(keys));
+        let is_for_pods = matches!(self.kind.to_string().as_str(), "pods" | "pod" | "po");
         let rules = [
             (
                 self.id.is_empty() || self.id.len() > 253 || !self.id.chars().all(plain),
@@ -164,6 +165,10 @@ impl<A> Handler<A> {
             (
                 self.read_only && self.cause == Cause::Resume,
                 "an observer remembers nothing across restarts, so it has nothing to resume",
+            ),
+            (
+                is_for_pods && self.filter.selected_fields().any(|it| it.is(&["status", "podIPs"])),
+                "the server takes status.podIPs for empty in every Pod: select by status.podIP",
             ),
         ];
         let broken = rules.into_iter().filter(|(broken, _)| *broken).map(|(_, rule)| rule);

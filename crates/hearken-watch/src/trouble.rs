@@ -103,12 +103,20 @@ impl fmt::Display for Verb {
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const PATH: &str = "check the API server and the network path to it";
+        const FIELDS: &str = "check the field's spelling, add it to the CRD's selectableFields \
+                              (Kubernetes 1.31 or later), or filter by it in the client instead";
+        // Each kind words this in its own way.
+        let is_about_a_field =
+            ["field label", "field selector"].iter().any(|words| self.detail.contains(words));
         let grant = format!("grant \"{}\" on it to this client", self.verb);
         let (cause, advice) = match self.kind {
             TroubleKind::Unauthorized => ("unauthorized", "renew the client's credentials"),
             TroubleKind::Forbidden => ("forbidden", grant.as_str()),
             TroubleKind::NotFound => ("the kind is not served", "install its CRD or API service"),
             TroubleKind::Throttled => ("throttled", "check the server's priority and fairness"),
+            TroubleKind::Server { code: 400 } if is_about_a_field => {
+                ("the field selector was refused", FIELDS)
+            }
             TroubleKind::Server { code: 400 | 405 | 422 } => {
                 ("the request was refused", "check the kind and the selectors")
             }

@@ -144,6 +144,7 @@ fn filtered<C>(builder: Builder<Widget, C>, function: &Function) -> Builder<Widg
         Filter::None => builder,
         Filter::Label => builder.label(LABEL.0, LABEL.1),
         Filter::SizeTwo => builder.having("spec.size", 2),
+        Filter::Selector => builder.select_field_not("spec.size", 1),
         Filter::NotSizeOne => {
             let Link { world, process } = function.link.clone();
             builder.when(move |widget| {

@@ -39,7 +39,8 @@ impl Operator {
 
     /// Whether the server leaves this version out of the operator's watch.
     pub(crate) fn is_blind_to(&self, view: &View) -> bool {
-        !view.essence.labelled && self.handlers.iter().all(|h| h.filter == Filter::Label)
+        let hides = |filter| self.handlers.iter().all(|h| h.filter == filter && !h.matches(view));
+        hides(Filter::Label) || hides(Filter::Selector)
     }
 }
 
@@ -119,7 +120,7 @@ impl Handler {
             Filter::None => true,
             Filter::Label => view.essence.labelled,
             Filter::SizeTwo => view.essence.size == 2,
-            Filter::NotSizeOne => view.essence.size != 1,
+            Filter::NotSizeOne | Filter::Selector => view.essence.size != 1,
         }
     }
 
@@ -207,6 +208,8 @@ pub enum Filter {
     SizeTwo,
     /// `when`, with a closure.
     NotSizeOne,
+    /// `select_field_not("spec.size", 1)`, which the server checks if every handler has it.
+    Selector,
 }
 
 /// How a handler's calls end. "At first" counts its calls for one object, in all processes.

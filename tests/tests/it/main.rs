@@ -10,6 +10,7 @@ mod deploying;
 mod discovery;
 mod drills;
 mod examples;
+mod field_selectors;
 mod finalizers;
 mod interface;
 mod isolation;

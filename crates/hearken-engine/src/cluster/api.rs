@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hearken_registry::Object;
+use hearken_registry::{Filter, Object};
 use hearken_watch::RawObject;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http_body_util::{BodyExt as _, Limited};
@@ -58,11 +58,17 @@ pub(super) async fn exchange(
 pub(crate) struct Api<'a> {
     client: &'a dyn Transport,
     resource: &'a ApiResource,
+    place: Option<&'a Filter>,
 }
 
 impl<'a> Api<'a> {
     pub(crate) fn new(client: &'a dyn Transport, resource: &'a ApiResource) -> Self {
-        Self { client, resource }
+        Self { client, resource, place: None }
+    }
+
+    /// Narrows its paged lists to the field selector of `place`.
+    pub(crate) fn within(self, place: &'a Filter) -> Self {
+        Self { place: Some(place), ..self }
     }
 
     /// Makes a request about one object.
@@ -118,8 +124,7 @@ impl<'a> Api<'a> {
         labels: Option<&str>,
         mut each: impl FnMut(RawObject),
     ) -> Result<(), Failure> {
-        let mut params = ListParams::default().limit(500);
-        params.label_selector = labels.filter(|labels| !labels.is_empty()).map(str::to_owned);
+        let mut params = self.first_page(labels);
         loop {
             let body = self.send(self.request(namespace).list(&params)).await?;
             let mut page = Page::read(&body, self.resource)?;
@@ -138,8 +143,7 @@ impl<'a> Api<'a> {
         labels: Option<&str>,
         keep: impl Fn(&Object) -> bool,
     ) -> Result<Vec<RawObject>, Failure> {
-        let mut params = ListParams::default().limit(500);
-        params.label_selector = labels.map(str::to_owned);
+        let mut params = self.first_page(labels);
         let mut kept = Vec::new();
         loop {
             let body = self.send(self.request(namespace).list_metadata(&params)).await?;
@@ -234,6 +238,13 @@ impl<'a> Api<'a> {
             Err(failure) if failure.is(404) => Ok(None),
             Err(failure) => Err(failure),
         }
+    }
+
+    fn first_page(self, labels: Option<&str>) -> ListParams {
+        let mut params = ListParams::default().limit(500);
+        params.label_selector = labels.filter(|labels| !labels.is_empty()).map(str::to_owned);
+        params.field_selector = self.place.and_then(Filter::field_selector);
+        params
     }
 
     fn request(self, namespace: Option<&str>) -> Request {

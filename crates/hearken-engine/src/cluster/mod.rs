@@ -6,8 +6,10 @@ mod discovery;
 mod go_json;
 mod page;
 mod review;
+mod selectable;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence, Transport};
 pub(crate) use discovery::{Discovery, offers};
 pub(crate) use review::may_watch_everywhere;
+pub(crate) use selectable::unsupported_fields;

@@ -92,6 +92,26 @@ impl<K: Watchable, C> Handler<K, C> {
         self
     }
 
+    /// Applies only to objects that the field selector `path=value` matches, such as the Pods whose
+    /// `spec.nodeName` is this node. What all handlers and stores of a kind select by is checked by
+    /// the server, so that other objects are never sent.
+    ///
+    /// The server must support the field for this kind. For any other, use
+    /// [`having`](Self::having). Values are compared as text, and an absent field is `""`.
+    #[doc(alias = "field_selector")]
+    pub fn select_field(mut self, path: impl IntoFieldPath, value: impl fmt::Display) -> Self {
+        let path = self.path(path);
+        self.spec.filter.select_field(path, value.to_string());
+        self
+    }
+
+    /// [`select_field`](Self::select_field), for the selector `path!=value`.
+    pub fn select_field_not(mut self, path: impl IntoFieldPath, value: impl fmt::Display) -> Self {
+        let path = self.path(path);
+        self.spec.filter.select_field_not(path, value.to_string());
+        self
+    }
+
     /// Applies only to objects that the closure accepts.
     pub fn when(mut self, test: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
         self.spec.filter.when(test);

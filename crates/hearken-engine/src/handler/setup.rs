@@ -92,8 +92,9 @@ impl Setup {
         let (given, namespaced) = (self.given.contains(&resource), scope == Scope::Namespaced);
         let selector =
             Filter::shared(handlers.iter().map(|handler| &handler.filter).filter(|_| !given));
-        let (sinks, called): (Vec<_>, Vec<_>) =
+        let (sinks, called): (Vec<_>, Vec<Arc<Spec>>) =
             handlers.into_iter().partition(|h| h.cause == Cause::Index);
+        let place = Filter::shared(called.iter().map(|handler| &handler.filter)).place(&resource);
         let set = match self.storage.as_ref().filter(|_| called.iter().any(|h| !h.read_only)) {
             Some(storage) => HandlerSet::with_storage(&self.name, called, Arc::clone(storage)),
             None => HandlerSet::observing(&self.name, called),
@@ -109,6 +110,7 @@ impl Setup {
             set,
             sinks,
             selector,
+            place,
             given,
         }
     }

@@ -99,7 +99,8 @@ impl Inspector<'_> {
         rights
     }
 
-    /// One sentence for each required kind, and each version of `crds`, that is not served.
+    /// One sentence for each required kind, and each version of `crds`, that is not served, and
+    /// for each field that a handler selects by and the cluster does not.
     ///
     /// # Errors
     /// Discovery failed.
@@ -110,6 +111,7 @@ impl Inspector<'_> {
     ) -> Result<BTreeSet<String>, InspectError> {
         let offers = offers(client).await;
         let offers = offers.map_err(|failure| InspectError::cannot("discover kinds", failure))?;
+        let unsupported = self.unsupported_fields(client).await;
         let required = self.kinds.iter().filter(|kind| kind.users().any(|h| !h.optional));
         let handled = required.map(|kind| {
             (
@@ -128,7 +130,7 @@ impl Inspector<'_> {
             resolve(&Kind::named(format!("{plural}.{version}.{group}")), &offers).err()?;
             Some(format!("the cluster does not serve {label} at {version}: install its CRD"))
         });
-        Ok(missing.chain(self.problems.iter().cloned()).collect())
+        Ok(missing.chain(self.problems.iter().cloned()).chain(unsupported).collect())
     }
 }
 

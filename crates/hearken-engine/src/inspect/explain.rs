@@ -84,6 +84,9 @@ impl Inspector<'_> {
         let name = target.name(kind.namespaced, &served)?;
         let raw = read(client, &kind.resource, &name).await?;
         let mut page = Page::new(&kind, &name, &served);
+        if let Err(refusal) = self.check_selector(client, &kind).await {
+            page.fact("watch", &refusal.to_string());
+        }
         page.describe_stored(raw, true, Timestamp::now());
         Ok(page.text())
     }
@@ -131,6 +134,9 @@ impl<'a> Page<'a> {
     /// Describes an object as a process that started now would find it. `waits` asks for what
     /// that process would then wait for.
     pub(crate) fn describe_stored(&mut self, raw: RawObject, waits: bool, now: Timestamp) {
+        if let Some(why) = self.kind.elsewhere(&raw) {
+            return self.fact("scope", &format!("not served: {why}"));
+        }
         let unseen = || vec![Input::Noticed(Notice::Outside(raw.clone()))];
         let news = || first_news(self.kind, &raw).unwrap_or_else(unseen);
         let life = Lifecycle::new(raw.clone());

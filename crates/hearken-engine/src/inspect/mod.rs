@@ -10,6 +10,7 @@ mod plan;
 mod rehearsal;
 mod release;
 mod rights;
+mod selectors;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 

@@ -21,7 +21,8 @@ impl Inspector<'_> {
         self.kinds.iter().filter(|kind| kind.is_handled())
     }
 
-    /// Shows `each` every object of a kind in the namespaces served, whatever its labels.
+    /// Shows `each` every object of a kind in the namespaces and the place that are served,
+    /// whatever its labels.
     pub(super) async fn visit(
         &self,
         client: &Client,
@@ -32,9 +33,9 @@ impl Inspector<'_> {
             false => vec![None],
             true => served(&self.setup.namespaces, client).await?,
         };
-        let optional = kind.is_optional();
+        let (api, optional) = (Api::new(client, &kind.resource), kind.is_optional());
         for namespace in namespaces {
-            match Api::new(client, &kind.resource).list(namespace.as_deref(), &mut each).await {
+            match api.within(&kind.place).list(namespace.as_deref(), &mut each).await {
                 Err(failure) if failure.is(404) && optional => {}
                 Err(failure) if failure.is(404) => {
                     return Err(InspectError(format!(

@@ -50,6 +50,7 @@ impl Inspector<'_> {
     pub async fn plan(&self, client: &Client) -> Result<Vec<ObjectPlan>, InspectError> {
         let (mut plans, now) = (Vec::new(), Timestamp::now());
         for kind in self.handled() {
+            self.check_selector(client, kind).await?;
             self.visit(client, kind, |raw| {
                 let Some(news) = first_news(kind, &raw) else { return };
                 let Rehearsal { calls, parked, .. } =

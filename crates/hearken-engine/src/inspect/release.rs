@@ -54,11 +54,11 @@ impl Inspector<'_> {
             it if it.is_all() || it.selector().is_some() => it.to_string(),
             it => format!("namespace {it}"),
         };
-        let kinds =
-            self.handled().filter(|kind| kind.set.writes()).map(|kind| match kind.namespaced {
-                true => format!("{kind} in {namespaces}"),
-                false => format!("{kind} in the whole cluster"),
-            });
+        let kinds = self.handled().filter(|kind| kind.set.writes()).map(|kind| {
+            let place = kind.place.field_selector().map(|terms| format!(" with {terms:?}"));
+            let within = if kind.namespaced { &namespaces } else { "the whole cluster" };
+            format!("{kind}{} in {within}", place.unwrap_or_default())
+        });
         Vec::from_iter(kinds).join("; ")
     }
 

@@ -6,7 +6,7 @@ use hearken_registry::{Cause, DecodeError, Filter, Handler, HandlerSet, Object};
 use hearken_watch::RawObject;
 use kube_core::{ApiResource, discovery::Scope};
 
-use super::{Failure, Key, KindId, Name, Type, managers::Author};
+use super::{Failure, Key, KindId, Name, Type, Version, managers::Author};
 
 /// What decisions need to know of the code behind a handler.
 pub(crate) trait Code {
@@ -60,6 +60,9 @@ pub(crate) struct Served<A> {
     pub(crate) sinks: Vec<Arc<Handler<A>>>,
     /// What the server filters by.
     pub(crate) selector: Filter,
+    /// The name, namespace or node that all called handlers select. An object elsewhere has never
+    /// been ours: if it has our marks, they are another installation's, such as the next node's.
+    pub(crate) place: Filter,
     /// Its events come from a stream of the user's, which may hide anything.
     pub(crate) given: bool,
     /// Names what is served, if objects may leave that and return: with their namespace, or from a
@@ -134,13 +137,21 @@ impl<A> Served<A> {
 
     /// Whether the watch may hide an object that still exists.
     pub(crate) fn is_filtered(&self) -> bool {
-        self.given || !self.selector.is_empty()
+        self.given || !self.selector.follows_from(&self.place)
+    }
+
+    /// Why an object is not in our [place](Self::place), if it is not.
+    pub(crate) fn elsewhere(&self, raw: &RawObject) -> Option<String> {
+        if self.place.is_empty() {
+            return None;
+        }
+        self.place.objection(&Version::parse(raw.clone()).ok()?.object).ok()?
     }
 
     /// Whether an object may carry our finalizer or state while the selector hides it.
     pub(crate) fn may_have_leftovers(&self) -> bool {
         let marks = self.set.iter().any(|handler| handler.finalizer || handler.cause.keeps_state());
-        marks && self.set.writes() && !self.selector.is_empty()
+        marks && self.set.writes() && !self.selector.follows_from(&self.place)
     }
 
     pub(crate) fn hears_events(&self) -> bool {

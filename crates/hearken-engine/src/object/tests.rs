@@ -56,6 +56,7 @@ impl Scene {
             set: HandlerSet::new("op.io", handlers.collect()),
             sinks: Vec::new(),
             selector: selector.clone(),
+            place: Filter::default(),
             given: false,
             scope: None,
         };

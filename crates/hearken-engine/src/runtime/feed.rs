@@ -11,7 +11,7 @@ use super::{
     Runtime,
     ingest::Ingest,
     leftovers::Leftovers,
-    sharing,
+    selectors, sharing,
     state::State,
     watches::{FeedTask, Told},
 };
@@ -106,6 +106,7 @@ async fn watch(runtime: &Runtime, feed: &FeedTask) -> Result<(), BoxError> {
     tokio::select! {
         biased;
         never = keep_up(runtime, feed, &monitor, epoch), if is_main => match never {},
+        never = selectors::check_unshared_fields(runtime, feed), if is_main => match never {},
         () = sharing::admit_until_forbidden(runtime, feed, &monitor), if is_main && feed.shared => Ok(()),
         () = follow(runtime, feed, events) => Err("the stream of events ended".into()),
     }

@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use hearken_registry::Object;
+use hearken_registry::{Filter, Object};
 use hearken_watch::{Event, RawObject};
 
-use super::{Runtime, state::Catalog, watches::FeedTask};
+use super::{Runtime, selectors, state::Catalog, watches::FeedTask};
 use crate::{
     deps::{Named, RelationId, Sighting},
     handler::{Callback, Link, Relation},
@@ -25,6 +25,10 @@ pub(super) struct Ingest<'a> {
     feed: &'a FeedTask,
     kind: &'a Served<Callback>,
     catalog: Arc<Catalog>,
+    /// For each sink, what the server has not checked. A watch of metadata would not show us that.
+    filters: Vec<Filter>,
+    /// Whether we have warned that the server's field selector and ours differ.
+    disputed: bool,
     /// Whether this stream has delivered a whole list.
     listed: bool,
     /// What an earlier stream had told us, and this one has yet to.
@@ -54,6 +58,8 @@ impl<'a> Ingest<'a> {
             feed,
             kind,
             catalog,
+            filters: kind.sinks.iter().map(|sink| sink.filter.without(&kind.selector)).collect(),
+            disputed: false,
             listed: false,
             unconfirmed,
             vanished: BTreeSet::new(),
@@ -86,12 +92,14 @@ impl<'a> Ingest<'a> {
             Event::Applied { object, listed, .. } => self.applied(object, listed),
             Event::Deleted { object, .. } => {
                 self.uncache(&Name::of(&object), Some(&object));
-                let deleted = !self.kind.is_filtered();
-                self.deliver(
-                    Name::of(&object),
-                    Notice::Missing { last: Some(object), deleted },
-                    Class::Fresh,
-                );
+                if self.is_in_place(&object) {
+                    let (name, deleted) = (Name::of(&object), !self.kind.is_filtered());
+                    self.deliver(
+                        name,
+                        Notice::Missing { last: Some(object), deleted },
+                        Class::Fresh,
+                    );
+                }
             }
             Event::Vanished { namespace, name, .. } => {
                 let name = Name::new(namespace.as_deref(), &name);
@@ -117,7 +125,7 @@ impl<'a> Ingest<'a> {
     /// Stores come first, so that a handler finds its own object in them.
     fn applied(&mut self, raw: RawObject, listed: bool) {
         let name = Name::of(&raw);
-        self.unconfirmed.remove(&name);
+        let was_known = self.unconfirmed.remove(&name);
         self.vanished.remove(&name);
         // What a relist finds is news.
         let class = if listed && !self.listed { Class::Backlog } else { Class::Fresh };
@@ -141,17 +149,29 @@ impl<'a> Ingest<'a> {
                 }
             }
         }
-        self.deliver(name, Notice::Version { raw, listed }, class);
+        self.disputed = self.disputed || selectors::warn_if_disputed(self.kind, &raw);
+        if self.is_in_place(&raw) {
+            self.deliver(name, Notice::Version { raw, listed }, class);
+        } else if was_known {
+            // It may have taken the name of one of ours.
+            self.deliver(name, Notice::Missing { last: None, deleted: false }, class);
+        }
+    }
+
+    /// A store or a relation may have widened the watch beyond the handlers' place.
+    fn is_in_place(&self, raw: &RawObject) -> bool {
+        self.kind.place.follows_from(&self.kind.selector) || self.kind.elsewhere(raw).is_none()
     }
 
     fn cache(&mut self, name: &Name, version: &Version, listed: bool, class: Class) {
         let Version { raw, object } = version;
         let sinks = self.kind.sinks.iter().filter(|_| self.feed.key.role == Role::Main);
-        for (handler, sink) in sinks.filter_map(|handler| Some((handler, handler.action.sink()?))) {
+        for (handler, filter) in sinks.zip(&self.filters) {
+            let Some(sink) = handler.action.sink() else { continue };
             if object.is_secret() {
                 self.runtime.redactor.learn(object.json());
             }
-            let applied = guard(|| match handler.filter.accepts(object)? {
+            let applied = guard(|| match filter.accepts(object)? {
                 true => sink.apply(name, raw, object),
                 false => {
                     sink.remove(name);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use hearken_registry::Object;
+use hearken_registry::{Filter, Object};
 use hearken_watch::{Event, RawObject};
 
 use super::{Runtime, watches::FeedTask};
@@ -27,6 +27,7 @@ pub(super) async fn find_in_former_namespaces(runtime: Arc<Runtime>) -> Result<(
             let is_ours = |object: &Object| kind.set.left_scope(object) == Some(scope);
             let found = loop {
                 match Api::new(&runtime.connection, &kind.resource)
+                    .within(&kind.place)
                     .list_metadata(None, None, is_ours)
                     .await
                 {
@@ -46,13 +47,16 @@ pub(super) async fn find_in_former_namespaces(runtime: Arc<Runtime>) -> Result<(
 pub(super) struct Leftovers<'a> {
     runtime: &'a Runtime,
     feed: &'a FeedTask,
+    /// The part of the kind's selector that an object can leave.
+    selector: Filter,
     /// Those that the first list has had so far, until it ends.
     listing: Option<BTreeSet<Key>>,
 }
 
 impl<'a> Leftovers<'a> {
     pub(super) fn new(runtime: &'a Runtime, feed: &'a FeedTask) -> Self {
-        Self { runtime, feed, listing: Some(BTreeSet::new()) }
+        let selector = feed.kind.selector.without(&feed.kind.place);
+        Self { runtime, feed, selector, listing: Some(BTreeSet::new()) }
     }
 
     pub(super) fn take(&mut self, event: Event) {
@@ -108,7 +112,11 @@ impl<'a> Leftovers<'a> {
     fn is_leftover(&self, raw: &RawObject) -> bool {
         let kind = &self.feed.kind;
         let is_hidden = |Version { object, .. }| {
-            kind.set.storage().marks(&object) && kind.selector.accepts(&object) == Ok(false)
+            // Where its metadata cannot tell, that the main feed has not shown it must do. If that
+            // feed is only late, the read that follows finds an object which matches.
+            kind.set.storage().marks(&object)
+                && (self.selector.looks_beyond_metadata()
+                    || self.selector.accepts(&object) == Ok(false))
         };
         Version::parse(raw.clone()).is_ok_and(is_hidden)
             && self

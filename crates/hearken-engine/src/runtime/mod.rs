@@ -15,6 +15,7 @@ mod namespaces;
 mod observe;
 mod ownership;
 mod related;
+mod selectors;
 mod sharing;
 mod site;
 mod state;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    handler::Callback,
+    handler::{Callback, Spec},
     model::{BoxError, Served, Settings},
     topology::{FeedKey, Inventory, Role},
 };
@@ -115,13 +115,23 @@ impl Watches {
         }
         let mut watch =
             self.watch(kind.resource.clone()).namespace(key.namespace.clone().unwrap_or_default());
-        let whole = kind.is_handled() || kind.sinks.iter().any(|sink| !sink.action.metadata_only);
+        let needs_content = |sink: &Arc<Spec>| {
+            !sink.action.metadata_only
+                || sink.filter.without(&kind.selector).looks_beyond_metadata()
+        };
+        let whole = kind.is_handled() || kind.sinks.iter().any(needs_content);
         let is_mirrored = key.role != Role::Leftovers && kind.is_mirrored();
         if !(is_mirrored || (key.role == Role::Main && whole)) {
             watch = watch.metadata_only();
         }
-        if key.role == Role::Main {
-            watch = watch.labels(kind.selector.label_selector().unwrap_or_default());
+        let selector = match key.role {
+            Role::Main => Some(&kind.selector),
+            Role::Leftovers => Some(&kind.place),
+            Role::Demanded => None,
+        };
+        if let Some(selector) = selector {
+            watch = watch.labels(selector.label_selector().unwrap_or_default());
+            watch = watch.fields(selector.field_selector().unwrap_or_default());
         }
         if is_mirrored || (key.role == Role::Main && kind.set.writes()) {
             watch = watch.with_managed_fields();

@@ -84,8 +84,13 @@ impl TestContext {
     /// [`call`](Self::call), for the function of the [`reconciler`](Self::reconciler).
     ///
     /// # Errors
-    /// As for `call`, or the test has no reconciler.
+    /// As for `call`, or the test has no reconciler, or the reconciler's filters reject the object.
     pub async fn reconcile(&mut self) -> Result<Action> {
+        if let Some(spec) = self.reconciler.as_ref().and_then(|it| it.part(Cause::Reconcile))
+            && let Some(why) = spec.filter.objection(&self.object).map_err(Error::permanent)?
+        {
+            return Err(Error::permanent(format!("the reconciler would not be called: {why}")));
+        }
         self.run_part(Cause::Reconcile).await
     }
 

@@ -36,8 +36,14 @@ impl Dice {
 
     fn operator(&mut self) -> Operator {
         let observes = self.percent(7);
-        let filters =
-            [Filter::None, Filter::Label, Filter::Label, Filter::SizeTwo, Filter::NotSizeOne];
+        let filters = [
+            Filter::None,
+            Filter::Label,
+            Filter::Label,
+            Filter::Selector,
+            Filter::SizeTwo,
+            Filter::NotSizeOne,
+        ];
         let usual = self.one_of(&filters);
         let mut handlers: Vec<Handler> = Vec::new();
         for _ in 0..self.0.u32(1..=4) {

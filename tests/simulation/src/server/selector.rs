@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+const SELECTABLE: [&str; 3] = ["metadata.name", "metadata.namespace", "spec.size"];
+
 #[derive(Clone, Default)]
 pub(crate) struct Selector(Vec<Requirement>);
 
@@ -19,8 +21,9 @@ impl Selector {
     pub(super) fn parse(labels: Option<&str>, fields: Option<&str>) -> Option<Self> {
         let mut all = Vec::from_iter(terms(labels).map(Requirement::parse));
         for term in terms(fields) {
-            let key = term.strip_prefix("metadata.").filter(|key| key.starts_with("name"))?;
-            all.push(Requirement { is_label: false, ..Requirement::parse(key) });
+            let requirement = Requirement { is_label: false, ..Requirement::parse(term) };
+            SELECTABLE.contains(&requirement.key.as_str()).then_some(())?;
+            all.push(requirement);
         }
         Some(Self(all))
     }
@@ -30,11 +33,14 @@ impl Selector {
     }
 
     pub(super) fn accepts(&self, object: &Value) -> bool {
-        let metadata = &object["metadata"];
         self.0.iter().all(|Requirement { is_label, key, values, negated }| {
-            let found = if *is_label { &metadata["labels"][key] } else { &metadata[key] };
+            let found = match is_label {
+                true => &object["metadata"]["labels"][key],
+                false => key.split('.').fold(object, |value, key| &value[key]),
+            };
+            let number = found.as_i64().map(|number| number.to_string());
             let listed = |found| values.as_ref().is_none_or(|all| all.iter().any(|v| v == found));
-            found.as_str().is_some_and(listed) != *negated
+            found.as_str().or(number.as_deref()).is_some_and(listed) != *negated
         })
     }
 }

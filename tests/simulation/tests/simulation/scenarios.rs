@@ -72,6 +72,16 @@ fn an_object_that_left_and_was_deleted_during_downtime_is_cleaned_up() {
 }
 
 #[test]
+fn an_object_that_left_a_field_selector_during_downtime_is_found_by_its_marks() {
+    let selected = |handler| Handler { filter: Filter::Selector, ..handler };
+    let steps = [a(Create(2)), Settle, Crash(0), a(Resize(1)), Start(0), Settle, a(Delete)];
+    play(&[selected(DELETE)], &steps).shows(1, "FinalizerKept").shows(1, "calls Delete");
+    play(&[selected(DELETE), selected(LEAVE)], &steps)
+        .shows(1, "calls Leave")
+        .shows(0, "calls Delete");
+}
+
+#[test]
 fn a_filter_that_turns_false_in_teardown_does_not_end_the_cleanup() {
     let handler =
         Handler { filter: Filter::NotSizeOne, ..needs(Need::Approval, Trouble::Polls, DELETE) };

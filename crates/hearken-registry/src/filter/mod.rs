@@ -1,10 +1,14 @@
 //! Which objects a handler applies to.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+mod field_selector;
+mod server;
+
+use std::{fmt, sync::Arc};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::field_selector::FieldTerm;
 use crate::{DecodeError, FieldPath, Object, names};
 
 type ValueTest = dyn Fn(Option<&Value>) -> bool + Send + Sync;
@@ -71,6 +75,7 @@ enum Condition {
     Label(String, Match),
     Annotation(String, Match),
     Field(FieldPath, Match),
+    Selected(FieldTerm),
     Closure(Arc<ObjectTest>),
 }
 
@@ -88,6 +93,16 @@ impl Filter {
     /// Adds a condition on a field.
     pub fn field(&mut self, path: FieldPath, value: impl Into<Match>) -> &mut Self {
         self.and(Condition::Field(path, value.into()))
+    }
+
+    /// Adds the term `field=value` of a field selector. It compares text, as the server does.
+    pub fn select_field(&mut self, field: FieldPath, value: impl Into<String>) -> &mut Self {
+        self.and(Condition::Selected(FieldTerm { field, value: value.into(), negated: false }))
+    }
+
+    /// Adds the term `field!=value` of a field selector.
+    pub fn select_field_not(&mut self, field: FieldPath, value: impl Into<String>) -> &mut Self {
+        self.and(Condition::Selected(FieldTerm { field, value: value.into(), negated: true }))
     }
 
     /// Adds a closure over the decoded object. It must not block.
@@ -148,22 +163,6 @@ impl Filter {
         })
     }
 
-    /// The label conditions that all of `filters` share and that a server can check.
-    pub fn shared<'a>(mut filters: impl Iterator<Item = &'a Self>) -> Self {
-        let Some(first) = filters.next() else { return Self::default() };
-        let mut shared: Vec<_> = first.0.iter().filter(|c| c.term().is_some()).cloned().collect();
-        for other in filters {
-            shared.retain(|ours| other.0.iter().any(|theirs| theirs.term() == ours.term()));
-        }
-        Self(shared)
-    }
-
-    /// The label conditions that a server can check, as a selector.
-    pub fn label_selector(&self) -> Option<String> {
-        let terms: BTreeSet<_> = self.0.iter().filter_map(Condition::term).collect();
-        (!terms.is_empty()).then(|| Vec::from_iter(terms).join(","))
-    }
-
     pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
         self.0.iter().filter_map(|condition| match condition {
             Condition::Label(key, Match(Test::Equals(value)))
@@ -179,6 +178,10 @@ impl Filter {
             Condition::Annotation(key, _) if !names::is_qualified_name(&key.to_lowercase()) => {
                 Some(format!("bad annotation key {key:?}"))
             }
+            Condition::Selected(term) if term.text().is_none() => Some(format!(
+                "a field selector cannot name {:?}: give a path such as \"spec.nodeName\"",
+                term.field.to_string()
+            )),
             _ => None,
         })
     }
@@ -190,19 +193,9 @@ impl Condition {
             Self::Label(key, test) => test.accepts(object.meta("labels").get(key)),
             Self::Annotation(key, test) => test.accepts(object.meta("annotations").get(key)),
             Self::Field(path, test) => test.accepts(object.field(path)),
+            Self::Selected(term) => term.holds(object),
             Self::Closure(test) => test(object)?,
         })
-    }
-
-    fn term(&self) -> Option<String> {
-        let Self::Label(key, Match(test)) = self else { return None };
-        let (term, value) = match test {
-            Test::Present => (key.clone(), None),
-            Test::Absent => (format!("!{key}"), None),
-            Test::Equals(Value::String(value)) => (format!("{key}={value}"), Some(value.as_str())),
-            _ => return None,
-        };
-        names::check_label(key, value).ok().map(|()| term)
     }
 }
 
@@ -212,6 +205,7 @@ impl fmt::Debug for Condition {
             Self::Label(key, test) => write!(f, "label {key:?} must {test:?}"),
             Self::Annotation(key, test) => write!(f, "annotation {key:?} must {test:?}"),
             Self::Field(path, test) => write!(f, "field {path} must {test:?}"),
+            Self::Selected(term) => write!(f, "{term:?}"),
             Self::Closure(_) => f.write_str("its `when` closure must return true"),
         }
     }
@@ -234,16 +228,5 @@ mod tests {
         assert!(filter.accepts(&object).is_err());
         filter.label("c", Match::PRESENT);
         assert_eq!(filter.objection(&object), Ok(Some("label \"c\" must be present".into())));
-    }
-
-    #[test]
-    fn only_labels_that_every_filter_wants_go_to_the_server() {
-        let (mut one, mut two) = (Filter::default(), Filter::default());
-        one.label("a", "1").label("b", Match::ABSENT).label("c", "x").label("d", "e,f");
-        two.label("b", Match::ABSENT).label("a", "1").label("c", "y").label("d", "e,f");
-        let selector =
-            |filters: &[&Filter]| Filter::shared(filters.iter().copied()).label_selector();
-        assert_eq!(selector(&[&one, &two]).as_deref(), Some("!b,a=1"));
-        assert_eq!(selector(&[&one, &Filter::default()]), None);
     }
 }
