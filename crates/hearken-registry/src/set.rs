@@ -6,9 +6,6 @@ use serde_json::{Value, json};
 
 use crate::{AnnotationStorage, Cause, Handler, MemoryStorage, Object, Storage, object::essence};
 
-/// Velero puts this label on everything that it restores.
-const VELERO_RESTORE: &str = "velero.io/restore-name";
-
 /// The handlers of one resource, and where their state is kept. Derefs to the handlers.
 #[derive(Debug)]
 pub struct HandlerSet<A> {
@@ -109,9 +106,7 @@ impl<A> HandlerSet<A> {
 
     /// Whether the object is marked as restored from a backup.
     pub(crate) fn is_restored(&self, object: &Object) -> bool {
-        let mark = object.annotation(&format!("{}/hearken-restored", self.operator));
-        mark.is_some_and(|value| value != "false")
-            || object.meta("labels").get(VELERO_RESTORE).is_some()
+        object.is_restored(&self.operator)
     }
 }
 

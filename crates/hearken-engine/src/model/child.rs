@@ -179,17 +179,11 @@ pub(crate) struct FinishedJob {
 
 impl Inventories {
     /// A copy of an owner has none of its children, so it starts afresh.
-    fn on(owner: &Value, operator: &str) -> Self {
-        let uid = owner["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-        let text = owner["metadata"]["annotations"][Inventory::key(operator)].as_str();
+    fn on(owner: &Object, operator: &str) -> Self {
+        let (uid, text) = (owner.uid().to_owned(), owner.annotation(&Inventory::key(operator)));
         let stored = text.and_then(|text| hearken_json::from_str::<Self>(text).ok());
-        let is_restored = || {
-            let marks = [("labels", "velero.io/restore-name")];
-            let restored = format!("{operator}/hearken-restored");
-            let mut marks = marks.into_iter().chain([("annotations", restored.as_str())]);
-            marks.any(|(among, key)| owner["metadata"][among].get(key).is_some())
-        };
-        let handlers = stored.filter(|it| it.uid == uid || is_restored()).map(|it| it.handlers);
+        let own = stored.filter(|it| it.uid == uid || owner.is_restored(operator));
+        let handlers = own.map(|it| it.handlers);
         Self { format: CHILD_FORMAT, handlers: handlers.unwrap_or_default(), uid }
     }
 }
@@ -200,7 +194,7 @@ impl Inventory {
     }
 
     pub(crate) fn on(owner: &Object, operator: &str, handler: &str) -> Self {
-        Inventories::on(owner.head(), operator).handlers.remove(handler).unwrap_or_default()
+        Inventories::on(owner, operator).handlers.remove(handler).unwrap_or_default()
     }
 
     /// Whether two versions of an owner differ in their inventories, and in nothing else.
@@ -219,7 +213,8 @@ impl Inventory {
 
     /// Puts this on an owner, beside those of its other handlers.
     pub(crate) fn store(&self, owner: &mut Value, operator: &str, handler: &str) -> Result<()> {
-        let mut all = Inventories::on(owner, operator);
+        let metadata = Object::new(serde_json::json!({ "metadata": owner["metadata"] }));
+        let mut all = Inventories::on(&metadata, operator);
         all.handlers.insert(handler.to_owned(), self.clone());
         all.handlers.retain(|_, inventory| *inventory != Self::default());
         let text = (!all.handlers.is_empty()).then(|| serde_json::to_string(&all)).transpose()?;
@@ -233,4 +228,30 @@ impl Inventory {
 pub(crate) fn digest(mut value: Value) -> String {
     value.sort_all_objects();
     Sha256::digest(value.to_string()).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_inventory_counts_under_another_uid_only_on_a_restored_owner() {
+        let inventory = Inventory { namespaces: ["shop".into()].into(), ..Inventory::default() };
+        let mut owner = json!({ "metadata": { "uid": "1" } });
+        inventory.store(&mut owner, "op.io", "h").unwrap();
+        for (metadata, counts) in [
+            (json!({}), true),
+            (json!({ "uid": "2" }), false),
+            (json!({ "uid": "2", "labels": { "velero.io/restore-name": "r" } }), true),
+            (json!({ "uid": "2", "annotations": { "op.io/hearken-restored": "true" } }), true),
+            (json!({ "uid": "2", "annotations": { "op.io/hearken-restored": "false" } }), false),
+        ] {
+            let mut owner = owner.clone();
+            json_patch::merge(&mut owner["metadata"], &metadata);
+            let found = Inventory::on(&Object::new(owner), "op.io", "h");
+            assert_eq!(found == inventory, counts, "{metadata}");
+        }
+    }
 }

@@ -15,6 +15,9 @@ use serde_json::Value;
 use self::partial::{Partial, is_head};
 use crate::FieldPath;
 
+/// Velero puts this label on everything that it restores.
+const VELERO_RESTORE: &str = "velero.io/restore-name";
+
 /// One version of an object as raw JSON. Clones share it, and whatever was derived from it.
 #[derive(Clone)]
 pub struct Object(Arc<Inner>);
@@ -127,6 +130,14 @@ impl Object {
     /// Whether its deletion has been requested.
     pub fn is_terminating(&self) -> bool {
         !self.meta("deletionTimestamp").is_null()
+    }
+
+    /// Whether it is marked as restored from a backup, for the operator of this name. What that
+    /// operator stored on it then counts under the new uid.
+    pub fn is_restored(&self, operator: &str) -> bool {
+        let mark = self.annotation(&format!("{operator}/hearken-restored"));
+        mark.is_some_and(|value| value != "false")
+            || self.meta("labels").get(VELERO_RESTORE).is_some()
     }
 
     /// The generation, if the kind counts them.
