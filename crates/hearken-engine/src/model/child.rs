@@ -197,20 +197,6 @@ impl Inventory {
         Inventories::on(owner, operator).handlers.remove(handler).unwrap_or_default()
     }
 
-    /// Whether two versions of an owner differ in their inventories, and in nothing else.
-    pub(crate) fn is_only_change(from: &Object, to: &Object, operator: &str) -> bool {
-        let key = Self::key(operator);
-        let unset = serde_json::json!({ "metadata": {
-            "annotations": { &key: null }, "resourceVersion": null, "generation": null,
-        }});
-        let rest = |owner: &Object| {
-            let mut rest = owner.json().clone();
-            json_patch::merge(&mut rest, &unset);
-            rest
-        };
-        from.annotation(&key) != to.annotation(&key) && rest(from) == rest(to)
-    }
-
     /// Puts this on an owner, beside those of its other handlers.
     pub(crate) fn store(&self, owner: &mut Value, operator: &str, handler: &str) -> Result<()> {
         let metadata = Object::new(serde_json::json!({ "metadata": owner["metadata"] }));

@@ -24,6 +24,8 @@ pub(crate) enum Reach {
     Convention,
     /// The same, for the conditions that the engine derives.
     Derived,
+    /// What the engine notes on the object for itself, which is news to no handler.
+    Bookkeeping,
 }
 
 /// A step of a call, to be recorded after the edits so far.
@@ -58,7 +60,7 @@ impl Edits {
         self.0.iter().any(|(reach, _)| *reach == wanted)
     }
 
-    /// Whether the user's code has asked for any of them.
+    /// Whether any of them is more than the derived conditions.
     pub(crate) fn has_users(&self) -> bool {
         self.0.iter().any(|(reach, _)| *reach != Reach::Derived)
     }
@@ -72,20 +74,29 @@ impl Edits {
 
     /// As much of an object as the edits can reach.
     pub(crate) fn subject<'a>(&self, object: &'a Object) -> Cow<'a, Value> {
-        match self.has(Reach::Object) {
+        match self.has(Reach::Object) || self.has(Reach::Bookkeeping) {
             true => Cow::Borrowed(object.json()),
             false => Cow::Owned(json!({ "status": object.head()["status"] })),
         }
     }
 
     pub(crate) fn apply_to(&self, object: &mut Value) -> Result<()> {
-        for last in [false, true] {
-            let mut edits = self
-                .0
-                .iter()
-                .filter(|(reach, _)| matches!(reach, Reach::Convention | Reach::Derived) == last);
-            edits.try_for_each(|(_, edit)| guard(|| edit(object))?)?;
-        }
-        Ok(())
+        self.apply_news(object)?;
+        self.apply_bookkeeping(object)
+    }
+
+    /// Applies all but the bookkeeping.
+    pub(crate) fn apply_news(&self, object: &mut Value) -> Result<()> {
+        self.apply(&[Reach::Object, Reach::Status, Reach::WholeStatus], object)?;
+        self.apply(&[Reach::Convention, Reach::Derived], object)
+    }
+
+    pub(crate) fn apply_bookkeeping(&self, object: &mut Value) -> Result<()> {
+        self.apply(&[Reach::Bookkeeping], object)
+    }
+
+    fn apply(&self, reaches: &[Reach], object: &mut Value) -> Result<()> {
+        let mut edits = self.0.iter().filter(|(reach, _)| reaches.contains(reach));
+        edits.try_for_each(|(_, edit)| guard(|| edit(object))?)
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Write {
     pub(crate) version: Version,
     /// Nobody else's change lies between `base` and `version`.
     pub(crate) alone: bool,
+    /// It changes more than our state and our bookkeeping.
+    pub(super) is_news: bool,
     pub(crate) conflicts: u32,
     /// The kind has turned out to have no status subresource.
     pub(crate) inline_status: bool,
@@ -88,6 +90,7 @@ impl Write {
             version: base.clone(),
             base,
             alone: true,
+            is_news: false,
             conflicts: 0,
             inline_status: false,
             pruned: Vec::new(),
@@ -134,7 +137,9 @@ impl Write {
             keep.extend((!edits.status_has(result)).then_some(result.as_str()));
             self.author.withdraw(&self.version.raw, status, &keep);
         }
-        edits.apply_to(&mut wanted).map_err(Failure::invalid)?;
+        edits.apply_news(&mut wanted).map_err(Failure::invalid)?;
+        self.is_news = self.is_news || wanted != *json;
+        edits.apply_bookkeeping(&mut wanted).map_err(Failure::invalid)?;
         let (status, rest) = patch::split(patch::between(json, &wanted));
         Ok(match (status.filter(|_| parts == Parts::Both), rest) {
             (Some(status), Some(_)) => Some((status, Parts::Rest)),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     End, Exchange, Machine, Report, Write, lifecycle::Presence, presence::is_older, step::Halt,
 };
-use crate::model::{Code, Edits, Failure, Inventory, Reply, Request, is_terminating};
+use crate::model::{Code, Edits, Failure, Reply, Request, is_terminating};
 
 impl<A: Code> Machine<'_, A> {
     /// Starts to write the edits of the call that is running, or else of the one in the outbox.
@@ -74,10 +74,7 @@ impl<A: Code> Machine<'_, A> {
         if write.alone && from != to {
             let running = self.running.as_ref().map(|running| &running.invocation);
             let author = running.or(self.life.memory.outbox().map(|outbox| &outbox.invocation));
-            // What the engine notes for itself is news to no handler.
-            let is_own = write.is_state()
-                || Inventory::is_only_change(&base.object, &version.object, &self.kind.operator);
-            let by = author.filter(|_| !is_own).map(|author| author.call.handler);
+            let by = author.filter(|_| write.is_news).map(|author| author.call.handler);
             self.life.memory.tracker.wrote(from, to, by);
             self.life.memory.pace.wrote(&self.kind.set, &base.object, &version.object);
         }

@@ -171,7 +171,7 @@ impl Relatives {
         }
         inventory.clone_from(&changed);
         let (operator, handler) = (self.operator.clone(), self.call.id().to_owned());
-        cx.push(Reach::Object, move |owner| changed.store(owner, &operator, &handler));
+        cx.push(Reach::Bookkeeping, move |owner| changed.store(owner, &operator, &handler));
         true
     }
 
