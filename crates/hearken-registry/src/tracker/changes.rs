@@ -12,15 +12,13 @@ use crate::{
 };
 
 impl Tracker {
+    /// Makes the record if one is needed, brings each handler's entry up to date, and plans its
+    /// call. A handler that a record does not name would later be taken for a newly deployed one.
     pub(super) fn plan_changes<A>(&mut self, draft: &mut Draft<'_, A>) {
         let is_new = self.record.is_none();
-        if !is_new || is_tracked(draft) {
-            self.compare(draft, is_new);
+        if is_new && !is_tracked(draft) && !self.needs_deletion_entries(draft) {
+            return;
         }
-    }
-
-    /// Brings each handler's entry up to date, and plans its call.
-    pub(super) fn compare<A>(&mut self, draft: &mut Draft<'_, A>, is_new: bool) {
         let previous = self.unmatched.take();
         let record = self.record_for(draft.object);
         let mut unsaved = Unsaved::bookkeeping_if(is_new);
@@ -47,8 +45,8 @@ impl Tracker {
     }
 }
 
-/// Whether the object needs a record. An update handler's condition on the field that it follows
-/// is about the change, so the values in between must be remembered too.
+/// Whether a handler that keeps state needs a record. An update handler's condition on the field
+/// that it follows is about the change, so the values in between must be remembered too.
 fn is_tracked<A>(draft: &Draft<'_, A>) -> bool {
     draft.all().any(|(_, handler, matches)| match (handler.cause, &handler.field) {
         (Cause::Update, Some(field)) if !matches && draft.in_scope => {

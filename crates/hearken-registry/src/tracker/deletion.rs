@@ -54,7 +54,22 @@ fn outlasts<A>(set: &HandlerSet<A>, handler: &Handler<A>) -> bool {
     handler.cause.is_deletion() && handler.finalizer && !handler.release_on_leave && set.writes()
 }
 
+/// Whether the finalizer alone cannot tell that the handler is owed.
+fn is_ambiguous<A>(set: &HandlerSet<A>, handler: &Handler<A>) -> bool {
+    outlasts(set, handler)
+        && !handler.filter.is_empty()
+        && set.iter().filter(|handler| handler.finalizer).count() > 1
+}
+
 impl Tracker {
+    /// Whether [`owed_deletions`](Self::owed_deletions) has entries to make for an object that has
+    /// no record: the finalizer is wanted or stays, and cannot tell for whom.
+    pub(super) fn needs_deletion_entries<A>(&self, draft: &Draft<'_, A>) -> bool {
+        let stays = self.hold.state == State::On && !self.hold.leave_finished;
+        draft.set.iter().any(|handler| is_ambiguous(draft.set, handler))
+            && (stays || draft.matching().any(|(_, handler)| handler.finalizer))
+    }
+
     /// Whether the handler is owed a call at the deletion, whatever its filter says.
     pub(super) fn outlasts_filter<A>(&self, set: &HandlerSet<A>, handler: &Handler<A>) -> bool {
         let idle = self.entry(handler).is_some_and(|entry| entry.idle);
@@ -73,7 +88,6 @@ impl Tracker {
     /// The positions of the delete handlers and cleanups that are owed.
     pub(super) fn owed_deletions<A>(&mut self, draft: &mut Draft<'_, A>) -> Vec<usize> {
         let set = draft.set;
-        let shared = set.iter().filter(|handler| handler.finalizer).count() > 1;
         let explained = draft.matching().any(|(_, handler)| handler.finalizer);
         let released = !draft.leaving && std::mem::take(&mut self.hold.leave_finished);
         let mut owed = Vec::new();
@@ -84,8 +98,7 @@ impl Tracker {
             let is_owed = matches || (outlasting && !released);
             owed.extend(is_owed.then_some(position));
 
-            let ambiguous = shared && outlasts(set, handler) && !handler.filter.is_empty();
-            if known || (ambiguous && (explained || is_owed)) {
+            if known || (is_ambiguous(set, handler) && (explained || is_owed)) {
                 let entry = self.record_for(draft.object).entry(handler);
                 if std::mem::replace(&mut entry.idle, !is_owed) == is_owed || !known {
                     self.mark(if is_owed { Unsaved::Obligation } else { Unsaved::Bookkeeping });

@@ -139,12 +139,7 @@ impl Tracker {
             handler.cause.is_deletion() && !(handler.finalizer && set.writes())
         });
         let matched = draft.matching().any(|(_, handler)| handler.finalizer);
-        let had_record = self.record.is_some();
         let wanted = self.owed_deletions(draft).iter().any(|owed| set[*owed].finalizer) || matched;
-        // A handler that a record does not name would later be taken for a newly deployed one.
-        if !had_record && self.record.is_some() {
-            self.compare(draft, true);
-        }
         draft.decision.left = wanted && !matched;
         // While the copied record is there, a new owner would take the finalizer for copied too.
         if self.copy && wanted && self.hold.is_releasing() {
