@@ -104,6 +104,19 @@ impl<A> HandlerSet<A> {
         essence::fingerprint(&self.operator, None, object)
     }
 
+    /// Whether a field manager other than the operator owns the annotation that holds the record.
+    pub(crate) fn is_overwritten(&self, object: &Object, managed_fields: &str) -> bool {
+        let Some(annotation) = self.storage.annotation(object.kind()) else { return false };
+        let field = format!("\"f:{annotation}\"");
+        let ours = format!("\"manager\":\"{}\"", self.operator);
+        // Most entries are of no interest, and a search is far cheaper than a parse.
+        managed_fields.contains(&field)
+            && hearken_json::elements(managed_fields)
+                .unwrap_or_default()
+                .iter()
+                .any(|entry| entry.contains(&field) && !entry.contains(&ours))
+    }
+
     /// Whether the object is marked as restored from a backup.
     pub(crate) fn is_restored(&self, object: &Object) -> bool {
         object.is_restored(&self.operator)

@@ -182,7 +182,7 @@ impl<'a> Page<'a> {
             now,
         );
         let (object, situation, memory) =
-            (machine.subject(), machine.situation(), &machine.life().memory);
+            (machine.subject(), machine.situation(&machine.life().object), &machine.life().memory);
         match self.kind.selector.objection(&object).ok().flatten() {
             _ if self.out_of_scope => self.unserved(),
             Some(why) => self.fact("scope", &format!("not watched: {why}")),

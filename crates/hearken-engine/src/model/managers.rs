@@ -84,14 +84,8 @@ fn remove(value: &mut Value, owned: &Value, others: &[&Value]) {
     });
 }
 
-/// Whether somebody other than the operator has written this annotation.
-pub(crate) fn is_overwritten(object: &RawObject, operator: &str, annotation: &str) -> bool {
-    let (field, ours) = (format!("\"f:{annotation}\""), format!("\"manager\":\"{operator}\""));
-    object.managed_fields().contains(&field)
-        && split(object).iter().any(|entry| entry.contains(&field) && !entry.contains(&ours))
-}
-
-/// The entries that the functions above can need, as a JSON array, or nothing if there are none.
+/// The entries that an [`Author`] or the tracker can need, as a JSON array, or nothing if there
+/// are none.
 pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
     let (state, ours) =
         (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
@@ -149,11 +143,9 @@ mod tests {
                 { "manager": "helm", "fieldsV1": { "f:spec": {} } },
                 { "manager": manager, "fieldsV1": state },
             ]));
-            let trimmed = object.with_managed_fields(&of_interest(&object, "op.io"));
-            assert!(!trimmed.managed_fields().contains("helm"));
-            for object in [object, trimmed] {
-                assert_eq!(is_overwritten(&object, "op.io", "op.io/hearken-state"), overwritten);
-            }
+            let kept = of_interest(&object, "op.io");
+            assert!(!kept.contains("helm"));
+            assert_eq!(kept.contains("f:op.io/hearken-state"), overwritten, "{kept}");
         }
     }
 

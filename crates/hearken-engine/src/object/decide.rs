@@ -64,7 +64,8 @@ impl<A: Code> Machine<'_, A> {
     }
 
     fn ask_tracker(&mut self, object: &Object) -> Result<Decision, Halt> {
-        let (set, situation) = (&self.kind.set, self.situation());
+        let raw = self.life.object.clone();
+        let (set, situation) = (&self.kind.set, self.situation(&raw));
         let tracker = &mut self.life.memory.tracker;
         let decision = guard(|| tracker.decide(set, object, situation)).map_err(Halt::Filter)??;
         // An object that no handler could read gets no finalizer, but finished work is stored.

@@ -6,7 +6,7 @@ use hearken_watch::RawObject;
 use super::{Exchange, Machine, Step, lifecycle::Presence, step::Halt};
 use crate::model::{
     Code, Edits, Failure, Notice, Reply, Request, StopReason, Verify, Version, guard, is_newer,
-    is_terminating, managers,
+    is_terminating,
 };
 
 impl<'a, A: Code> Machine<'a, A> {
@@ -152,7 +152,8 @@ impl<'a, A: Code> Machine<'a, A> {
         let mut tracker = Tracker::default();
         let mut wants_write = |raw: RawObject| {
             let situation = self.situation_of(&raw, hearken_registry::Presence::Served);
-            let object = Version::parse(raw).ok().filter(|it| !it.object.is_terminating())?.object;
+            let object =
+                Version::parse(raw.clone()).ok().filter(|it| !it.object.is_terminating())?.object;
             let decision =
                 guard(|| tracker.decide(&self.kind.set, &object, situation)).ok()?.ok()?;
             let leaves = decision.calls.iter().any(|call| call.cause == Cause::Leave);
@@ -206,25 +207,32 @@ impl<'a, A: Code> Machine<'a, A> {
             && (self.is_out_of_scope() || hidden(self))
     }
 
-    /// What the tracker cannot tell from the object itself.
-    pub(crate) fn situation(&self) -> Situation<'a> {
+    /// What the tracker cannot tell from the newest version, which is `raw`, once that is parsed.
+    pub(crate) fn situation<'r>(&self, raw: &'r RawObject) -> Situation<'r>
+    where
+        'a: 'r,
+    {
         use hearken_registry::Presence::{Gone, OutOfScope, Served};
         let presence = match self.life.memory.is_gone() {
             true => Gone,
             false if self.is_out_of_scope() => OutOfScope,
             false => Served,
         };
-        self.situation_of(&self.life.object, presence)
+        self.situation_of(raw, presence)
     }
 
-    fn situation_of(&self, raw: &RawObject, presence: hearken_registry::Presence) -> Situation<'a> {
+    fn situation_of<'r>(
+        &self,
+        raw: &'r RawObject,
+        presence: hearken_registry::Presence,
+    ) -> Situation<'r>
+    where
+        'a: 'r,
+    {
         let mut situation = Situation::at(self.now);
         situation.presence = presence;
         situation.scope = self.kind.scope.as_deref();
-        let annotation = self.kind.set.storage().annotation(&self.kind.resource.kind);
-        situation.overwritten = annotation.is_some_and(|annotation| {
-            managers::is_overwritten(raw, &self.kind.operator, annotation)
-        });
+        situation.managed_fields = raw.managed_fields();
         situation
     }
 }

@@ -29,14 +29,15 @@ pub struct Situation<'a> {
     /// Names what the caller serves, if the object could go [out of that](Presence::OutOfScope) and
     /// return. One that does with the finalizer on is marked with it, to be found after a restart.
     pub scope: Option<&'a str>,
-    /// Whether somebody else was the last to write the stored record, as `managedFields` tell.
-    pub overwritten: bool,
+    /// The object's `managedFields` as compact JSON, or nothing. They tell whether somebody other
+    /// than the operator has written the stored record, and are read only if that has changed.
+    pub managed_fields: &'a str,
 }
 
 impl Situation<'_> {
     /// A served object at this time.
     pub fn at(now: Timestamp) -> Self {
-        Self { now, presence: Presence::Served, scope: None, overwritten: false }
+        Self { now, presence: Presence::Served, scope: None, managed_fields: "" }
     }
 }
 

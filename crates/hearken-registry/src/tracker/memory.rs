@@ -33,7 +33,8 @@ impl Tracker {
             self.hold.observe(true);
             self.hold.want(false);
         }
-        let is_put_back = !first_sight && situation.overwritten;
+        let is_overwritten = || set.is_overwritten(object, situation.managed_fields);
+        let is_put_back = !first_sight && stored.is_some() && is_overwritten();
         let foreign = stored.as_ref().is_some_and(|stored| stored.foreign);
         let mut restored = false;
         match (&mut self.record, stored) {
@@ -46,7 +47,7 @@ impl Tracker {
             (None, Some(mut stored)) if self.unsaved == Unsaved::Nothing || foreign => {
                 restored = stored.uid != object.uid();
                 self.mark(Unsaved::bookkeeping_if(restored));
-                if first_sight && !restored && situation.overwritten && is_older(&stored, object) {
+                if first_sight && !restored && is_older(&stored, object) && is_overwritten() {
                     distrust(&mut stored.record, object);
                     self.mark(Unsaved::Obligation);
                 }

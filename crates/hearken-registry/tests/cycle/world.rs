@@ -112,7 +112,14 @@ impl World {
 
     pub(crate) fn decide(&mut self) -> Decision {
         let mut situation = Situation::at(self.now);
-        (situation.presence, situation.overwritten) = (self.presence, self.overwritten);
+        let manager = if self.overwritten { "kubectl" } else { "op.io" };
+        let state = json!({ "f:metadata": { "f:annotations": { format!("f:{STATE}"): {} } } });
+        let managers = json!([
+            { "manager": "helm", "fieldsV1": { "f:spec": {} } },
+            { "manager": manager, "fieldsV1": state },
+        ]);
+        let managers = managers.to_string();
+        (situation.presence, situation.managed_fields) = (self.presence, &managers);
         situation.scope = self.scope;
         self.tracker.decide(&self.set, &Object::new(self.object.clone()), situation).unwrap()
     }
