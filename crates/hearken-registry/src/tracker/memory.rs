@@ -47,7 +47,8 @@ impl Tracker {
             (None, Some(mut stored)) if self.unsaved == Unsaved::Nothing || foreign => {
                 restored = stored.uid != object.uid();
                 self.mark(Unsaved::bookkeeping_if(restored));
-                if first_sight && !restored && is_older(&stored, object) && is_overwritten() {
+                if first_sight && !restored && may_predate_spec(&stored, object) && is_overwritten()
+                {
                     distrust(&mut stored.record, object);
                     self.mark(Unsaved::Obligation);
                 }
@@ -190,7 +191,7 @@ fn is_copied<A>(set: &HandlerSet<A>, stored: &Stored, object: &Object) -> bool {
 }
 
 /// Whether the record may be from before the object's present spec.
-fn is_older(stored: &Stored, object: &Object) -> bool {
+fn may_predate_spec(stored: &Stored, object: &Object) -> bool {
     stored.generation.is_some_and(|then| object.generation().is_none_or(|now| then < now))
 }
 
