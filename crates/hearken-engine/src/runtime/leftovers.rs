@@ -112,8 +112,8 @@ impl<'a> Leftovers<'a> {
     fn is_leftover(&self, raw: &RawObject) -> bool {
         let kind = &self.feed.kind;
         let is_hidden = |Version { object, .. }| {
-            // Where its metadata cannot tell, that the main feed has not shown it must do. If that
-            // feed is only late, the read that follows finds an object which matches.
+            // Metadata cannot tell whether a field matches, but the main feed has not shown this
+            // object. If that feed is only late, the read that follows finds that it matches.
             kind.set.storage().marks(&object)
                 && (self.selector.looks_beyond_metadata()
                     || self.selector.accepts(&object) == Ok(false))

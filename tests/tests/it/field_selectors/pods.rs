@@ -143,8 +143,7 @@ fn unfinished() -> Registry {
 }
 
 #[tokio::test]
-async fn a_pod_that_leaves_the_selector_is_not_deleted_whether_or_not_anybody_watches() -> Result<()>
-{
+async fn a_pod_that_stops_matching_has_left_whether_or_not_the_operator_runs() -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     put_pods(&lab, &[("seen", "a"), ("unseen", "a"), ("stays", "a"), ("other", "b")]).await?;
     let (first, journal) = operator(&lab).await?;
