@@ -6,9 +6,6 @@ use serde_json::{Value, json};
 
 use crate::{AnnotationStorage, Cause, Handler, MemoryStorage, Object, Storage, object::essence};
 
-/// Velero puts this label on everything that it restores.
-const VELERO_RESTORE: &str = "velero.io/restore-name";
-
 /// The handlers of one resource, and where their state is kept. Derefs to the handlers.
 #[derive(Debug)]
 pub struct HandlerSet<A> {
@@ -107,11 +104,22 @@ impl<A> HandlerSet<A> {
         essence::fingerprint(&self.operator, None, object)
     }
 
+    /// Whether a field manager other than the operator owns the annotation that holds the record.
+    pub(crate) fn is_overwritten(&self, object: &Object, managed_fields: &str) -> bool {
+        let Some(annotation) = self.storage.annotation(object.kind()) else { return false };
+        let field = format!("\"f:{annotation}\"");
+        let ours = format!("\"manager\":\"{}\"", self.operator);
+        // Most entries are of no interest, and a search is far cheaper than a parse.
+        managed_fields.contains(&field)
+            && hearken_json::elements(managed_fields)
+                .unwrap_or_default()
+                .iter()
+                .any(|entry| entry.contains(&field) && !entry.contains(&ours))
+    }
+
     /// Whether the object is marked as restored from a backup.
     pub(crate) fn is_restored(&self, object: &Object) -> bool {
-        let mark = object.annotation(&format!("{}/hearken-restored", self.operator));
-        mark.is_some_and(|value| value != "false")
-            || object.meta("labels").get(VELERO_RESTORE).is_some()
+        object.is_restored(&self.operator)
     }
 }
 
