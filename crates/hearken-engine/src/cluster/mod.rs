@@ -7,6 +7,7 @@ mod go_json;
 mod page;
 mod remote;
 mod review;
+mod selectable;
 
 pub(crate) use api::{Api, send};
 pub(crate) use connection::{Connection, Fence, Transport, is_for_secrets, learn};
@@ -15,3 +16,4 @@ pub(crate) use remote::{
     Claim, Connector, Pool, Remote, ResponseBody, Share, Streaming, read_whole, stream,
 };
 pub(crate) use review::may_watch_everywhere;
+pub(crate) use selectable::unsupported_fields;
