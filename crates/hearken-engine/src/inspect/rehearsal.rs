@@ -72,9 +72,11 @@ impl Rehearsal {
                         _ => Outcome::done(),
                     };
                     inputs.push(Input::Returned { outcome, edits: Edits::default() });
-                    rehearsal.calls.push((invocation.call, now));
+                    rehearsal.calls.push((Call::clone(&invocation.call), now));
                 }
-                Step::StartDaemon(invocation) => rehearsal.calls.push((invocation.call, now)),
+                Step::StartDaemon(invocation) => {
+                    rehearsal.calls.push((Call::clone(&invocation.call), now))
+                }
                 Step::Wait(wait) => {
                     let panicked =
                         |it: &Report| matches!(it, Report::Trouble { reason: "FilterFailed", .. });

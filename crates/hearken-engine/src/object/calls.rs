@@ -1,6 +1,6 @@
 //! A call while it runs, and from its end until the tracker has recorded it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use hearken_registry::{Call, Cause, Outcome, Verdict};
 
@@ -11,8 +11,8 @@ use super::{
 use crate::model::{Code, Edits, Error, Failure, FinishedStep, StopReason, after, elapsed};
 
 impl<A: Code> Machine<'_, A> {
-    pub(super) fn start_call(&mut self, call: Call, purpose: Purpose) -> Step {
-        let invocation = Invocation { call, purpose };
+    pub(super) fn start_call(&mut self, call: impl Into<Arc<Call>>, purpose: Purpose) -> Step {
+        let invocation = Invocation { call: call.into(), purpose };
         self.running = Some(Box::new(Running {
             invocation: invocation.clone(),
             since: self.now,
@@ -70,7 +70,7 @@ impl<A: Code> Machine<'_, A> {
     fn watch_for_edits(&mut self) -> Option<jiff::Timestamp> {
         let newest = self.version().ok()?.object;
         let running = self.running.as_mut()?;
-        let (set, Call { handler, object, .. }) = (&self.kind.set, &running.invocation.call);
+        let (set, Call { handler, object, .. }) = (&self.kind.set, &*running.invocation.call);
         let handler = &set[*handler];
         match running.complain_at {
             None if newest.version() == object.version() => {}
@@ -129,7 +129,7 @@ impl<A: Code> Machine<'_, A> {
             }
         };
         let verdict = self.life.memory.tracker.finish(&self.kind.set, &call, &outcome, self.now);
-        self.reports.push(Report::Concluded { call: call.into(), outcome, verdict });
+        self.reports.push(Report::Concluded { call, outcome, verdict });
         None
     }
 
@@ -152,7 +152,7 @@ impl<A: Code> Machine<'_, A> {
         let (mut complaint, mut restate) = (None, None);
         match written {
             Ok(Some(write)) if write.base.object.version() == invocation.call.object.version() => {
-                invocation.call.patched_into(&write.version.object);
+                Arc::make_mut(&mut invocation.call).patched_into(&write.version.object);
             }
             Ok(_) => {}
             // Edits to an object that is going are not worth holding up its deletion for.

@@ -42,7 +42,7 @@ impl<A: Code> Machine<'_, A> {
         }
         let call = Call::new(position, &set[position], object, self.now);
         self.life.memory.pending().outbox = Some(Outbox {
-            invocation: Invocation { call, purpose: Purpose::Announcement },
+            invocation: Invocation { call: call.into(), purpose: Purpose::Announcement },
             outcome: Outcome::done(),
             edits: phase.edits(message, object.generation(), self.now),
         });

@@ -84,7 +84,7 @@ impl<A: Code> Machine<'_, A> {
             if matches!(purpose, Purpose::Handler) {
                 daemon.call.object = object.clone();
             }
-            Some(Step::StartDaemon(Invocation { call, purpose }))
+            Some(Step::StartDaemon(Invocation { call: call.into(), purpose }))
         })
     }
 
@@ -119,7 +119,7 @@ impl<A: Code> Machine<'_, A> {
             *call = Call::new(position, handler, &call.object, now);
         }
         let verdict = call.judge(&handler.retry, outcome, now);
-        let concluded = Box::new(call.clone());
+        let concluded = call.clone().into();
         *phase = match verdict {
             Verdict::Done => DaemonPhase::Finished,
             Verdict::RetryIn(delay) => DaemonPhase::Due(after(now, delay), Some(outcome.clone())),

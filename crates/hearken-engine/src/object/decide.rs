@@ -102,7 +102,8 @@ impl<A: Code> Machine<'_, A> {
         let Some(position) = unmade.filter(|_| !yields) else {
             return self.rest(&decision, Some(urgency));
         };
-        self.trouble = self.worst_trouble(&decision, None);
+        let last_turn_failed = self.life.memory.pending.as_ref().is_some_and(|it| it.setbacks > 0);
+        self.trouble = last_turn_failed.then(|| self.worst_trouble(&decision, None)).flatten();
         let call = decision.calls.swap_remove(position);
         self.tally.called.push(call.handler);
         self.tally.rewrites = 0;

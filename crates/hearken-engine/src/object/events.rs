@@ -1,5 +1,7 @@
 //! Raw events, which each of their handlers hears once, in order.
 
+use std::sync::Arc;
+
 use hearken_registry::{Call, Cause, Outcome, Verdict};
 use hearken_watch::RawObject;
 
@@ -62,7 +64,7 @@ impl<A: Code> Machine<'_, A> {
     }
 
     /// A raw event is never retried.
-    pub(super) fn conclude_event(&mut self, call: Call, outcome: Outcome) {
+    pub(super) fn conclude_event(&mut self, call: impl Into<Arc<Call>>, outcome: Outcome) {
         let verdict = if outcome.is_failure() { Verdict::GiveUp } else { Verdict::Done };
         self.reports.push(Report::Concluded { call: call.into(), outcome, verdict });
     }

@@ -46,6 +46,7 @@ pub(crate) struct Machine<'a, A> {
     /// Whether the kind has turned out to have no status subresource. The caller keeps it.
     pub(crate) inline_status: bool,
     /// What was wrong with the object as its last call began, such as the failure that it retries.
+    /// It is worked out only after a turn that a failure has cut short, which hides all else.
     pub(crate) trouble: Option<Trouble>,
     now: Timestamp,
     conditions: Conditions,

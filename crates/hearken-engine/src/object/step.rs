@@ -90,7 +90,8 @@ pub(crate) enum Step {
 
 #[derive(Clone)]
 pub(crate) struct Invocation {
-    pub(crate) call: Call,
+    /// Shared by the machine, the driver and the handler's context.
+    pub(crate) call: Arc<Call>,
     pub(crate) purpose: Purpose,
 }
 
@@ -107,7 +108,7 @@ pub(crate) enum Purpose {
 /// Something for the log, the metrics or the Events.
 pub(crate) enum Report {
     Concluded {
-        call: Box<Call>,
+        call: Arc<Call>,
         outcome: Outcome,
         verdict: Verdict,
     },

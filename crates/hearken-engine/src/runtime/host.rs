@@ -20,7 +20,7 @@ use crate::{
 
 pub(super) struct CallHost {
     site: Arc<Site>,
-    call: Call,
+    call: Arc<Call>,
     redactor: Redactor,
     /// The reconciler's relations, if the call is its own or its cleanup's.
     links: Vec<Link>,
@@ -29,7 +29,7 @@ pub(super) struct CallHost {
 }
 
 impl CallHost {
-    pub(super) fn new(site: &Arc<Site>, call: &Call, redactor: Redactor) -> Self {
+    pub(super) fn new(site: &Arc<Site>, call: &Arc<Call>, redactor: Redactor) -> Self {
         let Site { runtime, kind, key, .. } = &**site;
         let reconciler = kind.served.set.iter().position(|handler| {
             is_level_triggered(call)
@@ -47,7 +47,7 @@ impl CallHost {
                     .collect()
             })
         });
-        let (site, call) = (Arc::clone(site), call.clone());
+        let (site, call) = (Arc::clone(site), Arc::clone(call));
         Self { site, call, redactor, links: links.unwrap_or_default(), relatives: OnceLock::new() }
     }
 

@@ -36,6 +36,8 @@ pub(super) struct Work {
 
 pub(super) struct State {
     pub(super) scheduler: Scheduler<Extras>,
+    /// When the dispatcher next looks at the scheduler unasked: `MIN` while it is awake.
+    pub(super) next_look: Timestamp,
     pub(super) deps: Deps,
     pub(super) denials: Denials,
     pub(super) topology: Topology,
@@ -81,6 +83,7 @@ impl Work {
     pub(super) fn new(operator: &str) -> Self {
         let state = State {
             scheduler: Scheduler::new(operator),
+            next_look: Timestamp::MIN,
             deps: Deps::default(),
             denials: Denials::default(),
             topology: Topology::default(),
@@ -119,8 +122,11 @@ impl Work {
         }
         let rung = effects.rung.iter().filter_map(|key| state.turns.get(key));
         rung.for_each(|turn| turn.bell.notify_one());
+        let is_sooner = state.scheduler.next_due().is_some_and(|due| due < state.next_look);
         drop(state);
-        self.changed.notify_one();
+        if is_sooner {
+            self.changed.notify_one();
+        }
         // The panic hook has logged it, and the object is done with either way.
         let _a_memo_panicked = guard(move || drop(effects));
         result

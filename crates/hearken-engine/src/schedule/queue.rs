@@ -104,6 +104,10 @@ impl Queue {
         self.places.get(&id).map(|(line, _, since)| (line.class(), *since))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
     pub(super) fn next_alarm(&self) -> Option<Timestamp> {
         self.alarms.first().map(|(at, _)| *at)
     }

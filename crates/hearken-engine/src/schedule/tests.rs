@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    model::{EventType, Name, Notice, Reason, Wait},
+    model::{EventType, Name, Next, Notice, Reason, Wait},
     object::Input,
 };
 
@@ -104,4 +104,21 @@ fn a_failing_handler_shows_again_once_the_write_that_hid_it_has_landed() {
     scheduler.written(&key("a"), Some(Reason::Failing.because("no luck")), NOW);
     let (trouble, _) = scheduler.standing(&key("a"), NOW).trouble.unwrap();
     assert_eq!(trouble.reason, Reason::Failing);
+}
+
+#[test]
+fn nothing_is_due_while_a_worker_has_the_only_object() {
+    let (mut scheduler, later) = (Scheduler::new("op.io"), NOW + Duration::from_secs(5));
+    scheduler.begin_term(0, NOW);
+    deliver(&mut scheduler, "a", 1, Class::Fresh);
+    assert_eq!(scheduler.next_due(), Some(Timestamp::MIN));
+
+    let turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    scheduler.code_begins(&key("a"), &turn.life);
+    scheduler.written(&key("a"), None, NOW);
+    scheduler.news(&key("a"), &turn.life);
+    assert_eq!(scheduler.next_due(), None);
+
+    scheduler.put(turn, Verdict::Wait(Wait { next: Next::At(later), trouble: None }), NOW);
+    assert_eq!(scheduler.next_due(), Some(later));
 }

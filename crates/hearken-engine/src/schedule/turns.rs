@@ -71,7 +71,15 @@ impl<X> Scheduler<X> {
             self.compact();
             return Ok(Turn { key, shard, class, life, extras });
         }
-        Err(self.queue.next_alarm().into_iter().chain(self.stalls.next_try()).min())
+        Err(self.next_due())
+    }
+
+    /// The earliest time at which [`take`](Self::take) may have an object to give.
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        if !self.queue.is_empty() {
+            return Some(Timestamp::MIN);
+        }
+        self.queue.next_alarm().into_iter().chain(self.stalls.next_try()).min()
     }
 
     /// Marks an entry as running, and gives what the worker needs.

@@ -102,7 +102,7 @@ pub(crate) trait Related: Sync {
 
 pub(crate) struct Inner {
     pub(crate) host: Arc<dyn Host>,
-    pub(crate) call: Call,
+    pub(crate) call: Arc<Call>,
     pub(crate) event: Option<EventType>,
     pub(crate) last_error: Option<String>,
     pub(crate) memos: Values,
@@ -117,7 +117,13 @@ pub(crate) struct Inner {
 }
 
 impl Inner {
-    pub(crate) fn new(host: Arc<dyn Host>, call: Call, memos: Values, redactor: Redactor) -> Self {
+    pub(crate) fn new(
+        host: Arc<dyn Host>,
+        call: impl Into<Arc<Call>>,
+        memos: Values,
+        redactor: Redactor,
+    ) -> Self {
+        let call = call.into();
         Self {
             host,
             steps: Arc::new(call.steps().clone().into()),
