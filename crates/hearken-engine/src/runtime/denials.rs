@@ -1,7 +1,6 @@
 //! The calls that failed because the operator lacks a right on a related kind.
 //!
-//! No watch tells when a right arrives. So one of them is retried every few seconds, whatever its
-//! backoff, and each that gets through lets two more go.
+//! No watch tells when a right arrives. So they share a line of retries, whatever their backoff.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,59 +8,105 @@ use jiff::Timestamp;
 
 use crate::{
     deps::{Reader, readers_of},
-    model::{Key, after, elapsed},
+    model::{Key, elapsed},
+    schedule::Lines,
 };
 
+/// Longer than for a failed request, since each retry runs the user's code.
 const BETWEEN_RETRIES: Duration = Duration::from_secs(5);
-const RELEASED_BY_A_SUCCESS: usize = 2;
 /// Longer than the default backoff. A handler that has not failed again by then has stopped trying.
 const LIFETIME: Duration = Duration::from_secs(360);
 
-#[derive(Default)]
 pub(super) struct Denials {
     /// What the server said to each, and when.
     calls: BTreeMap<Reader, (String, Timestamp)>,
-    last_retry: Timestamp,
+    /// One line for all rights, in the order of the denials.
+    retries: Lines<(), Reader>,
+}
+
+impl Default for Denials {
+    fn default() -> Self {
+        Self { calls: BTreeMap::new(), retries: Lines::every(BETWEEN_RETRIES) }
+    }
 }
 
 impl Denials {
     pub(super) fn note(&mut self, call: Reader, message: &str, now: Timestamp) {
+        self.retries.join(call.clone(), (), now, now);
         self.calls.insert(call, (message.to_owned(), now));
     }
 
     /// A call has ended without a denial. Gives those to retry now.
     pub(super) fn passed(&mut self, call: &Reader) -> Vec<Reader> {
-        if self.calls.remove(call).is_none() {
-            return Vec::new();
-        }
-        (0..RELEASED_BY_A_SUCCESS).filter_map(|_| self.take_oldest()).collect()
+        self.retries.leave(call);
+        self.calls.remove(call).map(|_| self.retries.release(&())).unwrap_or_default()
     }
 
     /// The call to retry now, if it is time for one.
     pub(super) fn due(&mut self, now: Timestamp) -> Option<Reader> {
-        self.calls.retain(|_, (_, at)| elapsed(*at, now) < LIFETIME);
-        if elapsed(self.last_retry, now) < BETWEEN_RETRIES {
-            return None;
+        for (call, _) in self.calls.extract_if(.., |_, (_, at)| elapsed(*at, now) >= LIFETIME) {
+            self.retries.leave(&call);
         }
-        self.last_retry = now;
-        self.take_oldest()
-    }
-
-    /// Gives the one that has waited longest, and puts it last.
-    fn take_oldest(&mut self) -> Option<Reader> {
-        let newest = self.calls.values().map(|(_, at)| *at).max()?;
-        let (call, (_, at)) = self.calls.iter_mut().min_by_key(|(_, (_, at))| *at)?;
-        *at = after(newest, Duration::from_nanos(1));
-        Some(call.clone())
+        self.retries.pop(now)
     }
 
     pub(super) fn forget(&mut self, object: &Key) {
-        self.calls.extract_if(readers_of(object), |_, _| true).for_each(drop);
+        for (call, _) in self.calls.extract_if(readers_of(object), |_, _| true) {
+            self.retries.leave(&call);
+        }
     }
 
     /// How many calls are denied, and what the server said last.
     pub(super) fn problem(&self) -> Option<String> {
         let (message, _) = self.calls.values().max_by_key(|(_, at)| *at)?;
         Some(format!("a right is missing: {message} [objects that wait: {}]", self.calls.len()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{KindId, Name};
+
+    fn at(seconds: u64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + Duration::from_secs(seconds)
+    }
+
+    fn call(name: &str) -> Reader {
+        (Key { kind: KindId(0), name: Name::new(None, name) }, 0)
+    }
+
+    fn denied(names: &[&str]) -> Denials {
+        let mut denials = Denials::default();
+        names.iter().for_each(|name| denials.note(call(name), "forbidden", at(0)));
+        denials
+    }
+
+    #[test]
+    fn denied_calls_take_turns_at_one_retry_in_five_seconds() {
+        let (mut denials, mut retries) = (denied(&["a", "b"]), Vec::new());
+        for second in 1..=15 {
+            if let Some(call) = denials.due(at(second)) {
+                retries.push(format!("{} at {second}", call.0.name));
+                denials.note(call, "forbidden", at(second));
+            }
+        }
+        assert_eq!(retries, ["a at 5", "b at 10", "a at 15"]);
+    }
+
+    #[test]
+    fn only_a_call_that_was_denied_releases_others() {
+        let mut denials = denied(&["a", "b", "c", "d", "e"]);
+        denials.forget(&call("b").0);
+        assert!(denials.passed(&call("other")).is_empty());
+        assert!(denials.passed(&call("a")) == [call("c"), call("d")]);
+    }
+
+    #[test]
+    fn a_call_that_is_not_made_again_stops_counting() {
+        let mut denials = denied(&["a"]);
+        assert!(denials.due(at(5)) == Some(call("a")));
+        assert!(denials.due(at(300)).is_none() && denials.problem().is_some());
+        assert!(denials.due(at(400)).is_none() && denials.problem().is_none());
     }
 }

@@ -10,6 +10,7 @@
 mod blocks;
 mod entry;
 mod inbox;
+mod lines;
 mod load;
 mod news;
 mod packer;
@@ -24,6 +25,7 @@ mod turns;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
+pub(crate) use lines::Lines;
 use slab::Slab;
 pub(crate) use turns::{Turn, Unsorted, Verdict};
 

@@ -1,24 +1,14 @@
 //! Work that waits for the API server: how old it is, whose trouble that is, and when to retry.
 //!
-//! Objects whose requests fail for one cause share a line. The line bounds their retries, so a dead
-//! webhook costs the same whether it covers ten objects or ten thousand. Each object that gets
-//! through lets two more go at once, so the line empties in a few round trips when the cause has
-//! gone, and a lone success sets off no storm when it has not.
+//! Objects whose requests fail for one cause share a [line](Lines) of retries.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::queue::Id;
-use crate::model::{Culprit, KindId, after, elapsed};
+use super::{lines::Lines, queue::Id};
+use crate::model::{Culprit, KindId, elapsed};
 
-/// A line retries one object at most this often, and at least that often.
-const SHORTEST_GAP: Duration = Duration::from_millis(100);
-const LONGEST_GAP: Duration = Duration::from_secs(2);
-const RELEASED_BY_A_SUCCESS: usize = 2;
 /// A trouble that may be an object's own is the operator's once it strikes this many.
 const MANY: usize = 10;
 /// Until a worker has waited this long, late work is the queue's doing and not the server's.
@@ -32,7 +22,7 @@ pub(super) struct Stalls {
     /// the worker has been at it.
     open: BTreeMap<Id, (Timestamp, Timestamp)>,
     failed: BTreeMap<Id, Failed>,
-    lines: BTreeMap<Cause, Line>,
+    lines: Lines<Cause, Id>,
     /// When a write of each kind last landed.
     landed: BTreeMap<KindId, Timestamp>,
 }
@@ -41,13 +31,6 @@ struct Failed {
     cause: Cause,
     owed: Timestamp,
     first_failure: Timestamp,
-    /// The end of its own backoff.
-    due: Timestamp,
-}
-
-struct Line {
-    waiting: BTreeSet<(Timestamp, Id)>,
-    last_try: Timestamp,
 }
 
 /// Objects that wait for one cause, and the one that has waited longest.
@@ -56,13 +39,6 @@ pub(super) struct Stall {
     pub(super) objects: usize,
     pub(super) oldest: Id,
     pub(super) age: Duration,
-}
-
-impl Line {
-    fn next_try(&self) -> Option<Timestamp> {
-        let [earliest, latest] = [SHORTEST_GAP, LONGEST_GAP].map(|gap| after(self.last_try, gap));
-        self.waiting.first().map(|(due, _)| (*due).clamp(earliest, latest))
-    }
 }
 
 impl Stall {
@@ -76,7 +52,7 @@ impl Stall {
 impl Stalls {
     /// A worker sets about work that has been owed since then.
     pub(super) fn open(&mut self, id: Id, owed: Timestamp, now: Timestamp) {
-        self.leave_line(id);
+        self.lines.leave(&id);
         self.open.insert(id, (owed, now));
     }
 
@@ -95,18 +71,13 @@ impl Stalls {
         let (owed, first_failure) = self.take(id).map_or((owed, now), |earlier| {
             (earlier.owed, if earlier.cause == cause { earlier.first_failure } else { now })
         });
-        let new_line = || Line { waiting: BTreeSet::new(), last_try: now };
-        self.lines.entry(cause.clone()).or_insert_with(new_line).waiting.insert((due, id));
-        self.failed.insert(id, Failed { cause, owed, first_failure, due });
+        self.lines.join(id, cause.clone(), due, now);
+        self.failed.insert(id, Failed { cause, owed, first_failure });
     }
 
     /// An object has got through. Gives the others that should now be tried at once.
     pub(super) fn passed(&mut self, id: Id) -> Vec<Id> {
-        let line = self.take(id).and_then(|failed| self.lines.get(&failed.cause));
-        let waiting = line.into_iter().flat_map(|line| &line.waiting);
-        let released = Vec::from_iter(waiting.take(RELEASED_BY_A_SUCCESS).map(|(_, id)| *id));
-        released.iter().for_each(|id| self.leave_line(*id));
-        released
+        self.take(id).map(|failed| self.lines.release(&failed.cause)).unwrap_or_default()
     }
 
     pub(super) fn remove(&mut self, id: Id) {
@@ -114,33 +85,18 @@ impl Stalls {
     }
 
     fn take(&mut self, id: Id) -> Option<Failed> {
-        self.leave_line(id);
+        self.lines.leave(&id);
         self.open.remove(&id);
         self.failed.remove(&id)
     }
 
-    fn leave_line(&mut self, id: Id) {
-        if let Some(Failed { cause, due, .. }) = self.failed.get(&id)
-            && let Some(line) = self.lines.get_mut(cause)
-        {
-            line.waiting.remove(&(*due, id));
-            if line.waiting.is_empty() {
-                self.lines.remove(cause);
-            }
-        }
-    }
-
     /// An object whose retry has come.
     pub(super) fn pop(&mut self, now: Timestamp) -> Option<Id> {
-        let line = self.lines.values_mut().find(|it| it.next_try().is_some_and(|at| at <= now))?;
-        line.last_try = now;
-        let (_, id) = *line.waiting.first()?;
-        self.leave_line(id);
-        Some(id)
+        self.lines.pop(now)
     }
 
     pub(super) fn next_try(&self) -> Option<Timestamp> {
-        self.lines.values().filter_map(Line::next_try).min()
+        self.lines.next_try()
     }
 
     /// The work that is older than `limit` while its first request has had no answer.
