@@ -25,6 +25,14 @@ pub enum Outcome {
         /// When to retry, in place of the backoff.
         delay: Option<Duration>,
     },
+    /// It failed because the operator lacks a right. That is not the handler's fault, so its limit
+    /// of attempts does not apply, and a run of these counts as one failure at most.
+    Denied {
+        /// The error.
+        message: String,
+        /// When to retry, in place of the backoff.
+        delay: Option<Duration>,
+    },
     /// It failed, and will until the object changes.
     Permanent {
         /// The error.
@@ -43,8 +51,13 @@ impl Outcome {
         Self::Failed { message: message.into(), delay: None }
     }
 
-    /// Whether it counts as a failed attempt.
+    /// Whether something is wrong.
     pub fn is_failure(&self) -> bool {
+        self.uses_attempt() || matches!(self, Self::Denied { .. })
+    }
+
+    /// Whether it counts towards the handler's limit of attempts.
+    pub fn uses_attempt(&self) -> bool {
         matches!(self, Self::Failed { .. } | Self::Permanent { .. })
     }
 
@@ -54,6 +67,7 @@ impl Outcome {
             Self::Done { .. } => None,
             Self::Waiting { message, .. }
             | Self::Failed { message, .. }
+            | Self::Denied { message, .. }
             | Self::Permanent { message } => Some(message),
         }
     }

@@ -72,7 +72,9 @@ impl Progress {
 
     /// Notes an attempt that did not succeed.
     pub(crate) fn set_back(&mut self, outcome: &Outcome, verdict: Verdict, now: Timestamp) {
-        self.failures = self.failures.saturating_add(u32::from(outcome.is_failure()));
+        let failures = self.failures.saturating_add(outcome.uses_attempt().into());
+        // With no failure on record, a denied call would read as one that waits.
+        self.failures = failures.max(outcome.is_failure().into());
         self.waiting = !outcome.is_failure() && self.failures > 0;
         self.message = outcome.message().map(abridged);
         self.gave_up = verdict == Verdict::GiveUp;

@@ -53,13 +53,21 @@ impl Retry {
             Outcome::Failed { delay, .. } => {
                 Verdict::RetryIn(delay.unwrap_or_else(|| self.backoff(failures, entropy)))
             }
+            // Waiting as long again doubles the delay, with no count of failures.
+            Outcome::Denied { delay, .. } => Verdict::RetryIn(
+                delay.unwrap_or_else(|| self.limited(spent.max(self.min_delay), entropy)),
+            ),
         }
     }
 
     /// The delay after one more failure than `failures`. Jitter, chosen by `entropy`, takes up to
     /// a fifth off, so that `max_delay` is a true limit.
     pub fn backoff(&self, failures: u32, entropy: u64) -> Duration {
-        let full = self.min_delay.saturating_mul(1 << failures.min(31)).min(self.max_delay);
+        self.limited(self.min_delay.saturating_mul(1 << failures.min(31)), entropy)
+    }
+
+    fn limited(&self, delay: Duration, entropy: u64) -> Duration {
+        let full = delay.min(self.max_delay);
         full - full / 1000 * u32::try_from(entropy % 200).unwrap_or_default()
     }
 
@@ -90,6 +98,17 @@ mod tests {
             [1000, 2000, 4000, 300_000, 300_000]
         );
         assert_eq!(delay(0, 199), 801);
+    }
+
+    #[test]
+    fn a_missing_right_backs_off_and_uses_up_time_but_not_attempts() {
+        let retry = Retry { attempts: Some(1), deadline: Some(SECOND * 999), ..Retry::default() };
+        let denied = Outcome::Denied { message: String::new(), delay: None };
+        let [first, later, last] = [1, 40, 300].map(|seconds| Verdict::RetryIn(SECOND * seconds));
+        assert_eq!(
+            [0, 40, 900, 999].map(|spent| retry.judge(&denied, 1, SECOND * spent, 0)),
+            [first, later, last, Verdict::GiveUp]
+        );
     }
 
     #[test]

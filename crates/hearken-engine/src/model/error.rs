@@ -21,6 +21,8 @@ pub struct Error {
 enum Then {
     BackOff,
     RetryAfter(Duration),
+    /// The operator lacks a right. It keeps the delay that was asked for.
+    Denied(Option<Duration>),
     Wait(Duration),
     GiveUp,
 }
@@ -56,6 +58,7 @@ impl Error {
     pub fn delay(&self) -> Option<Duration> {
         match self.then {
             Then::RetryAfter(delay) | Then::Wait(delay) => Some(delay),
+            Then::Denied(delay) => delay,
             Then::BackOff | Then::GiveUp => None,
         }
     }
@@ -81,6 +84,14 @@ impl Error {
         format!("panicked: {}", text.unwrap_or("no message")).into()
     }
 
+    /// Puts a failure that would be retried down to a right that the operator lacks.
+    pub(crate) fn denied(self) -> Self {
+        match self.then {
+            Then::Wait(_) | Then::GiveUp => self,
+            _ => Self { then: Then::Denied(self.delay()), ..self },
+        }
+    }
+
     /// `message` is this error's text, made safe to show.
     pub(crate) fn outcome(&self, message: String) -> Outcome {
         // A delay of zero would spin.
@@ -88,6 +99,7 @@ impl Error {
         match self.then {
             Then::Wait(delay) => Outcome::Waiting { message, delay: floor(delay) },
             Then::GiveUp => Outcome::Permanent { message },
+            Then::Denied(delay) => Outcome::Denied { message, delay: delay.map(floor) },
             _ => Outcome::Failed { message, delay: self.delay().map(floor) },
         }
     }

@@ -126,7 +126,7 @@ impl<A: Code> Machine<'_, A> {
             Verdict::GiveUp if handler.action.has_hook() => DaemonPhase::HookDue(outcome.clone()),
             Verdict::GiveUp => DaemonPhase::GaveUp(outcome.clone()),
         };
-        if outcome.is_failure() && verdict != Verdict::GiveUp {
+        if outcome.uses_attempt() && verdict != Verdict::GiveUp {
             call.fail();
         }
         call.object = newest;

@@ -52,7 +52,9 @@ impl Pace {
         now: Timestamp,
     ) {
         let spins = match outcome {
-            Outcome::Done { requeue: delay } | Outcome::Failed { delay, .. } => *delay,
+            Outcome::Done { requeue: delay }
+            | Outcome::Failed { delay, .. }
+            | Outcome::Denied { delay, .. } => *delay,
             Outcome::Waiting { delay, .. } => Some(*delay),
             _ => None,
         };

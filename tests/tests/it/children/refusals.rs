@@ -51,6 +51,23 @@ async fn a_lost_right_to_write_children_is_alarmed_until_it_is_back(verb: &str) 
 }
 
 #[tokio::test]
+async fn a_missing_right_does_not_use_up_the_handlers_attempts() -> Result<()> {
+    let lab = lab_with(&["get", "list", "watch"]).await?;
+    let (operator, journal) = operator(&lab).await?;
+    let handler = applying::<ConfigMap>().backoff(SOON, SOON).attempts(2);
+    let (operator, reports) = with_reports(&lab, operator.on(handler))?;
+    run(operator, async {
+        ends(&lab, children([map("a", json!({}))]), &["failed with Some(403)"]).await?;
+        journal.saw("call", 5).await?;
+        reports.counted("failing", 1).await?;
+        lab.account().grant(lab.namespace(), [Permission::new("", "configmaps", ["*"])]).await?;
+        comes_to(&lab, &["ok"]).await?;
+        reports.never_logged("gave up")
+    })
+    .await
+}
+
+#[tokio::test]
 async fn the_alarm_ends_with_the_last_object_that_needs_the_right() -> Result<()> {
     let lab = lab_with(&["get", "list", "watch"]).await?;
     let (operator, reports) =

@@ -84,7 +84,8 @@ impl Relatives {
             failed => failed,
         };
         self.tracker.iter().for_each(|tracker| tracker.call_ended(result.is_ok()));
-        result
+        let was_denied = self.tracker.as_ref().is_some_and(Tracker::was_denied);
+        result.map_err(|error| if was_denied { error.denied() } else { error })
     }
 
     /// Checks that the call may declare this set, and records what must be known of it later.

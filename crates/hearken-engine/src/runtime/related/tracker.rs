@@ -161,6 +161,10 @@ impl Tracker {
         });
     }
 
+    pub(super) fn was_denied(&self) -> bool {
+        self.was_denied.load(Relaxed)
+    }
+
     pub(super) fn not_pruned(&self, error: &Error) {
         let message = format!("children of a kind that is no longer owned remain: {error}");
         self.site.runtime.reporter.trouble(self.site.about(&self.object), "NotPruned", &message);
@@ -172,7 +176,7 @@ impl Tracker {
             if let Some(link) = self.links.first().filter(|_| succeeded) {
                 state.deps.call_succeeded(&self.reader(link));
             }
-            if !self.was_denied.load(Relaxed) {
+            if !self.was_denied() {
                 let released = state.denials.passed(&(key.clone(), self.handler));
                 state.retry_denied(released, runtime.clock.now());
             }
