@@ -73,6 +73,10 @@ struct StoredState;
 struct Testing;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/tracing.md")]
+struct Tracing;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/troubleshooting.md")]
 struct Troubleshooting;
 

@@ -44,6 +44,7 @@ mod release;
 mod scope;
 mod signals;
 mod stderr;
+mod traces;
 
 pub use args::{Args, Overrides};
 pub use command::Command;

@@ -55,7 +55,8 @@ pub use inspect::{
     Escalation, InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
 };
 pub use model::{
-    Condition, Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,
+    Condition, Error, EventLevel, EventType, Namespaces, Redaction, Result, ResultExt, Settings,
+    StopReason,
 };
 pub use report::{AccessError, Check};
 pub use runtime::Ownership;

@@ -35,7 +35,7 @@ mod vault;
 pub use error::{BoxError, Error, ErrorKind};
 #[cfg(fuzzing)]
 pub use login::fuzz_kubeconfig;
-pub use request::ResponseBody;
+pub use request::{ResponseBody, set_trace_propagator};
 pub use source::{Credentials, Source};
 pub use status::{SourceStatus, Status, Trouble, TroubleKind};
 pub use vault::{Vault, VaultBuilder};

@@ -58,6 +58,8 @@ pub use hearken_engine::{
     Live, Lookup, Namespaces, PostedEvent, RawEvent, Reconcile, Registry, Result, ResultExt,
     Resume, Settings, SetupError, StopReason, Store, TestContext, Timer, Update, Watchable, cause,
 };
+#[cfg(feature = "opentelemetry")]
+pub use hearken_otel as otel;
 #[cfg(feature = "probe")]
 pub use hearken_probe::Endpoint;
 pub use hearken_registry::{

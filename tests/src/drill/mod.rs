@@ -24,6 +24,7 @@ mod server;
 mod sheet;
 mod shutdown;
 mod silence;
+mod traces;
 mod work;
 
 use std::{rc::Rc, time::Duration};
@@ -71,6 +72,7 @@ macro_rules! each_drill {
             kubeconfigs::odd_kubeconfigs,
             shutdown::obstructed_shutdown,
             logs::unread_log,
+            traces::dead_collector,
             namespaces::stall_among_200_namespaces,
             budget::budget_20_watches,
             budget::budget_500_watches,

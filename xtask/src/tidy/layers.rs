@@ -20,7 +20,7 @@ struct Layer {
 const LAYERS: &[Layer] = &[
     Layer { name: "hearken-supervisor", may_use: &[], must_not_use: &["kube*", "k8s*"] },
     Layer { name: JSON, may_use: &[], must_not_use: &["kube*", "k8s*", "tokio*"] },
-    Layer { name: "hearken-vault", may_use: &[], must_not_use: &[] },
+    Layer { name: "hearken-vault", may_use: &[], must_not_use: &["opentelemetry*"] },
     Layer { name: "hearken-watch", may_use: &[JSON], must_not_use: &[] },
     Layer { name: "hearken-registry", may_use: &[JSON], must_not_use: &["tokio*", "kube-client"] },
     Layer { name: "hearken-probe", may_use: &[], must_not_use: &[] },
@@ -29,11 +29,23 @@ const LAYERS: &[Layer] = &[
     Layer {
         name: "hearken-engine",
         may_use: &[JSON, "hearken-registry", "hearken-supervisor", "hearken-watch"],
-        must_not_use: &["clap*"],
+        must_not_use: &["clap*", "opentelemetry*"],
     },
     Layer {
         name: "hearken-webhook",
         may_use: &[JSON, "hearken-registry", "hearken-supervisor", "hearken-watch"],
+        must_not_use: &[],
+    },
+    Layer {
+        name: "hearken-otel",
+        may_use: &[
+            JSON,
+            "hearken-engine",
+            "hearken-registry",
+            "hearken-supervisor",
+            "hearken-vault",
+            "hearken-watch",
+        ],
         must_not_use: &[],
     },
     Layer {
@@ -42,6 +54,7 @@ const LAYERS: &[Layer] = &[
             JSON,
             "hearken-engine",
             "hearken-lease",
+            "hearken-otel",
             "hearken-probe",
             "hearken-registry",
             "hearken-supervisor",

@@ -72,15 +72,21 @@ pub(crate) fn readers_of(object: &Key) -> RangeInclusive<Reader> {
 
 impl Deps {
     /// `unprompted` is the reason for the call if nothing has woken it. A call that `resumes` skips
-    /// its finished steps, and so goes on relying on what those have seen.
-    pub(crate) fn call_begins(&mut self, reader: &Reader, unprompted: &str, resumes: bool) {
+    /// its finished steps, and so goes on relying on what those have seen. Gives what woke it.
+    pub(crate) fn call_begins(
+        &mut self,
+        reader: &Reader,
+        unprompted: &str,
+        resumes: bool,
+    ) -> Option<Arc<str>> {
         let seen = self.seen.entry(reader.clone()).or_default();
-        seen.called_for = seen.woken_by.take().or_else(|| Some(unprompted.into()));
+        seen.called_for = seen.woken_by.clone().or_else(|| Some(unprompted.into()));
         seen.objects.values_mut().for_each(|sight| sight.is_told = false);
         for sight in seen.objects.values_mut().filter(|_| !resumes) {
             sight.is_current = false;
             sight.selectors.iter_mut().for_each(|(_, is_current)| *is_current = false);
         }
+        seen.woken_by.take()
     }
 
     /// Drops what earlier calls have seen, and this one has not.

@@ -33,6 +33,7 @@ pub use namespaces::Namespaces;
 pub use news::{EventType, StopReason};
 pub(crate) use news::{Notice, Verify};
 pub(crate) use readiness::{Readiness, readiness};
+pub use redact::Redaction;
 pub(crate) use redact::{Redactor, redact};
 pub(crate) use request::{Patch, Reply, Request};
 pub use settings::{EventLevel, Settings};

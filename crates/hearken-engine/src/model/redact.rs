@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeSet,
+    fmt,
     hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
@@ -21,7 +22,7 @@ const GENERATION: usize = 65_536;
 const HASHED_BYTES: usize = 64;
 
 tokio::task_local! {
-    static CURRENT: Redactor;
+    static CURRENT: Redaction;
 }
 
 /// The values that must not show in text about one object. Clones share them.
@@ -46,7 +47,7 @@ impl Redactor {
 
     /// Runs a call, so that what it reads is [learnt](Self::learn_in_call).
     pub(crate) fn around<F: Future>(&self, call: F) -> impl Future<Output = F::Output> + use<F> {
-        CURRENT.scope(self.clone(), call)
+        Redaction::new(self, None).around(call)
     }
 
     /// Learns a Secret for the whole operator.
@@ -57,7 +58,7 @@ impl Redactor {
     /// Learns a Secret for the object whose call is running in this task, if one is.
     pub(crate) fn learn_in_call(secret: impl FnOnce() -> Value) {
         let _outside_calls =
-            CURRENT.try_with(|current| current.here.write().add(&secret(), SHORTEST));
+            CURRENT.try_with(|current| current.redactor.here.write().add(&secret(), SHORTEST));
     }
 
     /// `text` without the values that were read, or those of `object` if that is a Secret.
@@ -75,6 +76,48 @@ impl Redactor {
             own.add_data(if old.get("metadata").is_some() { &old["data"] } else { &old }, SHORTEST);
         }
         hide(text, &[&self.anywhere.read(), &self.here.read(), &own])
+    }
+}
+
+/// Hides the values of the Secrets that one call may know, as the engine does in that call's
+/// errors. It is for code that sends a call's text elsewhere, such as an exporter of spans.
+#[derive(Clone)]
+pub struct Redaction {
+    redactor: Redactor,
+    call: Option<Arc<Call>>,
+}
+
+impl Redaction {
+    /// The one for the call that is running in this task. It goes on learning what that call reads.
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(Self::clone).ok()
+    }
+
+    /// `text`, with `[redacted]` in place of each such value.
+    pub fn apply(&self, text: &str) -> String {
+        match &self.call {
+            Some(call) => self.redactor.redact_call(text, call),
+            None => hide(text, &[&self.redactor.anywhere.read(), &self.redactor.here.read()]),
+        }
+    }
+
+    pub(crate) fn new(redactor: &Redactor, call: Option<&Arc<Call>>) -> Self {
+        Self { redactor: redactor.clone(), call: call.cloned() }
+    }
+
+    /// Makes it the [current](Self::current) one while `work` runs.
+    pub(crate) fn around<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        CURRENT.scope(self, work)
+    }
+
+    pub(crate) fn in_scope<T>(self, work: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(self, work)
+    }
+}
+
+impl fmt::Debug for Redaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redaction").finish_non_exhaustive()
     }
 }
 

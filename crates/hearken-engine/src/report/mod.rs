@@ -41,7 +41,7 @@ pub(crate) struct About<'a> {
 }
 
 pub(crate) fn call_span(call: &Call) -> tracing::Span {
-    let attempt = call.failures().saturating_add(1);
+    let attempt = i64::from(call.failures()) + 1;
     tracing::warn_span!("call", handler = call.id(), cause = call.cause.as_str(), attempt)
 }
 

@@ -5,18 +5,19 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt as _, future::BoxFuture};
 use hearken_registry::Outcome;
 use tokio::sync::{mpsc, oneshot};
-use tracing::Instrument as _;
+use tracing::{Instrument as _, Span};
 
-use super::{extras::Extras, host::CallHost, site::Site};
+use super::{extras::Extras, host::CallHost, site::Site, trace};
 use crate::{
     handler::{Action, Context, Flush, Inner},
-    model::{Edits, Error, Result},
+    model::{Edits, Error, Redaction, Result},
     object::{Input, Invocation, Purpose},
     report::call_span,
 };
 
 pub(super) struct RunningCall {
     pub(super) cx: Context,
+    pub(super) span: Span,
     work: BoxFuture<'static, Result<Action>>,
     flushes: mpsc::Receiver<Flush>,
     /// Where the answer to its last flush goes.
@@ -36,6 +37,8 @@ impl RunningCall {
         let code = &site.kind.served.set[call.handler].action;
         let (host, span) =
             (Arc::new(CallHost::new(site, &call, extras.redactor.clone())), call_span(&call));
+        trace::call_begins(&span, &call, &purpose, host.woken_by.as_ref());
+        let redaction = Redaction::new(&extras.redactor, Some(&call));
         let (sender, flushes) = mpsc::channel(1);
         let mut inner =
             Inner::new(host.clone(), call, extras.memos.clone(), extras.redactor.clone());
@@ -58,7 +61,7 @@ impl RunningCall {
             let result = function.ok_or("the handler has no function")?.call(given.clone()).await;
             host.finish(&given, result).await
         };
-        let work = extras.redactor.around(work).instrument(span);
+        let work = redaction.around(work.instrument(span.clone()));
         let work = match limit {
             Some(limit) => {
                 let late = move |_| Err(format!("timed out after {limit:?}").into());
@@ -68,14 +71,18 @@ impl RunningCall {
             }
             None => work.boxed(),
         };
-        Self { cx, work, flushes, flushed: None }
+        Self { cx, span, work, flushes, flushed: None }
     }
 
     /// Runs it until it flushes or returns. Cancel safe.
     pub(super) async fn next(&mut self) -> Input {
         tokio::select! {
             biased;
-            result = &mut self.work => Input::Returned { outcome: self.outcome(result), edits: self.cx.take_edits() },
+            result = &mut self.work => {
+                let outcome = self.outcome(result);
+                trace::call_ended(&self.span, Some(&outcome));
+                Input::Returned { outcome, edits: self.cx.take_edits() }
+            }
             Some(Flush { step, done }) = self.flushes.recv() => {
                 self.flushed = Some(done);
                 Input::Flush { edits: self.cx.take_edits(), step }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     handler::Context,
-    model::{Edits, Failure, Reply, Request, StopReason, Version},
+    model::{Edits, Failure, Redaction, Reply, Request, StopReason, Version},
     object::{End, Input, Invocation, Write},
 };
 
@@ -45,9 +45,12 @@ pub(super) fn start(
     let task =
         (Arc::clone(site), Arc::clone(&own_id), site.term.work.token(), tracing::Span::current());
     let subject = Subject::new(site, newest, &extras.redactor);
+    // Its writes are made between the polls of its call, and are traced as its requests are.
+    let redaction = Redaction::new(&extras.redactor, Some(&call.cx.0.call));
     let child = Child::once(name, move |stop| async move {
         let (site, own_id, _drain_waits, span) = task;
-        subject.around(supervise(&site, call, &own_id, stop)).instrument(span).await;
+        let work = redaction.around(supervise(&site, call, &own_id, stop));
+        subject.around(work).instrument(span).await;
         Ok::<(), Infallible>(())
     });
     // Adding fails only during shutdown.

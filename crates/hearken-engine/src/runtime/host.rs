@@ -24,6 +24,8 @@ pub(super) struct CallHost {
     redactor: Redactor,
     /// The reconciler's relations, if the call is its own or its cleanup's.
     links: Vec<Link>,
+    /// What it depends on that has woken it, if anything has.
+    pub(super) woken_by: Option<Arc<str>>,
     /// Most calls have no children and read nothing.
     relatives: OnceLock<Relatives>,
 }
@@ -34,12 +36,17 @@ impl CallHost {
         let reconciler = kind.served.set.iter().position(|handler| {
             is_level_triggered(call)
                 && handler.id == call.id()
-                && !handler.action.relations.is_empty()
+                && !(handler.action.relations.is_empty() && handler.action.channels.is_empty())
         });
+        let mut woken_by = None;
         let links = reconciler.map(|reconciler| {
             let why = if call.is_scheduled() { "its schedule" } else { "the object itself" };
             runtime.work.lock(|state| {
-                state.deps.call_begins(&(key.clone(), reconciler), why, !call.steps().is_empty());
+                woken_by = state.deps.call_begins(
+                    &(key.clone(), reconciler),
+                    why,
+                    !call.steps().is_empty(),
+                );
                 let links = state.catalog.links.iter();
                 links
                     .filter(|it| it.dependent.id == key.kind && it.handler == reconciler)
@@ -48,7 +55,14 @@ impl CallHost {
             })
         });
         let (site, call) = (Arc::clone(site), Arc::clone(call));
-        Self { site, call, redactor, links: links.unwrap_or_default(), relatives: OnceLock::new() }
+        Self {
+            site,
+            call,
+            redactor,
+            links: links.unwrap_or_default(),
+            woken_by,
+            relatives: OnceLock::new(),
+        }
     }
 
     /// Notes what the object refers to, before the call can read any of it.

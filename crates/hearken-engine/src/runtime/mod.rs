@@ -20,6 +20,7 @@ mod site;
 mod state;
 mod subject;
 mod term;
+mod trace;
 mod wakes;
 mod warnings;
 mod watchdog;

@@ -9,7 +9,7 @@ use futures::FutureExt as _;
 use jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tracing::Instrument as _;
+use tracing::{Instrument as _, Span};
 
 use super::{
     Runtime,
@@ -19,6 +19,7 @@ use super::{
     site::Site,
     state::{OpenTurn, State, admits},
     subject::Subject,
+    trace::{self, Trace},
 };
 use crate::{
     handler::Callback,
@@ -33,6 +34,7 @@ pub(super) struct Worker {
     site: Arc<Site>,
     bell: Arc<Notify>,
     turn: Option<Turn<Extras>>,
+    taken: Timestamp,
     verdict: Option<Verdict>,
     _drain_waits: TaskTrackerToken,
 }
@@ -46,7 +48,8 @@ impl Worker {
                     admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
                 };
                 let hears = |key: &Key| catalog.kinds[&key.kind].served.hears_events();
-                let taken = scheduler.take(admits, hears, runtime.clock.now());
+                let now = runtime.clock.now();
+                let taken = scheduler.take(admits, hears, now);
                 *next_look = match taken {
                     Ok(_) => Timestamp::MIN,
                     Err(alarm) => alarm.unwrap_or(Timestamp::MAX),
@@ -70,19 +73,20 @@ impl Worker {
                     kind,
                     key: turn.key.clone(),
                 });
-                Ok(Self { site, bell, turn: Some(turn), verdict: None, _drain_waits })
+                Ok(Self { site, bell, turn: Some(turn), taken: now, verdict: None, _drain_waits })
             },
         )
     }
 
     pub(super) async fn run(mut self) {
-        let Self { site, bell, turn: Some(turn), verdict, .. } = &mut self else { return };
+        let Self { site, bell, turn: Some(turn), taken, verdict, .. } = &mut self else { return };
         let span = object_span(&site.kind.served.label, &site.key.name);
         let extras = turn.extras.get_or_insert_with(|| Extras::new(&site.runtime.redactor));
         let subject = Subject::new(site, &turn.life.object, &extras.redactor);
         let work = async {
             let machine = Machine::new(&site.kind.served, &mut turn.life, turn.class);
-            Driver { site, bell, machine, extras, call: None }.drive().await
+            let trace = Trace::new(turn.class, turn.since, *taken);
+            Driver { site, bell, machine, extras, call: None, trace }.drive().await
         };
         *verdict = site.term.lost.run_until_cancelled(subject.around(work).instrument(span)).await;
     }
@@ -111,6 +115,7 @@ struct Driver<'a> {
     extras: &'a mut Extras,
     /// The call that is running, and since when.
     call: Option<(RunningCall, Instant)>,
+    trace: Trace,
 }
 
 impl Driver<'_> {
@@ -205,9 +210,15 @@ impl Driver<'_> {
         }
     }
 
+    fn root_span(&mut self) -> Span {
+        self.trace.root(self.site, &self.machine.life().object, &self.extras.redactor)
+    }
+
     async fn request(&mut self, request: Request) -> Reply {
+        let root = self.root_span();
         self.site
             .perform(request, |text| self.extras.redactor.redact(text, &self.machine.subject()))
+            .instrument(root)
             .await
     }
 
@@ -219,7 +230,9 @@ impl Driver<'_> {
         self.code_begins(Some(handler), !matches!(invocation.purpose, Purpose::Event(_)));
         let limit =
             kind.served.set[handler].retry.timeout.unwrap_or(runtime.setup.settings.call_timeout);
-        let call = RunningCall::new(self.site, invocation, self.extras, Some(limit), |_| {});
+        let call = self
+            .root_span()
+            .in_scope(|| RunningCall::new(self.site, invocation, self.extras, Some(limit), |_| {}));
         self.call.insert((call, Instant::now())).0.next().now_or_never()
     }
 
@@ -263,6 +276,7 @@ impl Driver<'_> {
         let (metrics, call) = (&runtime.reporter.metrics, &running.cx.0.call);
         metrics.time_call(&kind.served.label, call, started.elapsed());
         if cancelled {
+            trace::call_ended(&running.span, None);
             metrics.count_call(&kind.served.label, call, "cancelled");
         }
     }

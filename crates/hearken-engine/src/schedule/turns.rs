@@ -23,6 +23,8 @@ pub(crate) struct Turn<X> {
     pub(crate) key: Key,
     pub(crate) shard: u32,
     pub(crate) class: Class,
+    /// Since when it had waited in the queue.
+    pub(crate) since: Timestamp,
     pub(crate) life: Lifecycle,
     pub(crate) extras: Option<Box<X>>,
 }
@@ -69,7 +71,7 @@ impl<X> Scheduler<X> {
             let (key, shard) = (entry.key.clone(), entry.shard);
             self.stalls.open(id, if class == Class::Fresh { since } else { now }, now);
             self.compact();
-            return Ok(Turn { key, shard, class, life, extras });
+            return Ok(Turn { key, shard, class, since, life, extras });
         }
         Err(self.next_due())
     }

@@ -2,6 +2,7 @@
 
 mod body;
 mod shape;
+mod trace;
 
 use std::{error::Error as _, sync::Arc, time::Duration};
 
@@ -12,9 +13,10 @@ use hyper_util::client::legacy;
 use jiff::Timestamp;
 use kube_client::client::Body;
 use tokio::time::{sleep, timeout};
+use tracing::{Instrument as _, Span};
 
-pub use self::body::ResponseBody;
 use self::shape::{Form, Shape};
+pub use self::{body::ResponseBody, trace::set_trace_propagator};
 use crate::{
     Error, ErrorKind,
     error::chain,
@@ -30,12 +32,16 @@ pub(crate) async fn send(
     request: Request<Body>,
 ) -> Result<Response<ResponseBody>, Error> {
     let call = Call::new(request, shared.timeouts.response).await?;
-    let (mut replays, mut throttled) = (0, 0);
+    let (mut attempts, mut replays, mut throttled) = (0, 0, 0);
     let (mut logged_in, mut timed_out) = (false, false);
     loop {
         let generation = shared.current();
         let serial = generation.serial;
-        let response = match call.attempt(generation).await {
+        let span = trace::span(&call.head, &generation.access.route.server, attempts);
+        let result = call.attempt(generation, &span).instrument(span.clone()).await;
+        trace::conclude(span, result.as_ref().map(Response::status).map_err(|it| &it.error));
+        attempts += 1;
+        let response = match result {
             Ok(response) => response,
             Err(Failure { error, replayable }) => {
                 let late = error.kind() == ErrorKind::Timeout;
@@ -97,9 +103,11 @@ impl Call {
     async fn attempt(
         &self,
         generation: Arc<Generation>,
+        span: &Span,
     ) -> Result<Response<ResponseBody>, Failure> {
         let unsent = |error| Failure { error, replayable: false };
-        let request = self.addressed(&generation).map_err(unsent)?;
+        let mut request = self.addressed(&generation).map_err(unsent)?;
+        trace::propagate(span, request.headers_mut());
         let lease = match self.shape.form {
             Form::Upgrade => generation.pool.lease_for_upgrade(),
             _ => generation.pool.lease(),

@@ -4,6 +4,7 @@
 mod commanded;
 mod embedded;
 mod scenarios;
+mod traced;
 
 use std::process::ExitCode;
 
@@ -27,7 +28,11 @@ fn main() -> anyhow::Result<ExitCode> {
         return embedded::main();
     }
     let Program { scenario, args } = Program::parse();
-    Ok(tokio::runtime::Runtime::new()?.block_on(scenario.operator().main_with(args)))
+    let (runtime, operator) = (tokio::runtime::Runtime::new()?, scenario.operator());
+    if std::env::var_os("OWN_PARTS").is_some() {
+        return runtime.block_on(traced::main_with_own_parts(operator, args));
+    }
+    Ok(runtime.block_on(operator.main_with(args)))
 }
 
 fn announce<K: Resource<DynamicType = ()>>(handler: &str, object: &K) -> Value {

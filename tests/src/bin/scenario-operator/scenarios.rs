@@ -21,7 +21,7 @@ use kube::{Api, Config, Resource, ResourceExt as _};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use crate::{NAME, announce, commanded, say};
+use crate::{NAME, announce, commanded, say, traced};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Scenario {
@@ -37,6 +37,8 @@ pub(crate) enum Scenario {
     BlockedThread,
     /// Each creation logs 32 KiB and then panics, unless the Widget has size 0
     Noisy,
+    /// Handlers that quote a Secret. OWN_PARTS brings a subscriber and a client
+    Traced,
     /// Three mistakes in the set-up
     WrongSetUp,
     /// Handlers of many sorts, children, a store and a declared right
@@ -80,6 +82,7 @@ impl Scenario {
             Self::StubbornDaemon => operator.on(Daemon::new("stubborn", stubborn)),
             Self::BlockedThread => operator.on(Create::new("blocking", blocking)),
             Self::Noisy => operator.on(Create::new("noisy", noisy)),
+            Self::Traced => traced::handlers(operator),
             Self::WrongSetUp => operator
                 .on(Create::new("twice", copy_size))
                 .on(Create::new("twice", copy_size))
