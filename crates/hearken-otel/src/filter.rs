@@ -28,7 +28,8 @@ fn interest(metadata: &Metadata<'_>) -> Interest {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Filter<S> for Work {
     fn enabled(&self, metadata: &Metadata<'_>, cx: &Context<'_, S>) -> bool {
         let interest = interest(metadata);
-        // A daemon may run for months, so it is in no trace, and each span of its own begins one.
+        // Work is what is in an exported span, or in a call. A daemon's call has no such span, as it
+        // may run for months, so each span within it begins a trace.
         let is_in_work = || cx.lookup_current().is_some() || Redaction::current().is_some();
         interest.is_always() || (interest.is_sometimes() && is_in_work())
     }

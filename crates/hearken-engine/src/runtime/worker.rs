@@ -42,40 +42,31 @@ pub(super) struct Worker {
 impl Worker {
     /// Takes the next object that may be worked on, or else says when to look again.
     pub(super) fn next(runtime: &Arc<Runtime>) -> Result<Self, Option<Timestamp>> {
-        runtime.work.lock(
-            |State { scheduler, next_look, topology, terms, catalog, turns, .. }| {
-                let admits = |key: &Key, shard| {
-                    admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
-                };
-                let hears = |key: &Key| catalog.kinds[&key.kind].served.hears_events();
-                let now = runtime.clock.now();
-                let taken = scheduler.take(admits, hears, now);
-                *next_look = match taken {
-                    Ok(_) => Timestamp::MIN,
-                    Err(alarm) => alarm.unwrap_or(Timestamp::MAX),
-                };
-                let turn = taken?;
-                let (term, kind) =
-                    (Arc::clone(&terms[&turn.shard]), Arc::clone(&catalog.kinds[&turn.key.kind]));
-                let bell = Arc::new(Notify::new());
-                turns.insert(
-                    turn.key.clone(),
-                    OpenTurn {
-                        bell: Arc::clone(&bell),
-                        kind: Arc::clone(&kind.served),
-                        call: None,
-                    },
-                );
-                let _drain_waits = term.work.token();
-                let site = Arc::new(Site {
-                    runtime: Arc::clone(runtime),
-                    term,
-                    kind,
-                    key: turn.key.clone(),
-                });
-                Ok(Self { site, bell, turn: Some(turn), taken: now, verdict: None, _drain_waits })
-            },
-        )
+        runtime.work.lock(|state| {
+            let State { scheduler, next_look, topology, terms, catalog, turns, .. } = state;
+            let admits = |key: &Key, shard| {
+                admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
+            };
+            let hears = |key: &Key| catalog.kinds[&key.kind].served.hears_events();
+            let now = runtime.clock.now();
+            let taken = scheduler.take(admits, hears, now);
+            *next_look = match taken {
+                Ok(_) => Timestamp::MIN,
+                Err(alarm) => alarm.unwrap_or(Timestamp::MAX),
+            };
+            let turn = taken?;
+            let (term, kind) =
+                (Arc::clone(&terms[&turn.shard]), Arc::clone(&catalog.kinds[&turn.key.kind]));
+            let bell = Arc::new(Notify::new());
+            turns.insert(
+                turn.key.clone(),
+                OpenTurn { bell: Arc::clone(&bell), kind: Arc::clone(&kind.served), call: None },
+            );
+            let _drain_waits = term.work.token();
+            let site =
+                Arc::new(Site { runtime: Arc::clone(runtime), term, kind, key: turn.key.clone() });
+            Ok(Self { site, bell, turn: Some(turn), taken: now, verdict: None, _drain_waits })
+        })
     }
 
     pub(super) async fn run(mut self) {

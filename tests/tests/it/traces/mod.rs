@@ -11,7 +11,7 @@ use kube::ResourceExt as _;
 use serde_json::json;
 
 use self::receiver::{Receiver, Spans};
-use crate::support::{config_maps, in_styles, put_config_map, put_secret};
+use crate::support::{SOON, config_maps, in_styles, put_config_map, put_secret};
 
 /// Short enough to be hidden only from a call that has read it.
 const PIN: &str = "9f!kq2";
@@ -123,6 +123,7 @@ async fn a_wait_for_a_worker_has_its_true_times_and_a_daemon_holds_no_trace_open
         Ok((depth == Some(1.0)).then_some(()))
     })
     .await?;
+    tokio::time::sleep(SOON * 2).await;
     let waiting = SystemTime::now();
     lab.widgets().delete("busy").await?;
     lab.widgets().handled("late", 0).await?;
