@@ -11,6 +11,7 @@ mod discovery;
 mod drills;
 mod examples;
 mod explore;
+mod field_selectors;
 mod finalizers;
 mod interface;
 mod isolation;
