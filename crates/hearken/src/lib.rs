@@ -59,6 +59,8 @@ pub use hearken_engine::{
     Resume, Settings, SetupError, StopReason, Store, TestCluster, TestContext, Timer, Update,
     Watchable, cause,
 };
+#[cfg(feature = "opentelemetry")]
+pub use hearken_otel as otel;
 #[cfg(feature = "probe")]
 pub use hearken_probe::Endpoint;
 pub use hearken_registry::{
