@@ -1,5 +1,6 @@
 //! The crash explorations that must find nothing: the children style's, and each example's.
 
+mod exports;
 mod workloads;
 
 use std::{collections::BTreeMap, fs, process::Command};
@@ -20,6 +21,7 @@ pub enum Subject {
     ConfigSidecar,
     ImageWatcher,
     SecretCopier,
+    SecretExporter,
     TenantOperator,
 }
 
@@ -58,6 +60,16 @@ impl Subject {
             Self::ImageWatcher => plane.explore(program("image-watcher", &[])?, workloads::images),
             Self::SecretCopier => {
                 plane.explore(installed(plane, "secret-copier").await?, workloads::copies)
+            }
+            Self::SecretExporter => {
+                let (operator, direct) =
+                    (installed(plane, "secret-exporter").await?, plane.kubeconfig());
+                let also_direct = direct.clone();
+                plane
+                    .explore(operator, move |run| exports::workload(run, direct.clone()))
+                    .check("the copy matches", move |run| {
+                        exports::copy_matches(run, also_direct.clone())
+                    })
             }
             Self::TenantOperator => {
                 plane.explore(installed(plane, "tenant-operator").await?, workloads::tenant)

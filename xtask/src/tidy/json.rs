@@ -4,7 +4,7 @@
 
 use super::source::Crate;
 
-/// The reader itself, and the crates that read nothing which a tenant can write.
+/// The reader itself, the test kit, and the vault, which reads a tenant's input through serde-value.
 pub(super) const EXEMPT: &[&str] = &["hearken-json", "hearken-testkit", "hearken-vault"];
 
 const READERS: [&str; 3] = ["Deserializer", "RawValue", "StreamDeserializer"];

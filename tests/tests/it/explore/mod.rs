@@ -105,6 +105,11 @@ async fn the_secret_copier_passes_one_plan_at_a_time() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_secret_exporter_passes() -> Result<()> {
+    passes(Subject::SecretExporter, ALL).await.map(drop)
+}
+
+#[tokio::test]
 async fn the_tenant_operator_passes() -> Result<()> {
     passes(Subject::TenantOperator, ALL).await.map(drop)
 }
