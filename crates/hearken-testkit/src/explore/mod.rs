@@ -168,8 +168,8 @@ impl Exploration<'_> {
         self
     }
 
-    /// Limits how many plans run at once. An operator that listens on a fixed port needs 1. The
-    /// default is four for each core, among all explorations on the control plane.
+    /// Limits how many plans run at once. The default
+    /// is four for each core, among all explorations on the control plane.
     pub fn side_by_side(mut self, runs: usize) -> Self {
         self.settings.side_by_side = runs;
         self

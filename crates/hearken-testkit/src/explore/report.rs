@@ -20,7 +20,7 @@ const MOST_LINES: usize = 30;
 pub struct Report {
     pub(super) planned: usize,
     pub(super) passed: Vec<Plan>,
-    pub(super) missed: Vec<Plan>,
+    pub(super) not_carried_out: Vec<Plan>,
     pub(super) masked: Vec<String>,
     pub(super) elapsed: Duration,
     pub(super) one_at_a_time: bool,
@@ -34,8 +34,8 @@ impl Report {
 
     /// The ids of the plans that could not be carried out: the write that they aim at did not come
     /// in that run, or the workload waited for an operator that was away.
-    pub fn missed(&self) -> Vec<&str> {
-        self.missed.iter().map(|plan| plan.id.as_str()).collect()
+    pub fn not_carried_out(&self) -> Vec<&str> {
+        self.not_carried_out.iter().map(|plan| plan.id.as_str()).collect()
     }
 
     /// How long it all took, with the reference runs.
@@ -46,10 +46,10 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { planned, passed, missed, masked, elapsed, one_at_a_time } = self;
+        let Self { planned, passed, not_carried_out, masked, elapsed, one_at_a_time } = self;
         let how = if *one_at_a_time { ", one at a time" } else { "" };
         writeln!(f, "{} of {planned} plans passed in {elapsed:.1?}{how}.", passed.len())?;
-        for Plan { id, sentence, .. } in missed {
+        for Plan { id, sentence, .. } in not_carried_out {
             writeln!(f, "Could not be carried out, {id}: {sentence}")?;
         }
         write!(f, "Masked: {ALWAYS_MASKED}")?;

@@ -47,6 +47,8 @@ struct Search<'a> {
 /// Why an attempt gave no report.
 enum Setback {
     NeedsTheCluster,
+    /// Only one of two like runs failed, as when both listen on one port.
+    NeedsToRunAlone,
     /// Undisturbed runs differ so. The operator may pause for longer than the quiet period.
     Disagreement(Vec<String>),
     Final(Error),
@@ -54,7 +56,7 @@ enum Setback {
 
 enum Outcome {
     Passed(Plan),
-    Missed(Plan),
+    NotCarriedOut(Plan),
     Failed(Box<Failure>),
     NotTried,
 }
@@ -67,6 +69,7 @@ pub(super) async fn explore(plane: &ControlPlane, settings: Settings) -> Result<
             Ok(report) => return Ok(report),
             Err(Setback::Final(error)) => return Err(error),
             Err(Setback::NeedsTheCluster) => search.confined = false,
+            Err(Setback::NeedsToRunAlone) => search.settings.side_by_side = 1,
             Err(Setback::Disagreement(_)) if tries.next().is_some() => search.settings.quiet *= 3,
             Err(Setback::Disagreement(differences)) => {
                 return Err(Error::new(format!(
@@ -87,19 +90,27 @@ impl Search<'_> {
             self.learn().await
         };
         // Each is left to finish, since a run that is dropped cannot clean up.
-        let (first, second) = join(self.learn(), later).await;
-        let reference = Reference::learn([first?, second?], &self.settings.masks);
+        let runs = match join(self.learn(), later).await {
+            (Ok(_), Err(Setback::Final(_))) | (Err(Setback::Final(_)), Ok(_))
+                if !self.is_alone() =>
+            {
+                return Err(Setback::NeedsToRunAlone);
+            }
+            (first, second) => [first?, second?],
+        };
+        let reference = Reference::learn(runs, &self.settings.masks);
         let reference = Arc::new(reference.map_err(Setback::Disagreement)?);
 
+        self.expect_work(&reference)?;
         let plans = planner::plans(&reference);
         let (planned, masked) = (plans.len(), reference.masked());
         let mut report =
-            Report { planned, masked, one_at_a_time: !self.confined, ..Report::default() };
+            Report { planned, masked, one_at_a_time: self.is_alone(), ..Report::default() };
         let mut failures = Vec::new();
         for outcome in self.try_all(self.choose(plans)?, &reference).await? {
             match outcome {
                 Outcome::Passed(plan) => report.passed.push(plan),
-                Outcome::Missed(plan) => report.missed.push(plan),
+                Outcome::NotCarriedOut(plan) => report.not_carried_out.push(plan),
                 Outcome::Failed(failure) => failures.push(failure),
                 Outcome::NotTried => {}
             }
@@ -133,11 +144,28 @@ impl Search<'_> {
         }
     }
 
+    /// An operator that does nothing would pass every plan.
+    fn expect_work(&self, reference: &Reference) -> Result<()> {
+        let steps = 1..=reference.runs[0].round;
+        let lack = if steps.is_empty() {
+            "the workload wrote nothing through the run's client"
+        } else if self.settings.checks.is_empty()
+            && steps.into_iter().all(|it| reference.reactions(it) == 0)
+        {
+            "the operator wrote nothing in answer to the workload; have it serve the run's \
+             namespace, or add a check of what it does outside the cluster"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(format!("there is nothing to explore: {lack}")))
+    }
+
     /// A reference that was taken too early would make a right operator look wrong. So an
-    /// undisturbed run must still agree with it, after as long as the failed one had been at work.
+    /// undisturbed run must still agree with it after a long wait.
     async fn control(&self, reference: &Arc<Reference>, failed: &Journal) -> Result<(), Setback> {
         let _slot = self.plane.slots.take(self.is_alone()).await?;
-        let purpose = Purpose::Control(Arc::clone(reference), failed.step, failed.busy());
+        let wait = failed.busy().max(self.settings.patience);
+        let purpose = Purpose::Control(Arc::clone(reference), failed.step, wait);
         match self.run(purpose, false).await? {
             (_, Some(Halt::Failed(differences))) => Err(Setback::Disagreement(differences)),
             _ => Ok(()),
@@ -146,11 +174,6 @@ impl Search<'_> {
 
     fn choose(&self, mut plans: Vec<Plan>) -> Result<Vec<Plan>> {
         let Settings { only, skipped, plans: most, time_budget, seed, .. } = &self.settings;
-        if plans.is_empty() {
-            return Err(Error::new(
-                "there is nothing to explore: the workload changed no object through the run's client",
-            ));
-        }
         let all =
             list(plans.iter().map(|plan| format!("{}  {}", plan.id, plan.sentence)).collect());
         plans.retain(|plan| {
@@ -213,7 +236,7 @@ impl Search<'_> {
         let differences = match halt {
             Some(Halt::Failed(differences)) => differences,
             Some(Halt::Outside(key)) => vec![format!("{key} was written, outside the namespace")],
-            Some(Halt::Missed) => return Ok(Outcome::Missed(plan)),
+            Some(Halt::NotCarriedOut) => return Ok(Outcome::NotCarriedOut(plan)),
             _ => return Ok(Outcome::Passed(plan)),
         };
         Ok(Outcome::Failed(Box::new(Failure { plan: Some(plan), journal, differences })))

@@ -37,7 +37,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     while let Some((subject, outcome)) = runs.next().await {
         match outcome {
             Ok(report) => {
-                let (passed, not_made) = (report.passed().len(), report.missed().len());
+                let (passed, not_made) = (report.passed().len(), report.not_carried_out().len());
                 println!("{subject:?}: {passed} plans passed, {not_made} could not be carried out");
                 (plans, missed) = (plans + passed, missed + not_made);
             }

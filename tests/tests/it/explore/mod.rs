@@ -74,7 +74,7 @@ async fn passes(subject: Subject, families: &[&str]) -> Result<String> {
     for family in families {
         assert!(report.passed().iter().any(|id| id.starts_with(family)), "no {family}: {report}");
     }
-    assert!(report.missed().len() < report.passed().len(), "{report}");
+    assert!(report.not_carried_out().len() < report.passed().len(), "{report}");
     Ok(report.to_string())
 }
 

@@ -81,13 +81,14 @@ async fn a_sample_follows_its_seed_and_its_limits_and_is_never_empty() -> Result
         run.client().apiserver_version().await.unwrap();
         pending::<()>().await;
     });
-    let (first, again, other, hurried, unknown, empty) = tokio::join!(
+    let (first, again, other, hurried, unknown, empty, deaf) = tokio::join!(
         explore().plans(3).seed(7).into_future(),
         explore().plans(3).seed(7).into_future(),
         explore().plans(3).seed(8).into_future(),
         explore().time_budget(Duration::ZERO).seed(7).into_future(),
         explore().only("crash").skip("cr").into_future(),
-        plane.explore(idle, |_| async { Result::<()>::Ok(()) }).into_future(),
+        plane.explore(idle.clone(), |_| async { Result::<()>::Ok(()) }).into_future(),
+        plane.explore(idle, |run| sizes(run, &[1])).into_future(),
     );
     let ids = |report: Report| Vec::from_iter(report.passed().into_iter().map(str::to_owned));
     let first = ids(first?);
@@ -96,6 +97,7 @@ async fn a_sample_follows_its_seed_and_its_limits_and_is_never_empty() -> Result
     assert_ne!(first, ids(other?));
     assert_eq!(first[..1], ids(hurried?));
     assert_holds(&unknown.unwrap_err().to_string(), &["no plan that is not skipped", &first[0]]);
-    assert_holds(&empty.unwrap_err().to_string(), &["there is nothing to explore"]);
+    assert_holds(&empty.unwrap_err().to_string(), &["the workload wrote nothing"]);
+    assert_holds(&deaf.unwrap_err().to_string(), &["the operator wrote nothing"]);
     Ok(())
 }

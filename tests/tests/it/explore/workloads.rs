@@ -1,19 +1,25 @@
 //! Workloads as people write them, and operators that are right in awkward ways.
 
-use std::{process::Command, time::Duration};
+use std::{pin::pin, process::Command, sync::Arc, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
+use futures::TryStreamExt as _;
 use hearken::{Action, Reconcile};
-use hearken_testkit::{Launcher, Run, StandIn};
+use hearken_testkit::{ControlPlane, Launcher, Run, StandIn};
 use hearken_tests::{
     Result, Widget,
     explore::{create, patch},
 };
 use k8s_openapi::api::{batch::v1::Job, core::v1::ConfigMap};
-use kube::{Api, runtime::wait::await_condition};
+use kube::{
+    Api, ResourceExt as _,
+    api::{Patch, WatchEvent},
+    runtime::wait::await_condition,
+};
 use serde_json::{from_value, json};
+use tokio::sync::Semaphore;
 
-use super::{assert_holds, hearken, plane, sizes};
+use super::{BRIEFLY, assert_holds, hearken, plane, sizes};
 
 /// Copies the size to a child, and after a pause to the status.
 fn pausing(pause: Duration) -> Launcher {
@@ -57,19 +63,50 @@ async fn edits_are_merged_across_a_wait_of_the_run_and_a_plain_wait_is_no_failur
         plane.explore(pausing(Duration::ZERO), workload).only("missed").into_future()
     };
     let (merged, plain) = tokio::try_join!(explore(true), explore(false))?;
-    assert_eq!(merged.missed(), [""; 0], "{merged}");
-    assert_eq!(plain.passed().len() + plain.missed().len(), merged.passed().len());
+    assert_eq!(merged.not_carried_out(), [""; 0], "{merged}");
+    assert_eq!(plain.passed().len() + plain.not_carried_out().len(), merged.passed().len());
     let told = "The operator was down during step 2 (update widgets/a) to step 3";
     assert_holds(&plain.to_string(), &["Could not be carried out", told]);
     Ok(())
 }
 
 #[tokio::test]
-async fn an_operator_that_pauses_past_the_quiet_period_raises_no_false_alarm() -> Result<()> {
-    let explored =
-        plane().await?.explore(pausing(Duration::from_millis(700)), |run| sizes(run, &[1]));
-    let report = explored.quiet_period(Duration::from_millis(400)).await?;
-    assert!(report.passed().len() > 5, "{report}");
+async fn a_reference_that_was_taken_during_a_pause_is_taken_again() -> Result<()> {
+    let operator = pausing(Duration::from_millis(900));
+    let explored = plane().await?.explore(operator, |run| sizes(run, &[1])).only("crash");
+    let report = explored.patience(BRIEFLY).await?;
+    // The write to the status comes only after the pause.
+    assert_eq!(report.passed().len() + report.not_carried_out().len(), 6, "{report}");
+    Ok(())
+}
+
+/// Asks for protobuf as client-go does, and holds a lock that stands for a fixed port.
+async fn like_controller_runtime(run: Run, port: Arc<Semaphore>) -> Result<()> {
+    let _port = port.try_acquire().context("address already in use")?;
+    let path = format!("/api/v1/namespaces/{}/configmaps?watch=true", run.namespace());
+    let accept = "application/vnd.kubernetes.protobuf, application/json";
+    loop {
+        let request = http::Request::get(&path).header("accept", accept).body(Vec::new())?;
+        let mut events = pin!(run.client().request_events::<ConfigMap>(request).await?);
+        while let Some(event) = events.try_next().await? {
+            if let WatchEvent::Added(map) = event {
+                let seen = Patch::Merge(json!({ "data": { "seen": "true" } }));
+                let maps = Api::<ConfigMap>::default_namespaced(run.client());
+                maps.patch(&map.name_any(), &Default::default(), &seen).await?;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_operator_that_prefers_protobuf_and_has_a_fixed_port_is_explored_alone() -> Result<()> {
+    let (plane, port) = (ControlPlane::start().await?, Arc::new(Semaphore::new(1)));
+    let operator = Launcher::task(move |run| like_controller_runtime(run, Arc::clone(&port)));
+    let workload =
+        |run| async move { create(&run, "v1", "ConfigMap", "a", json!({})).await.map(drop) };
+    let report = plane.explore(operator, workload).only("missed").await?;
+    assert_eq!(report.not_carried_out(), [""; 0]);
+    assert_holds(&report.to_string(), &["one at a time"]);
     Ok(())
 }
 

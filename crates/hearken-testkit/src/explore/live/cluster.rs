@@ -6,10 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{
-    HeaderValue, Method, Response, StatusCode,
-    header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION},
-};
+use http::{HeaderValue, Method, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::BodyExt as _;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -177,16 +174,11 @@ impl Turn<'_> {
         &self,
         author: Author,
         target: Target,
-        mut request: http::Request<Bytes>,
+        request: http::Request<Bytes>,
     ) -> Result<Response<Bytes>, Halt> {
         let (cluster, method) = (self.cluster, request.method().clone());
         if cluster.confined && target.key.namespace.as_ref() != Some(&cluster.home) {
             return Err(Halt::Outside(target.key));
-        }
-        if method == Method::POST {
-            // The reply holds the new object's name. A client that prefers protobuf takes JSON too.
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
-            request.headers_mut().remove(ACCEPT_ENCODING);
         }
         let is_election = author == Author::Operator && target.key.kind.is_lease();
         if !is_election {

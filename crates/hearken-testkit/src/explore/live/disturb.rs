@@ -18,8 +18,8 @@ pub(super) struct Disturber {
 
 enum Phase {
     Ahead,
-    /// The operator is not told of the steps that are made now, by this rule or by being down.
-    Hiding(Option<Rule>),
+    /// The operator is not told of the steps that are made now, by these rules or by being down.
+    Hiding(Vec<Rule>),
     /// The version that it will be shown later.
     Noted(u64),
     Over,
@@ -49,7 +49,10 @@ impl Disturber {
             return Ok(());
         }
         let balancer = &env.operator.balancer;
-        let (rule, note) = match self.disturbance.clone() {
+        let hold = |watches: Matcher| {
+            balancer.inject(watches.including_open(), Fault::delay_body(PATIENCE))
+        };
+        let (rules, note) = match self.disturbance.clone() {
             Disturbance::Crash(aim, moment) => {
                 env.operator.proxy.state.lock().crash = Some((aim, moment));
                 env.require_quiet();
@@ -58,21 +61,25 @@ impl Disturber {
             Disturbance::Older(..) => return Ok(()),
             Disturbance::Held(kind, _) => {
                 let note = format!("the watch of {kind} is held back");
-                let watches = watches(move |watched| *watched == kind).including_open();
-                (Some(balancer.inject(watches, Fault::delay_body(PATIENCE))), note)
+                (vec![hold(watches(move |it| *it == kind))], note)
             }
-            Disturbance::CutOff(_) => {
-                let watches = watches(|kind| !kind.is_lease()).including_open();
-                let rule = balancer.inject(watches, Fault::swallow_events());
-                (Some(rule), "the operator's watches go silent".to_owned())
+            // kube-rs has one growing backoff for all its watches, so only one of them is to fail.
+            Disturbance::CutOff(kind, _) => {
+                let lost = watches({
+                    let kind = kind.clone();
+                    move |it| *it == kind
+                });
+                let lost = balancer.inject(lost.including_open(), Fault::swallow_events());
+                let held = hold(watches(move |it| *it != kind && !it.is_lease()));
+                (vec![lost, held], "the operator's watches go silent".to_owned())
             }
             Disturbance::Down(_) => {
                 env.operator.kill().await?;
-                (None, "the operator is killed".to_owned())
+                (Vec::new(), "the operator is killed".to_owned())
             }
         };
         env.cluster.journal.lock().note(note);
-        self.phase = Phase::Hiding(rule);
+        self.phase = Phase::Hiding(rules);
         Ok(())
     }
 
@@ -100,7 +107,7 @@ impl Disturber {
             (Disturbance::Older(kind, _), Phase::Noted(version)) => {
                 show_older(kind, *version, env).await
             }
-            _ if env.operator.proxy.state.lock().crash.is_some() => Err(Halt::Missed),
+            _ if env.operator.proxy.state.lock().crash.is_some() => Err(Halt::NotCarriedOut),
             _ => Ok(()),
         }
     }
@@ -109,28 +116,34 @@ impl Disturber {
     pub(super) async fn give_way(&mut self, env: &mut Environment<'_>) -> Result<(), Halt> {
         // A watch that was held through one step is a test too. One edit alone is no merge.
         if !matches!(self.disturbance, Disturbance::Held(..)) {
-            return Err(Halt::Missed);
+            return Err(Halt::NotCarriedOut);
         }
         self.reveal(env)?;
         env.settle(|_| Vec::new()).await
     }
 
     fn reveal(&mut self, env: &mut Environment<'_>) -> Result<(), Halt> {
-        let Phase::Hiding(rule) = std::mem::replace(&mut self.phase, Phase::Over) else {
+        let Phase::Hiding(rules) = std::mem::replace(&mut self.phase, Phase::Over) else {
             return Ok(());
         };
-        let note = match self.disturbance {
-            Disturbance::Down(_) => env.operator.start().map(|()| "the operator starts again")?,
-            Disturbance::CutOff(_) => {
-                env.operator.lose_watches();
-                let open = watches(|kind| !kind.is_lease()).only_open();
-                env.operator.balancer.inject(open, Fault::watch_error(410));
-                "the operator's watches expire"
+        if rules.first().is_some_and(|rule| rule.hits() == 0) {
+            return Err(Halt::NotCarriedOut);
+        }
+        let note = match self.disturbance.clone() {
+            Disturbance::Down(_) => {
+                env.operator.start().map(|()| "the operator starts again".into())?
             }
-            _ => "the watch catches up",
+            Disturbance::CutOff(kind, _) => {
+                let note = format!("the watch of {kind} expires");
+                env.operator.lose_watch(&kind);
+                let open = watches(move |it| *it == kind).only_open();
+                env.operator.balancer.inject(open, Fault::watch_error(410));
+                note
+            }
+            _ => "the watch catches up".into(),
         };
         env.cluster.journal.lock().note(note);
-        rule.inspect(Rule::lift);
+        rules.iter().for_each(Rule::lift);
         env.operator.traffic().lock().note_activity();
         env.require_quiet();
         Ok(())
@@ -140,15 +153,23 @@ impl Disturber {
 async fn show_older(kind: &Kind, version: u64, env: &mut Environment<'_>) -> Result<(), Halt> {
     let (version, caught_up) = (version.to_string(), CancellationToken::new());
     env.operator.kill().await?;
-    let older =
-        Older { kind: kind.clone(), version, is_starting: true, caught_up: caught_up.clone() };
+    let older = Older {
+        kind: kind.clone(),
+        version,
+        is_starting: true,
+        was_shown: false,
+        caught_up: caught_up.clone(),
+    };
     env.operator.proxy.state.lock().older = Some(older);
     env.cluster.journal.lock().note(format!("the operator restarts, and sees older {kind}"));
     env.operator.start()?;
     env.wait_unjudged(env.settings.quiet).await?;
 
     env.cluster.journal.lock().note("the watch catches up");
-    env.operator.proxy.state.lock().older = None;
+    let older = env.operator.proxy.state.lock().older.take();
+    if !older.is_some_and(|older| older.was_shown) {
+        return Err(Halt::NotCarriedOut);
+    }
     caught_up.cancel();
     env.operator.traffic().lock().note_activity();
     env.require_quiet();

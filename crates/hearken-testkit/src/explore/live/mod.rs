@@ -47,7 +47,7 @@ pub(super) enum Halt {
     /// A confined run wrote outside its namespace.
     Outside(Key),
     /// The disturbance could not be made as planned.
-    Missed,
+    NotCarriedOut,
     /// A control run has seen all that it was for.
     Confirmed,
     /// The operator went wrong in these ways.

@@ -7,10 +7,7 @@
 
 use bytes::Bytes;
 use futures::{StreamExt as _, stream};
-use http::{
-    HeaderValue, Response, Uri,
-    header::{ACCEPT, ACCEPT_ENCODING},
-};
+use http::{HeaderValue, Response, Uri, header::ACCEPT};
 use http_body::Frame;
 use http_body_util::{BodyExt as _, BodyStream, StreamBody};
 use serde_json::{Value, json};
@@ -28,34 +25,47 @@ pub(super) struct Older {
     pub(super) version: String,
     /// It has neither listed the kind nor taken a Lease yet.
     pub(super) is_starting: bool,
+    pub(super) was_shown: bool,
     /// Until then, watches tell nothing that is newer than `version`.
     pub(super) caught_up: CancellationToken,
 }
 
 impl Older {
+    /// Takes note of a list or a watch of the kind, and says whether it may begin with an old state.
+    pub(super) fn admit(&mut self, seen: &Request) -> bool {
+        // That asks whether the kind is served, and fills no cache.
+        if seen.query("limit").is_some_and(|limit| limit == "1") {
+            return false;
+        }
+        let is_first = std::mem::take(&mut self.is_starting);
+        let is_old = match seen.query("resourceVersion").unwrap_or_default().as_str() {
+            "" => is_first,
+            version => version == "0",
+        };
+        self.was_shown |= is_old;
+        is_old
+    }
+
     pub(super) async fn answer(
         &self,
+        is_old: bool,
         seen: &Request,
         mut request: http::Request<Bytes>,
         upstream: &Upstream,
     ) -> Result<Response<Body>, BoxError> {
-        let may_be_old = match seen.query("resourceVersion").unwrap_or_default().as_str() {
-            "" => self.is_starting,
-            version => version == "0",
-        };
         if !seen.is_watch() {
-            if may_be_old {
+            if is_old {
                 *request.uri_mut() = self.uri(request.uri(), false)?;
             }
             return upstream.send(request).await;
         }
 
         let mut initial = String::new();
-        if may_be_old {
-            let list = upstream.send(self.in_json(seen, request.clone(), false)?).await?;
+        if is_old {
+            let list = upstream.send(self.as_list(seen, request.clone())?).await?;
             let list = serde_json::from_slice(&list.collect().await?.to_bytes())?;
             initial = self.initial_events(list, seen.query("sendInitialEvents").is_some());
-            request = self.in_json(seen, request, true)?;
+            *request.uri_mut() = self.uri(request.uri(), true)?;
         }
         let (response, caught_up) = (upstream.send(request).await?, self.caught_up.clone());
         Ok(response.map(|body| {
@@ -68,23 +78,18 @@ impl Older {
         }))
     }
 
-    /// One of the two requests that make up a watch which begins with all objects.
-    fn in_json(
+    /// The list with which a watch of all objects begins.
+    fn as_list(
         &self,
         seen: &Request,
-        mut request: http::Request<Bytes>,
-        watches: bool,
+        mut watch: http::Request<Bytes>,
     ) -> Result<http::Request<Bytes>, BoxError> {
-        let accept = match (seen.header("accept").is_some_and(|it| it.contains("Partial")), watches)
-        {
-            (false, _) => "application/json",
-            (true, true) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            (true, false) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-        };
-        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
-        request.headers_mut().remove(ACCEPT_ENCODING);
-        *request.uri_mut() = self.uri(request.uri(), watches)?;
-        Ok(request)
+        if seen.header("accept").is_some_and(|accept| accept.contains("PartialObjectMetadata")) {
+            let metadata = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+            watch.headers_mut().insert(ACCEPT, HeaderValue::from_static(metadata));
+        }
+        *watch.uri_mut() = self.uri(watch.uri(), false)?;
+        Ok(watch)
     }
 
     /// The same selection, as a list of exactly our version, or as a watch from there.

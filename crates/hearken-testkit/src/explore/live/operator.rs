@@ -21,7 +21,7 @@ pub(super) struct Operator {
     pub(super) log: Option<PathBuf>,
     pub(super) balancer: Balancer,
     pub(super) proxy: Arc<OperatorProxy>,
-    /// It is back from a start, or from expired watches, once it watches these.
+    /// It is back from a start, or from an expired watch, once it watches these.
     pub(super) needs: BTreeSet<Kind>,
     pub(super) running: Option<Running>,
     pub(super) away_since: Instant,
@@ -66,9 +66,9 @@ impl Operator {
         }
     }
 
-    /// Notes that its watches have been ended, and that it must open them again.
-    pub(super) fn lose_watches(&mut self) {
-        self.traffic().lock().watching.clear();
+    /// Notes that a watch has been ended, and that it must open it again.
+    pub(super) fn lose_watch(&mut self, kind: &Kind) {
+        self.traffic().lock().watching.remove(kind);
         self.away_since = Instant::now();
     }
 

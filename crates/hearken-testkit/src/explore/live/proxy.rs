@@ -4,7 +4,10 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt as _, future::BoxFuture};
-use http::{Method, Response};
+use http::{
+    HeaderMap, HeaderValue, Method, Response,
+    header::{ACCEPT, ACCEPT_ENCODING},
+};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -61,7 +64,7 @@ impl Intercept for OperatorProxy {
     fn forward(
         self: Arc<Self>,
         seen: Request,
-        request: http::Request<Bytes>,
+        mut request: http::Request<Bytes>,
         upstream: Upstream,
     ) -> BoxFuture<'static, Answer> {
         async move {
@@ -69,7 +72,7 @@ impl Intercept for OperatorProxy {
             if traffic.lock().is_dead {
                 return pending().await;
             }
-            let target = Target::of(&seen);
+            let target = Target::of(&seen).inspect(|_| ask_for_json(request.headers_mut()));
             let is_upkeep =
                 seen.is_watch() || target.as_ref().is_some_and(|it| it.key.kind.is_lease());
             let _busy = (!is_upkeep).then(|| Busy::new(&traffic));
@@ -110,12 +113,10 @@ impl OperatorProxy {
         self.cluster.confine(target, &mut request).await?;
         let older = self.state.lock().older.as_mut().and_then(|older| {
             let is_asked = older.kind == target.key.kind && target.key.name.is_empty();
-            let asked = is_asked.then(|| older.clone());
-            older.is_starting &= !is_asked;
-            asked
+            is_asked.then(|| (older.admit(seen), older.clone()))
         });
         match older {
-            Some(older) => older.answer(seen, request, upstream).await,
+            Some((is_old, older)) => older.answer(is_old, seen, request, upstream).await,
             None => upstream.send(request).await,
         }
     }
@@ -177,7 +178,7 @@ impl Intercept for WorkloadProxy {
         upstream: Upstream,
     ) -> BoxFuture<'static, Answer> {
         async move {
-            match Target::of(&seen) {
+            match Target::of(&seen).inspect(|_| ask_for_json(request.headers_mut())) {
                 Some(target) if stores(&seen, &target) => {
                     let (reply, replied) = oneshot::channel();
                     self.writes.send(WorkloadWrite { target, request, reply })?;
@@ -196,4 +197,13 @@ impl Intercept for WorkloadProxy {
 
 fn stores(request: &Request, target: &Target) -> bool {
     request.is_write() && target.key.kind.is_state() && request.query("dryRun").is_none()
+}
+
+/// The kit reads replies and events. A client that prefers protobuf, as Go's do, takes JSON too.
+fn ask_for_json(headers: &mut HeaderMap) {
+    let asked = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    let json = asked.split(',').map(str::trim).filter(|form| form.starts_with("application/json"));
+    let forms = Vec::from_iter(json.chain(["application/json", "*/*"])).join(",");
+    headers.extend(HeaderValue::try_from(forms).map(|forms| (ACCEPT, forms)));
+    headers.remove(ACCEPT_ENCODING);
 }

@@ -171,7 +171,7 @@ impl<'a> Trial<'a> {
             match workload.ending() {
                 Some(Ok(())) => return Ok(()),
                 // It asserts something that the operator was kept from doing.
-                Some(Err(_)) if self.is_hiding() => return Err(Halt::Missed),
+                Some(Err(_)) if self.is_hiding() => return Err(Halt::NotCarriedOut),
                 Some(Err(error)) => {
                     return Err(Halt::failed(format!("the workload fails: {error}")));
                 }

@@ -29,8 +29,8 @@ pub(crate) enum Disturbance {
     Older(Kind, RangeInclusive<Step>),
     /// The operator does not run during these steps.
     Down(RangeInclusive<Step>),
-    /// The operator runs on and hears nothing of these steps. Its watches then expire.
-    CutOff(RangeInclusive<Step>),
+    /// The operator runs on and hears nothing of these steps. Its watch of the kind then expires.
+    CutOff(Kind, RangeInclusive<Step>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Plan {
             Disturbance::Crash(..) => "crash",
             Disturbance::Held(..) => "stale-watch",
             Disturbance::Older(..) => "stale-start",
-            Disturbance::Down(_) | Disturbance::CutOff(_) => "missed",
+            Disturbance::Down(_) | Disturbance::CutOff(..) => "missed",
         };
         let id = format!("{family}-{}", hex(&Sha256::digest(format!("{disturbance:?}"))[..4]));
         Self { id, sentence, disturbance }
@@ -74,8 +74,10 @@ impl Disturbance {
     pub(crate) fn steps(&self) -> RangeInclusive<Step> {
         match self {
             Self::Crash(aim, _) => aim.step..=aim.step,
-            Self::Held(_, steps) | Self::Older(_, steps) => steps.clone(),
-            Self::Down(steps) | Self::CutOff(steps) => steps.clone(),
+            Self::Held(_, steps)
+            | Self::Older(_, steps)
+            | Self::CutOff(_, steps)
+            | Self::Down(steps) => steps.clone(),
         }
     }
 }

@@ -71,13 +71,14 @@ impl Planner<'_> {
 
         for kind in changed.into_iter().filter(|kind| self.run.watched.contains(kind)) {
             // The next step wakes the operator, while its cache still lacks this one.
-            let steps = step..=self.run.round.min(step + 1);
+            let next = self.next_write(cause).filter(|_| *kind == cause.key().kind);
+            let is_alone = step == self.run.round || (next == Some(step + 1) && !can_merge(cause));
+            let steps = step..=step + usize::from(!is_alone);
             let sentence =
                 format!("During {}, the watch of {kind} was held back.", self.during(&steps));
             plans.push(Plan::new(Disturbance::Held(kind.clone(), steps), sentence));
 
             // It then lacks the operator's own reaction to this step, or the next edit as well.
-            let next = self.next_write(cause).filter(|_| *kind == cause.key().kind);
             for last in reacted.then_some(step).into_iter().chain(next) {
                 let [then, now] = [step, last].map(|step| self.during(&(step..=step)));
                 let sentence = format!(
@@ -92,13 +93,7 @@ impl Planner<'_> {
 
     fn absences(&self, cause: &Write) -> Vec<Plan> {
         let (step, deletes) = (cause.step, cause.method == Method::DELETE);
-        let merges = match cause.effect() {
-            // A creation merged with an edit is another creation, which may rightly end otherwise.
-            Some(Effect::Created) => false,
-            // While a finalizer holds an object, nobody can make a namesake.
-            effect => !deletes || effect == Some(Effect::Deleted),
-        };
-        let merged = self.next_write(cause).filter(|_| merges).map(|next| step..=next);
+        let merged = self.next_write(cause).filter(|_| can_merge(cause)).map(|next| step..=next);
         let mut plans = Vec::new();
         for steps in [step..=step].into_iter().chain(merged) {
             let when = self.during(&steps);
@@ -106,7 +101,10 @@ impl Planner<'_> {
             if self.run.watched.contains(&cause.key().kind) && (deletes || *steps.end() > step) {
                 let sentence =
                     format!("The operator heard nothing of {when}, and then had to list again.");
-                plans.push(Plan::new(Disturbance::CutOff(steps.clone()), sentence));
+                plans.push(Plan::new(
+                    Disturbance::CutOff(cause.key().kind.clone(), steps.clone()),
+                    sentence,
+                ));
             }
             let sentence = format!("The operator was down during {when}.");
             plans.push(Plan::new(Disturbance::Down(steps), sentence));
@@ -138,5 +136,15 @@ impl Planner<'_> {
             _ => write.target.key.portable(&self.journal.home),
         };
         format!("{} {key}", write.verb())
+    }
+}
+
+/// Whether an operator that sees this write only together with the next must end the same.
+fn can_merge(write: &Write) -> bool {
+    match write.effect() {
+        // That would be another creation, and what is set only at a creation may rightly differ.
+        Some(Effect::Created) => false,
+        // While a finalizer holds an object, nobody can make a namesake.
+        effect => write.method != Method::DELETE || effect == Some(Effect::Deleted),
     }
 }

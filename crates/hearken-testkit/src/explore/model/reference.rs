@@ -50,7 +50,7 @@ impl Reference {
             let [first, second] =
                 reference.runs.each_ref().map(|run| reference.state(step, &run.journal));
             let expected = reference.expect(first, &second);
-            let differences = expected.compare(&second);
+            let differences = expected.compare(&second, &reference.varying);
             if !differences.is_empty() {
                 return Err(Vec::from_iter(
                     differences.iter().map(|it| format!("step {step}: {it}")),
@@ -110,7 +110,7 @@ impl Reference {
             };
             (*seen > most).then(|| format!("{happened} {}, not {}", times(*seen), times(most)))
         });
-        Differences { lasting: excess.collect(), present: expected.compare(&state) }
+        Differences { lasting: excess.collect(), present: expected.compare(&state, &self.varying) }
     }
 
     /// The fewest changes that the operator made in `step`.
@@ -143,13 +143,13 @@ impl Reference {
 }
 
 impl Expected {
-    fn compare(&self, state: &State) -> Vec<String> {
+    fn compare(&self, state: &State, varying: &BTreeSet<(Key, String)>) -> Vec<String> {
         let extra = state.objects.keys().filter(|key| !self.objects.contains_key(key));
         let mut differences = Vec::from_iter(extra.map(|key| format!("{key} should not exist")));
         for (key, expected) in &self.objects {
             match state.objects.get(key) {
                 None => differences.push(format!("{key} is missing")),
-                Some(fields) => differences.extend(compare_fields(key, expected, fields)),
+                Some(fields) => differences.extend(compare_fields(key, expected, fields, varying)),
             }
         }
         differences
@@ -160,14 +160,20 @@ fn compare_fields(
     key: &Key,
     expected: &BTreeMap<String, Option<String>>,
     fields: &Fields,
+    varying: &BTreeSet<(Key, String)>,
 ) -> Vec<String> {
-    let shown = |value: &str| match key.kind.is("", "secrets") {
-        true => "(hidden)".to_owned(),
-        false if value.len() > 120 => format!("{}...", &value[..value.floor_char_boundary(120)]),
-        false => value.to_owned(),
-    };
     let paths: BTreeSet<_> = expected.keys().chain(fields.keys()).collect();
     let differences = paths.into_iter().filter_map(|path| {
+        // A value that differs between runs may be a generated password.
+        let is_secret =
+            || key.kind.is("", "secrets") || varying.contains(&(key.clone(), path.clone()));
+        let shown = |value: &str| match is_secret() {
+            true => "(hidden)".to_owned(),
+            false if value.len() > 120 => {
+                format!("{}...", &value[..value.floor_char_boundary(120)])
+            }
+            false => value.to_owned(),
+        };
         let difference = match (fields.get(path), expected.get(path)) {
             (Some(value), Some(Some(right))) if value != right => {
                 format!("is {}, not {}", shown(value), shown(right))
