@@ -40,6 +40,7 @@ mod lab;
 mod manual;
 mod process;
 pub mod soak;
+mod versions;
 mod wait;
 mod widget;
 
@@ -50,5 +51,6 @@ pub use gap::Gap;
 pub use install::Installed;
 pub use lab::{Lab, LabBuilder, full_lists};
 pub use process::{Answer, Call, Launch, Metrics, Probes, Process, Signal, with_logs};
+pub use versions::{loopback_webhooks, v2, widget_versions};
 pub use wait::{PATIENCE, eventually, throughout, until};
 pub use widget::{Widget, WidgetSpec, WidgetStatus, Widgets, open_crd, widget_crd};

@@ -81,6 +81,10 @@ struct Troubleshooting;
 struct Tutorial;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/versions.md")]
+struct Versions;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/watches.md")]
 struct Watches;
 

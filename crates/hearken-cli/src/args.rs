@@ -75,6 +75,8 @@ pub(crate) enum Subcommand {
     Manifests(Manifests),
     /// Ask the cluster for each right and CRD that is needed, and print what is missing
     Check(Check),
+    /// Rewrite every object in its CRD's stored version, so that the others can be dropped
+    Migrate,
     /// Say why an object is or is not being handled
     Explain {
         /// The object, in the namespace of -n unless it is written KIND/NAMESPACE/NAME

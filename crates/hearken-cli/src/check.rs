@@ -1,5 +1,6 @@
 //! The command `check`.
 
+use hearken_engine::{Inspector, OldVersion};
 use kube_client::Client;
 
 use crate::{
@@ -30,11 +31,21 @@ impl Check {
         let account = account.map(|name| name.unwrap_or_else(|| installation.name()));
         let account = account.as_deref().map(|name| (&*installation.home, name));
 
-        let kinds = inspector.missing_kinds(client, &operator.crds).await?;
+        // A version that converts to the stored one may be dropped before the program forgets it.
+        let converted = operator.conversions().iter().map(|kind| {
+            let mut crd = kind.crd().clone();
+            crd.spec.versions.retain(|version| version.storage);
+            crd
+        });
+        let crds = Vec::from_iter(operator.plain_crds().cloned().chain(converted));
+        let kinds = inspector.missing_kinds(client, &crds).await?;
         let mut rights = installation.rights(&inspector);
         inspector.rights_for_references(client).await.iter().for_each(|right| rights.add(right));
         let denied = rights.denied(client, account).await?.rules();
         let escalations = rights.denied_escalations(client, account).await?;
+        for line in old_versions(operator, &inspector, client).await {
+            print(format_args!("# {}\n", line.replace(char::is_control, " ")))?;
+        }
         for missing in &kinds {
             print(format_args!("# Missing: {}\n", missing.escape_debug()))?;
         }
@@ -60,5 +71,38 @@ impl Check {
                 Err(format!("missing for {whom}: {kinds} kind(s), {rules} rule(s)").into())
             }
         }
+    }
+}
+
+/// A sentence for each old version. None is a fault, so they leave the exit code alone.
+async fn old_versions(
+    operator: &Description,
+    inspector: &Inspector<'_>,
+    client: &Client,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    for crd in operator.all_crds().into_iter().filter(|crd| crd.spec.versions.len() > 1) {
+        let name = crd.metadata.name.as_deref().unwrap_or_default();
+        match inspector.old_versions(client, crd, operator.conversions_of(crd)).await {
+            Ok(all) => lines.extend(all.iter().map(|version| verdict(name, version))),
+            Err(error) => lines.push(format!("Cannot tell which versions can be dropped: {error}")),
+        }
+    }
+    lines
+}
+
+fn verdict(crd: &str, version: &OldVersion) -> String {
+    let (subject, obstacles) = (format!("{} of {crd}", version.name), version.obstacles.join("; "));
+    match version {
+        OldVersion { is_defined: false, .. } => {
+            format!("{subject} is gone, but {obstacles}. Run `migrate`.")
+        }
+        _ if !obstacles.is_empty() => {
+            format!("{subject} cannot be dropped yet: {obstacles}. Run `migrate`.")
+        }
+        OldVersion { is_served: true, .. } => {
+            format!("{subject} can be dropped, unless a client writes through it first.")
+        }
+        _ => format!("{subject} can be dropped."),
     }
 }

@@ -46,6 +46,7 @@ impl Command<'_> {
                 manifests.run(operator, forward::pod_arguments(self.args)?, connect).await
             }
             Subcommand::Check(check) => check.run(operator, &connect.await?).await,
+            Subcommand::Migrate => crate::migrate::run(operator, &connect.await?).await,
             Subcommand::Explain { object } => {
                 let client = connect.await?;
                 print(operator.engine.inspect(Some(&client)).await?.explain(&client, object).await?)

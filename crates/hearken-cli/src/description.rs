@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hearken_engine::{Engine, Inspector, Right};
 use hearken_probe::Endpoint;
+use hearken_registry::Conversions;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::Client;
 
@@ -41,7 +42,7 @@ pub struct Description {
     pub probes: Option<Endpoint>,
     /// How long its shutdown may take.
     pub shutdown_timeout: Duration,
-    /// Its admission webhooks.
+    /// Its admission and conversion webhooks.
     #[cfg(feature = "webhook")]
     pub webhooks: Option<hearken_webhook::Webhooks>,
 }
@@ -67,6 +68,27 @@ impl Description {
             #[cfg(feature = "webhook")]
             webhooks: None,
         }
+    }
+
+    pub(crate) fn conversions(&self) -> &[Conversions] {
+        #[cfg(feature = "webhook")]
+        if let Some(webhooks) = &self.webhooks {
+            return webhooks.conversions();
+        }
+        &[]
+    }
+
+    pub(crate) fn conversions_of(&self, crd: &CustomResourceDefinition) -> Option<&Conversions> {
+        self.conversions().iter().find(|kind| kind.crd().metadata.name == crd.metadata.name)
+    }
+
+    /// The declared CRDs, but for those that also have conversions: these say more.
+    pub(crate) fn plain_crds(&self) -> impl Iterator<Item = &CustomResourceDefinition> {
+        self.crds.iter().filter(|crd| self.conversions_of(crd).is_none())
+    }
+
+    pub(crate) fn all_crds(&self) -> Vec<&CustomResourceDefinition> {
+        self.plain_crds().chain(self.conversions().iter().map(Conversions::crd)).collect()
     }
 
     /// An answer that leaves a required kind out would mislead.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hearken_engine::{Inspector, Rights};
+use hearken_engine::{Inspector, Right, Rights};
 use hearken_registry::check_namespace;
 
 use crate::Description;
@@ -65,6 +65,11 @@ impl Installation<'_> {
         #[cfg(feature = "webhook")]
         for rule in self.webhooks().into_iter().flat_map(|webhooks| webhooks.rules) {
             rights.add_rule(rule.namespace.clone().as_deref(), &rule.into());
+        }
+        // With this, a Job can run `migrate` as the operator's account.
+        for kind in operator.conversions() {
+            let status = Right::new("apiextensions.k8s.io", "customresourcedefinitions", ["patch"]);
+            rights.add(&status.subresource("status").named(kind.name()).cluster_wide());
         }
         rights
     }

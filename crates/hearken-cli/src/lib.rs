@@ -37,6 +37,7 @@ mod forward;
 mod install;
 mod logging;
 mod manifests;
+mod migrate;
 mod output;
 mod plan;
 mod program;
@@ -44,6 +45,8 @@ mod release;
 mod scope;
 mod signals;
 mod stderr;
+#[cfg(feature = "webhook")]
+mod unregister;
 
 pub use args::{Args, Overrides};
 pub use command::Command;

@@ -1,5 +1,6 @@
 //! The command `manifests`: the objects that install an operator.
 
+use clap::ValueEnum;
 use hearken_engine::Rights;
 use hearken_probe::Endpoint;
 use kube_client::Client;
@@ -31,8 +32,25 @@ pub(crate) struct Manifests {
     #[arg(id = "hearken-run-as-user", long = "run-as-user", env = "HEARKEN_RUN_AS_USER")]
     #[arg(value_name = "UID", value_parser = clap::value_parser!(i32).range(1..))]
     run_as_user: Option<i32>,
+    /// Print only these; repeatable
+    #[arg(id = "hearken-only", long = "only", env = "HEARKEN_ONLY")]
+    #[arg(value_name = "SORT", value_delimiter = ',')]
+    only: Vec<Sort>,
     #[command(flatten)]
     home: Home,
+}
+
+/// What `manifests` prints, each after what it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Sort {
+    Crds,
+    /// The ServiceAccount, the roles and their bindings
+    Rbac,
+    Deployment,
+    /// The webhooks' Service
+    Service,
+    /// The webhook configurations, if the replicas do not manage them
+    Webhooks,
 }
 
 impl Manifests {
@@ -45,28 +63,54 @@ impl Manifests {
         if self.replicas > 1 && operator.standalone && operator.needs_one_worker {
             return Err("a standalone operator can have only one replica".into());
         }
-        let mut client = None;
-        if let Some(kind) = operator.engine.named_kinds().first() {
-            let why = format!("{kind} is given by name, which takes a cluster to resolve");
-            client = Some(connect.await.map_err(|error| format!("{why}: {error}"))?);
-        }
-        let inspector = operator.inspect_whole(client.as_ref()).await?;
-        let image = self.image.clone().unwrap_or_else(|| {
-            tracing::warn!("the Deployment has no image: give --image");
-            NO_IMAGE.to_owned()
-        });
-
         let home = self.home.install_namespace.as_ref().or(operator.install_namespace.as_ref());
         let home = home.map_or("default", String::as_str).to_owned();
         let installation = Installation { operator, home };
-        let workload = Workload { image, replicas: self.replicas, user: self.run_as_user, args };
-        let rights = installation.rights(&inspector);
-        for escalation in rights.escalations() {
-            tracing::warn!(%escalation, "a right is left out, since only you can say how far it goes");
+        let wants = |sort| self.only.is_empty() || self.only.contains(&sort);
+
+        let mut objects = Vec::new();
+        if wants(Sort::Crds) {
+            objects.extend(operator.plain_crds().map(|crd| json!(crd)));
+            #[cfg(feature = "webhook")]
+            objects.extend(installation.webhooks().into_iter().flat_map(|webhooks| webhooks.crds));
         }
-        let objects = installation.manifests(&rights, workload);
+        if wants(Sort::Rbac) {
+            objects.extend(installation.rbac(&rights(&installation, connect).await?));
+        }
+        if wants(Sort::Deployment) {
+            let image = self.image.clone().unwrap_or_else(|| {
+                tracing::warn!("the Deployment has no image: give --image");
+                NO_IMAGE.to_owned()
+            });
+            let workload =
+                Workload { image, replicas: self.replicas, user: self.run_as_user, args };
+            objects.push(installation.deployment(workload));
+        }
+        #[cfg(feature = "webhook")]
+        if let Some(webhooks) = installation.webhooks() {
+            objects.extend(webhooks.service.filter(|_| wants(Sort::Service)));
+            if wants(Sort::Webhooks) && !webhooks.managed {
+                objects.extend(webhooks.configurations);
+            }
+        }
         objects.iter().try_for_each(|object| print(format_args!("---\n{}", yaml(object)?)))
     }
+}
+
+async fn rights(
+    installation: &Installation<'_>,
+    connect: impl Future<Output = Result<Client>>,
+) -> Result<Rights> {
+    let (operator, mut client) = (installation.operator, None);
+    if let Some(kind) = operator.engine.named_kinds().first() {
+        let why = format!("{kind} is given by name, which takes a cluster to resolve");
+        client = Some(connect.await.map_err(|error| format!("{why}: {error}"))?);
+    }
+    let rights = installation.rights(&operator.inspect_whole(client.as_ref()).await?);
+    for escalation in rights.escalations() {
+        tracing::warn!(%escalation, "a right is left out, since only you can say how far it goes");
+    }
+    Ok(rights)
 }
 
 /// What only the command line can say about the Deployment.
@@ -78,10 +122,8 @@ struct Workload {
 }
 
 impl Installation<'_> {
-    /// Everything to apply, each object after those that it needs.
-    fn manifests(&self, rights: &Rights, workload: Workload) -> Vec<Value> {
-        let mut all = Vec::from_iter(self.operator.crds.iter().map(|crd| json!(crd)));
-        all.push(self.object("v1", "ServiceAccount", &self.name(), Some(&self.home)));
+    fn rbac(&self, rights: &Rights) -> Vec<Value> {
+        let mut all = vec![self.object("v1", "ServiceAccount", &self.name(), Some(&self.home))];
         for (namespace, rules) in rights.rules() {
             let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
             let (group, name) = ("rbac.authorization.k8s.io", self.role_name());
@@ -93,12 +135,6 @@ impl Installation<'_> {
             binding["subjects"] =
                 json!([{ "kind": "ServiceAccount", "name": self.name(), "namespace": self.home }]);
             all.extend([role, binding]);
-        }
-        all.push(self.deployment(workload));
-        #[cfg(feature = "webhook")]
-        if let Some(webhooks) = self.webhooks() {
-            all.extend(webhooks.service);
-            all.extend(webhooks.configurations.into_iter().filter(|_| !webhooks.managed));
         }
         all
     }
@@ -157,7 +193,8 @@ impl Installation<'_> {
         let ports = ports.filter(|(_, port)| *port != Some(0));
         let ports =
             ports.filter_map(|(name, port)| Some(json!({ "name": name, "containerPort": port? })));
-        // An unready Pod leaves its Service, and a stalled watch must not take admission down.
+        // An unready Pod leaves its Service. A stalled watch must not take admission down, and a
+        // watch cannot begin until the Service leads to a Pod that converts.
         let ready = if webhook_port.is_some() { "/readyz/webhook" } else { "/readyz" };
         let probe = |path: &str| json!({ "httpGet": { "path": path, "port": "probes" }, "timeoutSeconds": 5 });
         json!({

@@ -42,6 +42,8 @@ impl Release {
             self.require_stopped(operator, &inspector, client).await?;
         }
         let mut tally = Tally { dry_run: self.dry_run, ..Tally::default() };
+        #[cfg(feature = "webhook")]
+        let mut inspector = inspector;
         // First, since a webhook that nobody serves would refuse the writes.
         #[cfg(feature = "webhook")]
         if let Some(webhooks) = &operator.webhooks {
@@ -51,6 +53,9 @@ impl Release {
                 }
                 Err(error) => tally.fail(error),
             }
+            let (inspector, dry_run) = (&mut inspector, self.dry_run);
+            crate::unregister::remove_conversions(operator, webhooks, inspector, client, dry_run)
+                .await?;
         }
         inspector.problems().for_each(|problem| tally.fail(problem));
         let mut how = hearken_engine::Release::default();

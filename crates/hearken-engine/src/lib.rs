@@ -54,6 +54,7 @@ pub use handler::{
 pub use inspect::{
     Escalation, InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
 };
+pub use inspect::{Migration, OldVersion};
 pub use model::{
     Condition, Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,
 };

@@ -115,6 +115,9 @@ impl Call {
 
     /// A key that is the same when this call repeats, and differs for any other work.
     pub fn idempotency_key(&self) -> String {
+        if let Some(key) = &self.progress.key {
+            return key.clone();
+        }
         let work = match self.cause {
             Cause::Update | Cause::Field => self.view(),
             Cause::Reconcile => essence::without_metadata(&self.object),

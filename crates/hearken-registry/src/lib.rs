@@ -43,6 +43,7 @@ mod schedule;
 mod set;
 mod storage;
 mod tracker;
+mod versions;
 
 pub use baseline::Old;
 pub use call::Call;
@@ -62,3 +63,4 @@ pub use storage::{AnnotationStorage, Kopf, KopfPlace, MemoryStorage, StateError,
 pub use tracker::{
     Decision, Explanation, Parked, Presence, Setback, SetbackKind, Situation, Standing, Tracker,
 };
+pub use versions::{ConversionError, Conversions, RoundTripError, Versions};

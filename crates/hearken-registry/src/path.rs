@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use hearken_json::Reader;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// The keys that lead to a field, such as `spec.size`.
 ///
@@ -39,6 +39,27 @@ impl FieldPath {
 
     pub(crate) fn is(&self, keys: &[&str]) -> bool {
         self.0 == keys
+    }
+}
+
+/// Sets a value, making maps of whatever is in the way.
+pub(crate) fn put(json: &mut Value, path: &[String], value: Value) {
+    let slot = path.iter().fold(json, |parent, key| {
+        if !parent.is_object() {
+            *parent = Map::new().into();
+        }
+        &mut parent[key]
+    });
+    *slot = value;
+}
+
+/// Removes a value, and the parents that are then empty.
+pub(crate) fn remove(json: &mut Value, path: &[impl AsRef<str>]) {
+    let (Value::Object(fields), [first, rest @ ..]) = (json, path) else { return };
+    let Some(child) = fields.get_mut(first.as_ref()) else { return };
+    remove(child, rest);
+    if rest.is_empty() || child.as_object().is_some_and(Map::is_empty) {
+        fields.remove(first.as_ref());
     }
 }
 

@@ -20,6 +20,9 @@ const ERROR_CHARS: usize = 256;
 pub(crate) struct Progress {
     /// The fingerprint of the version that the attempts ran on.
     pub(crate) on: String,
+    /// Their idempotency key, if they began under another version of the kind.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) key: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) since: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
@@ -50,7 +53,7 @@ impl Progress {
     /// An edit deserves a fresh start, even after giving up. Finished steps stay finished.
     pub(crate) fn notice(&mut self, fingerprint: &str) {
         if self.on != fingerprint {
-            self.on = fingerprint.to_owned();
+            (self.on, self.key) = (fingerprint.to_owned(), None);
             self.outdate();
             (self.since, self.failures, self.retry_at, self.gave_up) = (None, 0, None, false);
         }

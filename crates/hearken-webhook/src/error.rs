@@ -20,6 +20,13 @@ pub enum Error {
         /// The system's reason.
         source: io::Error,
     },
+    /// A conversion webhook cannot be removed yet.
+    #[error("{crd} may have objects stored in an old version, which only its webhook can convert")]
+    #[non_exhaustive]
+    Unmigrated {
+        /// The CRD's name.
+        crd: String,
+    },
     /// A request to the API server failed.
     #[error("{message}")]
     #[non_exhaustive]

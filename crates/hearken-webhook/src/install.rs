@@ -15,6 +15,7 @@ use crate::{
         definition,
         owner::{Owner, second_name},
     },
+    conversion,
     phase::Phase,
     site::Site,
 };
@@ -33,6 +34,8 @@ pub struct Installation {
     pub service: Option<Value>,
     /// The webhook configurations that have handlers, with no `caBundle`.
     pub configurations: Vec<Value>,
+    /// The CRDs of the kinds that have [versions](Webhooks::versions), with no `caBundle`.
+    pub crds: Vec<Value>,
     /// Whether the replicas create the configurations. If not, they belong in the manifests.
     pub managed: bool,
 }
@@ -58,7 +61,15 @@ impl Webhooks {
             let verbs: &[_] = if creates { &["get", "create", "patch"] } else { &["get", "patch"] };
             rules.extend(names.iter().map(|name| phase.object(name).rule(verbs)));
         }
-        rules.extend(site.scope.labels().map(|_| Object::namespaces().rule(&["list"])));
+        let reviews_by_label = site.scope.labels().filter(|_| !self.hooks.is_empty());
+        rules.extend(reviews_by_label.map(|_| Object::namespaces().rule(&["list"])));
+        let crd_rules = self
+            .conversions
+            .iter()
+            .map(|kind| conversion::definition::object(kind.name()).rule(&["get", "patch"]));
+        rules.extend(crd_rules.clone());
+        let crds = self.conversions.iter();
+        let crds = crds.map(|kind| conversion::definition::crd(kind, &self.address, namespace));
         let service = match &self.address {
             Place::Url(_) => None,
             Place::Service(name) => Some(json!({
@@ -84,10 +95,11 @@ impl Webhooks {
         });
         Installation {
             rules,
-            uninstall_rules: removed.collect(),
+            uninstall_rules: removed.chain(crd_rules).collect(),
             port: self.listen.port(),
             service,
             configurations: configurations.collect(),
+            crds: crds.collect(),
             managed: self.managed,
         }
     }
@@ -95,7 +107,8 @@ impl Webhooks {
     /// Deletes the managed configurations, and names those that there were. Those of an
     /// installation with another [scope](Self::scope) and [namespace](Self::namespace) stay.
     ///
-    /// Stop the replicas first, or they put them back. The Secret is left to its namespace.
+    /// Stop the replicas first, or they put them back. The Secret is left to its namespace, and
+    /// CRDs to [`remove_conversion`](Self::remove_conversion).
     pub async fn uninstall(&self, client: &Client, dry_run: bool) -> Result<Vec<String>, Error> {
         let failed = |setback: Setback| Error::Api { message: setback.to_string() };
         let scope = Site::new(self, client.default_namespace()).scope.to_string();
@@ -122,11 +135,15 @@ impl Webhooks {
         if name != self.name && name != second_name(&self.name, owner.namespace) {
             return None;
         }
-        let is_ours = owner.scope == scope || self.namespace.as_deref() == Some(owner.namespace);
+        let is_ours = self.is_installation(&owner, scope);
         if !is_ours {
             tracing::warn!(name, serves = owner.scope, "left another installation's webhooks");
         }
         is_ours.then_some(name)
+    }
+
+    pub(crate) fn is_installation(&self, owner: &Owner<'_>, scope: &str) -> bool {
+        owner.scope == scope || self.namespace.as_deref() == Some(owner.namespace)
     }
 
     fn removed(&self) -> impl Iterator<Item = Phase> {

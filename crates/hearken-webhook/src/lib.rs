@@ -1,4 +1,5 @@
-//! A Kubernetes admission webhook server that looks after its certificates and its registration.
+//! A server for Kubernetes admission and conversion webhooks, which looks after its certificates
+//! and its registration.
 //!
 //! It knows nothing of watches, leases or the engine: every replica serves, on its own.
 //!
@@ -32,6 +33,7 @@ mod address;
 mod api;
 mod certificates;
 mod configuration;
+mod conversion;
 mod error;
 mod handler;
 mod install;
@@ -43,6 +45,7 @@ mod server;
 mod site;
 mod webhooks;
 
+pub use hearken_registry::{Conversions, RoundTripError, Versions};
 pub use k8s_openapi::api::authentication::v1::UserInfo;
 pub use kube_core::admission::Operation;
 

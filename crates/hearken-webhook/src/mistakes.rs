@@ -67,6 +67,12 @@ impl Webhooks {
             Source::Plain => found.unless(self.client_ca.is_none(), "a client CA needs TLS"),
             Source::Files(_) => {}
         }
+        let mut crds = HashSet::new();
+        for kind in &self.conversions {
+            let crd = kind.name();
+            found.unless(crds.insert(crd), format!("the versions of {crd} are given twice"));
+            found.0.extend(kind.mistakes());
+        }
         let mut paths = HashSet::new();
         for spec in self.hooks.iter().map(|hook| &hook.spec) {
             let mut own = Mistakes::default();

@@ -19,6 +19,8 @@ pub(crate) struct Site {
     pub(crate) accounts: BTreeSet<String>,
     /// What tells the Pods where no account is known.
     pub(crate) pod_labels: BTreeMap<String, String>,
+    /// Whether this process runs in a Pod, and not on a laptop.
+    pub(crate) in_pod: bool,
 }
 
 impl Site {
@@ -28,6 +30,7 @@ impl Site {
             scope: webhooks.scope.clone().unwrap_or_default().resolve(default_namespace),
             accounts: webhooks.accounts.clone(),
             pod_labels: BTreeMap::new(),
+            in_pod: false,
         }
     }
 
@@ -37,6 +40,8 @@ impl Site {
     pub(crate) fn in_this_pod(mut self) -> Self {
         let token = std::fs::read_to_string(POD_TOKEN).unwrap_or_default();
         self.accounts.extend(account_of(&token, &self.namespace));
+        // The kubelet sets this even where it mounts no token.
+        self.in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         self
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use hearken_registry::Conversions;
 use http::Extensions;
 use serde::de::DeserializeOwned;
 
@@ -14,7 +15,7 @@ use crate::{
     certificates::Source, handler::Hook, phase::Phase,
 };
 
-/// A set of admission handlers, and how they are served.
+/// Admission handlers and conversions, and how they are served.
 ///
 /// By default they listen on port 9443 behind a Service, with a self-signed certificate in a
 /// Secret, and manage their own webhook configurations. For `widgets.example.com` the Service is
@@ -24,6 +25,7 @@ use crate::{
 pub struct Webhooks {
     pub(crate) name: String,
     pub(crate) hooks: Vec<Hook>,
+    pub(crate) conversions: Vec<Conversions>,
     pub(crate) state: Extensions,
     pub(crate) namespace: Option<String>,
     pub(crate) scope: Option<Scope>,
@@ -47,6 +49,7 @@ impl Webhooks {
         Self {
             name,
             hooks: Vec::new(),
+            conversions: Vec::new(),
             state: Extensions::new(),
             namespace: None,
             scope: None,
@@ -72,6 +75,17 @@ impl Webhooks {
     {
         self.hooks.push(handler.erase());
         self
+    }
+
+    /// Converts between the [`Versions`](crate::Versions) of a kind, and keeps the CA in its CRD.
+    pub fn versions(mut self, versions: impl Into<Conversions>) -> Self {
+        self.conversions.push(versions.into());
+        self
+    }
+
+    /// What [`versions`](Self::versions) has been given.
+    pub fn conversions(&self) -> &[Conversions] {
+        &self.conversions
     }
 
     /// Shares one value of each type with the handlers, through [`Review::state`](crate::Review::state).

@@ -16,7 +16,7 @@ impl Operator {
         self.crd_definition(K::crd())
     }
 
-    /// [`crd`](Self::crd), for a definition that is written by hand or has several versions.
+    /// [`crd`](Self::crd), for a definition that is written by hand.
     pub fn crd_definition(mut self, crd: CustomResourceDefinition) -> Self {
         self.declared.crds.push(crd);
         self

@@ -44,6 +44,8 @@ mod probes;
 mod replicas;
 mod run;
 #[cfg(feature = "webhook")]
+mod versions;
+#[cfg(feature = "webhook")]
 mod webhooks;
 
 pub use context::OperatorContext;
@@ -64,6 +66,8 @@ pub use hearken_registry::{
     Cause, Difference, FieldPath, IntoFieldPath, Kind, Kopf, KopfPlace, Match, Old, PathError,
     Register,
 };
+#[cfg(feature = "webhook")]
+pub use hearken_registry::{RoundTripError, Versions};
 pub use hearken_supervisor as supervisor;
 pub use hearken_vault as vault;
 pub use hearken_watch as watch;

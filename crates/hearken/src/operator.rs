@@ -46,6 +46,8 @@ pub struct Operator {
     pub(crate) probes: ProbeOptions,
     #[cfg(feature = "webhook")]
     pub(crate) webhooks: Option<hearken_webhook::Webhooks>,
+    #[cfg(feature = "webhook")]
+    pub(crate) conversions: Vec<hearken_registry::Conversions>,
 }
 
 /// What the program has declared for the commands, since no handler shows it.
@@ -100,6 +102,8 @@ impl Operator {
             probes: ProbeOptions::default(),
             #[cfg(feature = "webhook")]
             webhooks: None,
+            #[cfg(feature = "webhook")]
+            conversions: Vec::new(),
         }
     }
 
@@ -202,6 +206,8 @@ impl Operator {
 
     /// Moves the handlers and their settings into an engine.
     pub(crate) fn take_engine(&mut self) -> Engine {
+        #[cfg(feature = "webhook")]
+        self.hand_out_conversions();
         let engine = Engine::new(&self.name, std::mem::take(&mut self.registry))
             .settings(self.settings.clone())
             .namespaces(self.namespaces.clone())

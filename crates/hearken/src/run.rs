@@ -116,6 +116,11 @@ impl Operator {
             health.register_metrics(&mut registry);
         }
 
+        // A startup handler may read objects, and that takes their conversions.
+        #[cfg(feature = "webhook")]
+        if self.converts() {
+            self.start_webhooks(engine.client(), health).await?;
+        }
         self.hooks.start_up(OperatorContext::new(&engine, &self.shared, stop.clone())).await?;
         for child in self.hooks.children(&engine, &self.shared) {
             health.add_task(child);

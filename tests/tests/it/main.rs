@@ -32,6 +32,7 @@ mod support;
 mod swaps;
 mod takeover;
 mod test_context;
+mod versions;
 mod without_facade;
 mod write_failures;
 mod writes;

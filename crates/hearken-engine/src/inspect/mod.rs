@@ -4,6 +4,7 @@
 mod access;
 mod escalation;
 mod explain;
+mod migrate;
 mod objects;
 mod overlap;
 mod plan;
@@ -17,6 +18,7 @@ pub use escalation::Escalation;
 pub(crate) use explain::{Page, Target, read};
 use hearken_registry::Kind;
 use kube_client::Client;
+pub use migrate::{Migration, OldVersion};
 pub(crate) use overlap::disjoint;
 pub use plan::{ObjectPlan, PlannedCall};
 pub use release::{Release, Released};

@@ -12,7 +12,8 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::partial::{Partial, is_head};
+use self::partial::Partial;
+pub(crate) use self::partial::is_head;
 use crate::FieldPath;
 
 /// One version of an object as raw JSON. Clones share it, and whatever was derived from it.
@@ -92,6 +93,12 @@ impl Object {
     /// The kind, such as `Widget`.
     pub fn kind(&self) -> &str {
         self.head()["kind"].as_str().unwrap_or_default()
+    }
+
+    /// The version of its kind, such as `v1`.
+    pub(crate) fn kind_version(&self) -> &str {
+        let both = self.head()["apiVersion"].as_str().unwrap_or_default();
+        both.rsplit_once('/').map_or(both, |(_, version)| version)
     }
 
     /// The namespace, unless the kind is cluster-scoped.

@@ -1,13 +1,16 @@
 //! State in one annotation on each object.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{
     StateError, Storage,
-    format::{self, Unreadable},
+    converter::Converter,
+    format::{self, Heading, Unreadable},
     sealed::{Codec, Stored},
 };
-use crate::{Object, record::Record};
+use crate::{Conversions, Handler, Object, record::Record};
 
 /// Baselines past this many bytes in all are stored as digests.
 const BASELINE_BYTES: usize = 32 * 1024;
@@ -21,6 +24,7 @@ pub struct AnnotationStorage {
     key: String,
     replica_set_key: String,
     finalizer: String,
+    converter: Converter,
 }
 
 impl AnnotationStorage {
@@ -30,7 +34,25 @@ impl AnnotationStorage {
             key: format!("{operator}/hearken-state"),
             replica_set_key: format!("{operator}/hearken-state-replicaset"),
             finalizer: format!("{operator}/hearken"),
+            converter: Converter {
+                operator: operator.to_owned(),
+                kinds: Vec::new(),
+                handlers: Vec::new(),
+            },
         }
+    }
+
+    pub(super) fn conversions(&self) -> &[Conversions] {
+        &self.converter.kinds
+    }
+
+    pub(super) fn with_conversions(&self, kinds: &[Conversions]) -> Self {
+        let converter = Converter { kinds: kinds.into(), ..self.converter.clone() };
+        Self { converter, ..self.clone() }
+    }
+
+    pub(super) fn with_handlers(&self, handlers: Vec<Handler<()>>) -> Self {
+        Self { converter: Converter { handlers, ..self.converter.clone() }, ..self.clone() }
     }
 
     fn key(&self, object: &Object) -> &str {
@@ -75,20 +97,45 @@ impl Storage for AnnotationStorage {
     fn erase(&self, object: &Object) -> Option<Value> {
         object.annotation(self.key(object)).map(|_| self.patch(object, None))
     }
+
+    fn converting(&self, kinds: &[Conversions]) -> Arc<dyn Storage> {
+        Arc::new(self.with_conversions(kinds))
+    }
+
+    /// The heading stays, so a running operator takes it for the record that it has in memory.
+    fn convert(&self, object: &Object) -> Option<Value> {
+        let (mut heading, mut record) = format::read(object.annotation(self.key(object))?).ok()?;
+        let version = heading.object.version.replace(object.kind_version().to_owned());
+        self.converter.convert(&mut record, version.as_deref(), object).then(|| {
+            self.patch(
+                object,
+                Some(format::write(heading, &record, self.room_for_baselines(object))),
+            )
+        })
+    }
 }
 
 impl Codec for AnnotationStorage {
     fn load(&self, object: &Object) -> Result<Option<Stored>, StateError> {
         let Some(text) = object.annotation(self.key(object)) else { return Ok(None) };
-        let (written_on, generation, record) = format::read(text).map_err(|fault| {
-            let place = format!("annotation {:?}", self.key(object));
-            match fault {
-                Unreadable::Corrupt(reason) => StateError::Corrupt { place, reason },
-                Unreadable::Newer(format) => StateError::Newer { place, format },
-            }
-        })?;
+        let (Heading { object: written_on, generation, .. }, mut record) = format::read(text)
+            .map_err(|fault| {
+                let place = format!("annotation {:?}", self.key(object));
+                match fault {
+                    Unreadable::Corrupt(reason) => StateError::Corrupt { place, reason },
+                    Unreadable::Newer(format) => StateError::Newer { place, format },
+                }
+            })?;
+        self.converter.convert(&mut record, written_on.version.as_deref(), object);
         let elsewhere = !written_on.names(object);
         Ok(Some(Stored { record, uid: written_on.uid, elsewhere, generation, foreign: false }))
+    }
+
+    fn for_handlers(
+        &self,
+        handlers: &mut dyn Iterator<Item = Handler<()>>,
+    ) -> Option<Arc<dyn Storage>> {
+        Some(Arc::new(self.with_handlers(handlers.collect())))
     }
 
     fn is_lossless(&self) -> bool {
@@ -100,7 +147,8 @@ impl Codec for AnnotationStorage {
     }
 
     fn save(&self, record: &Record, object: &Object) -> Option<Value> {
-        let text = format::write(object, record, self.room_for_baselines(object));
+        let text =
+            format::write(Heading::next(record, object), record, self.room_for_baselines(object));
         Some(self.patch(object, Some(text)))
     }
 }

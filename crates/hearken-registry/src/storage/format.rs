@@ -37,6 +37,10 @@ pub(super) struct Identity {
     namespace: Option<String>,
     name: String,
     pub(super) uid: String,
+    /// The version of its kind. It is in here because a build that does not know it must drop it,
+    /// where other unknown fields are kept: that build may write baselines of another version.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) version: Option<String>,
 }
 
 impl Identity {
@@ -46,6 +50,7 @@ impl Identity {
             namespace: object.namespace().map(str::to_owned),
             name: object.name().to_owned(),
             uid: object.uid().to_owned(),
+            version: Some(object.kind_version().to_owned()),
         }
     }
 
@@ -55,12 +60,30 @@ impl Identity {
     }
 }
 
+/// Which write a stored record is from.
+pub(super) struct Heading {
+    pub(super) serial: u64,
+    pub(super) object: Identity,
+    pub(super) generation: Option<u64>,
+}
+
+impl Heading {
+    pub(super) fn next(record: &Record, object: &Object) -> Self {
+        Self {
+            serial: record.serial.saturating_add(1),
+            object: Identity::of(object),
+            generation: Some(object.generation().unwrap_or_default()),
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct State<'a> {
     format: u64,
     serial: u64,
     object: Identity,
-    generation: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    generation: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     salt: Option<&'a str>,
     #[serde(skip_serializing_if = "is_default")]
@@ -89,8 +112,8 @@ struct StoredEntry {
     unknown: Map<String, Value>,
 }
 
-/// The record as its next serial, with `room` bytes for baselines in full.
-pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String {
+/// The record, with `room` bytes for baselines in full.
+pub(super) fn write(heading: Heading, record: &Record, mut room: usize) -> String {
     let mut distinct: Vec<&Baseline> = Vec::new();
     let mut handlers = BTreeMap::new();
     for entry in &record.entries {
@@ -116,10 +139,10 @@ pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String
     }));
     let state = State {
         format: FORMAT,
-        serial: record.serial.saturating_add(1),
-        object: Identity::of(object),
-        generation: object.generation().unwrap_or_default(),
-        salt: Some(record.salt.as_str()).filter(|salt| *salt != object.uid()),
+        serial: heading.serial,
+        salt: Some(record.salt.as_str()).filter(|salt| *salt != heading.object.uid),
+        object: heading.object,
+        generation: heading.generation,
         epoch: record.epoch.as_deref(),
         copy: record.copy,
         handlers,
@@ -136,8 +159,7 @@ pub(super) fn write(object: &Object, record: &Record, mut room: usize) -> String
     text + "}"
 }
 
-/// The object and the generation that a record was written on, and the record.
-pub(super) fn read(text: &str) -> Result<(Identity, Option<u64>, Record), Unreadable> {
+pub(super) fn read(text: &str) -> Result<(Heading, Record), Unreadable> {
     let mut fields = Fields::of(text)?;
     match fields.require("format")? {
         FORMAT => {}
@@ -165,7 +187,8 @@ pub(super) fn read(text: &str) -> Result<(Identity, Option<u64>, Record), Unread
     let (generation, epoch) = (fields.take("generation")?, fields.take("epoch")?);
     let copy = fields.or_default("copy")?;
     let unknown = fields.rest()?;
-    Ok((object, generation, Record { serial, salt, epoch, copy, entries, unknown, written: None }))
+    let record = Record { serial, salt, epoch, copy, entries, unknown, written: None };
+    Ok((Heading { serial, object, generation }, record))
 }
 
 fn baseline(text: &str) -> Option<Baseline> {
@@ -196,6 +219,7 @@ fn progress(text: &str) -> Result<Progress, Corrupt> {
     let mut fields = Fields::of(text)?;
     Ok(Progress {
         on: fields.or_default("on")?,
+        key: fields.or_default("key")?,
         since: fields.or_default("since")?,
         failures: fields.or_default("failures")?,
         retry_at: fields.or_default("retryAt")?,

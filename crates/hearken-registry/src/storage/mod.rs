@@ -1,17 +1,19 @@
 //! Where records are kept.
 
 mod annotation;
+mod converter;
 mod fields;
 mod format;
 mod kopf;
+mod past;
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
 pub use annotation::AnnotationStorage;
 pub use kopf::{Kopf, KopfPlace};
 use serde_json::Value;
 
-use crate::{Object, record::Record};
+use crate::{Conversions, Object, record::Record};
 
 /// Where an operator keeps its state. Sealed: stored formats are a promise of this crate.
 pub trait Storage: sealed::Codec + Debug + Send + Sync {
@@ -28,6 +30,14 @@ pub trait Storage: sealed::Codec + Debug + Send + Sync {
 
     /// A merge patch that removes our state, but not the finalizer, if there is any.
     fn erase(&self, object: &Object) -> Option<Value>;
+
+    /// The same storage, which also reads what was stored under other versions of these kinds.
+    fn converting(&self, kinds: &[Conversions]) -> Arc<dyn Storage>;
+
+    /// A merge patch that stores such state in the object's own version, and changes no more.
+    fn convert(&self, _: &Object) -> Option<Value> {
+        None
+    }
 }
 
 pub(crate) mod sealed {
@@ -152,6 +162,10 @@ impl Storage for MemoryStorage {
 
     fn erase(&self, _: &Object) -> Option<Value> {
         None
+    }
+
+    fn converting(&self, _: &[Conversions]) -> Arc<dyn Storage> {
+        Arc::new(Self)
     }
 }
 

@@ -14,8 +14,8 @@ fn handled() -> World {
 #[test]
 fn format_1_is_read_and_written_exactly() {
     let stored = concat!(
-        r#"{"format":1,"serial":1,"object":{"kind":"Widget","namespace":"ns","name":"a","uid":"1"},"#,
-        r#""generation":0,"handlers":{"create/c":{"runs":1,"done":true},"update/u":{"baseline":0}},"#,
+        r#"{"format":1,"serial":1,"object":{"kind":"Widget","namespace":"ns","name":"a","uid":"1","#,
+        r#""version":"v1"},"generation":0,"handlers":{"create/c":{"runs":1,"done":true},"update/u":{"baseline":0}},"#,
         r#""baselines":[{"value":{"spec":{"size":1}}}]}"#,
     );
     assert_eq!(handled().state(), stored);

@@ -1,5 +1,6 @@
 //! Keeps one webhook configuration as the handlers define it, with our CAs in it.
 
+pub(crate) mod bundle;
 mod claim;
 pub(crate) mod definition;
 mod exemptions;
@@ -8,7 +9,6 @@ pub(crate) mod owner;
 
 use std::time::Duration;
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use kube_client::Client;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ use self::{
 use crate::{
     Webhooks,
     api::{Object, Setback},
-    certificates::identity::{Anchor, Anchors},
+    certificates::identity::Anchors,
     phase::Phase,
     site::Site,
 };
@@ -31,8 +31,6 @@ const CHALLENGE: &str = "hearken-webhook/challenge";
 const WRITTEN: &str = "hearken-webhook/written";
 /// How many check intervals pass before a challenge, and again before a takeover.
 const PATIENCE: u32 = 6;
-/// How many CAs besides its own a replica keeps in a bundle: those that expire last.
-const MAX_OTHER_ANCHORS: usize = 16;
 
 pub(crate) struct Configuration {
     /// The one that is ours: `first` or `second`.
@@ -88,6 +86,11 @@ impl Configuration {
         }
     }
 
+    /// Whether it is the deployed replicas', and this process is not in a Pod as they are.
+    pub(crate) fn is_out_of_bounds(&self) -> bool {
+        self.managed && !self.site.in_pod && owner::is_deployed(&self.live)
+    }
+
     /// Whether a request failed because of one of these webhooks.
     pub(crate) fn caused(&self, setback: &Setback) -> bool {
         let message = setback.to_string();
@@ -98,7 +101,7 @@ impl Configuration {
     pub(crate) fn trusts(&self, anchors: &Anchors) -> bool {
         match self.entries() {
             [] => self.wanted.is_empty() || anchors.is_empty(),
-            entries => entries.iter().all(|entry| bundle(entry).is_superset(anchors)),
+            entries => entries.iter().all(|entry| bundle::of(entry).is_superset(anchors)),
         }
     }
 
@@ -184,8 +187,8 @@ impl Configuration {
     fn annotations(&self) -> impl Iterator<Item = (&'static str, Option<String>)> {
         let written = Written::of(&self.wanted).text(&self.revision);
         let set = [(REVISION, self.revision.clone()), (WRITTEN, written)].into_iter();
-        let set = set.chain(owner::annotations(&self.site)).map(|(key, value)| (key, Some(value)));
-        set.chain([(CHALLENGE, None)])
+        let set = set.chain(owner::annotations(&self.site)).chain([owner::place(&self.site)]);
+        set.map(|(key, value)| (key, Some(value))).chain([(CHALLENGE, None)])
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
@@ -200,19 +203,14 @@ impl Configuration {
         self.live["webhooks"].as_array().map_or(&[], Vec::as_slice)
     }
 
-    /// Adds `anchors` to the CAs that are there, since other replicas may still serve under those.
     fn with_bundle(&self, mut entries: Vec<Value>, anchors: &Anchors) -> Vec<Value> {
-        let now = Timestamp::now();
-        let published: Anchors = self.entries().iter().flat_map(bundle).collect();
-        let others =
-            published.iter().rev().filter(|ca| now < ca.not_after && !anchors.contains(ca));
-        let pem: String =
-            anchors.iter().chain(others.take(MAX_OTHER_ANCHORS)).map(Anchor::pem).collect();
+        let published: Anchors = self.entries().iter().flat_map(bundle::of).collect();
+        let extended = bundle::extended(&published, anchors, Timestamp::now());
         for entry in &mut entries {
-            let good = self.entry_like(entry).filter(|live| bundle(live).is_superset(anchors));
+            let good = self.entry_like(entry).filter(|live| bundle::of(live).is_superset(anchors));
             let text = match good {
                 Some(live) => live["clientConfig"]["caBundle"].as_str().map(str::to_owned),
-                None => (!pem.is_empty()).then(|| BASE64_STANDARD.encode(&pem)),
+                None => extended.clone(),
             };
             if let (Some(text), Some(config)) = (text, entry.get_mut("clientConfig"))
                 && let Some(config) = config.as_object_mut()
@@ -222,9 +220,4 @@ impl Configuration {
         }
         entries
     }
-}
-
-fn bundle(entry: &Value) -> Anchors {
-    let text = entry["clientConfig"]["caBundle"].as_str().unwrap_or_default();
-    Anchor::all_in(&BASE64_STANDARD.decode(text).unwrap_or_default())
 }

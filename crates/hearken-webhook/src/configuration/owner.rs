@@ -9,6 +9,7 @@ use crate::{Scope, site::Site};
 
 const NAMESPACE: &str = "hearken-webhook/namespace";
 const SCOPE: &str = "hearken-webhook/scope";
+const IN_POD: &str = "hearken-webhook/in-pod";
 
 /// The name for the installation in `namespace`, if another has `name`.
 pub(crate) fn second_name(name: &str, namespace: &str) -> String {
@@ -16,11 +17,25 @@ pub(crate) fn second_name(name: &str, namespace: &str) -> String {
 }
 
 /// The annotations that make a configuration this installation's.
-pub(super) fn annotations(site: &Site) -> [(&'static str, String); 2] {
+pub(crate) fn annotations(site: &Site) -> [(&'static str, String); 2] {
     [(NAMESPACE, site.namespace.clone()), (SCOPE, site.scope.to_string())]
 }
 
-/// What those annotations say.
+/// The annotation that says where a configuration's owner runs.
+pub(super) fn place(site: &Site) -> (&'static str, String) {
+    (IN_POD, site.in_pod.to_string())
+}
+
+/// Whether replicas in Pods answer for a configuration. Where that is not noted, a Service says so.
+pub(super) fn is_deployed(configuration: &Value) -> bool {
+    let first = &configuration["webhooks"][0];
+    match configuration["metadata"]["annotations"][IN_POD].as_str() {
+        Some(in_pod) => in_pod == "true" && !first.is_null(),
+        None => !first["clientConfig"]["service"].is_null(),
+    }
+}
+
+/// What [`annotations`] say.
 pub(crate) struct Owner<'a> {
     pub(crate) namespace: &'a str,
     pub(crate) scope: &'a str,

@@ -24,14 +24,16 @@ use serde_json::{Value, json};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     task::JoinSet,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tracing::Instrument as _;
 
 use super::{activity::Activity, namespaces::Namespaces};
 use crate::{
     Denial, Scope, Webhooks,
+    conversion::Converter,
     handler::{Envelope, Hook, Posted, Surroundings},
+    phase::Phase,
 };
 
 /// A handler is cancelled this long before its caller gives up, so that the denial arrives.
@@ -40,11 +42,14 @@ const MARGIN: Duration = Duration::from_millis(500);
 const UNPOOLED_BYTES: usize = 128 * 1024;
 /// Beyond that, all bodies share the room of this many of the largest.
 const POOLED_BODIES: usize = 8;
+/// How long the API server waits for a conversion.
+const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Refusal = (StatusCode, String);
 
 pub(super) struct Routes {
     hooks: HashMap<String, Arc<Hook>>,
+    converter: Option<Converter>,
     namespaces: Namespaces,
     state: Arc<Extensions>,
     max_body_bytes: usize,
@@ -59,6 +64,7 @@ impl Routes {
         let hooks = webhooks.hooks.iter().map(|hook| (hook.spec.path(), Arc::new(hook.clone())));
         Self {
             hooks: hooks.collect(),
+            converter: Converter::new(&webhooks.conversions),
             namespaces: Namespaces::new(scope, client),
             state: Arc::new(state),
             max_body_bytes: webhooks.max_body_bytes,
@@ -80,7 +86,14 @@ impl Routes {
         activity: &Mutex<Activity>,
         peer: Option<Arc<[u8]>>,
     ) -> Response<Full<Bytes>> {
-        let (status, kind, body) = match self.review(request, activity, peer).await {
+        let path = request.uri().path();
+        let is_admission = Phase::ALL.iter().any(|it| path.split('/').nth(1) == Some(it.verb()));
+        let answer = match &self.converter {
+            // Under any other path, since a CRD that was written by hand may name one.
+            Some(converter) if !is_admission => self.convert(converter, request, activity).await,
+            _ => self.review(request, activity, peer).await,
+        };
+        let (status, kind, body) = match answer {
             Ok(review) => (StatusCode::OK, "application/json", review.to_string()),
             Err((status, cause)) => {
                 tracing::debug!(%status, ?cause, "refused a webhook request");
@@ -94,6 +107,22 @@ impl Routes {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
+    }
+
+    async fn convert(
+        &self,
+        converter: &Converter,
+        request: Request<Incoming>,
+        activity: &Mutex<Activity>,
+    ) -> Result<Value, Refusal> {
+        if request.method() != Method::POST {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "a ConversionReview is posted".into()));
+        }
+        let (body, _room) = self.receive(request.into_body(), CONVERSION_TIMEOUT).await?;
+        let answer = converter.answer(&body);
+        *activity.lock() = Activity::Idle(Instant::now());
+        let malformed = "the body is not a ConversionReview request";
+        answer.ok_or_else(|| (StatusCode::BAD_REQUEST, malformed.into()))
     }
 
     async fn review(
@@ -112,9 +141,7 @@ impl Routes {
         let patience = callers_timeout(&head.uri).unwrap_or(Duration::MAX).min(hook.spec.timeout);
         let limit = patience.saturating_sub(MARGIN);
         let deadline = Instant::now() + limit;
-        let (body, _room) = timeout_at(deadline, self.read(body)).await.map_err(|_| {
-            (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {limit:?}"))
-        })??;
+        let (body, _room) = self.receive(body, limit).await?;
         let Envelope { api_version, request } = Envelope::read(&body).map_err(|place| {
             (
                 StatusCode::BAD_REQUEST,
@@ -150,6 +177,16 @@ impl Routes {
     }
 
     /// Returns the body, and its share of the pool.
+    async fn receive(
+        &self,
+        body: Incoming,
+        limit: Duration,
+    ) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Refusal> {
+        timeout(limit, self.read(body)).await.map_err(|_| {
+            (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {limit:?}"))
+        })?
+    }
+
     async fn read(
         &self,
         mut body: Incoming,

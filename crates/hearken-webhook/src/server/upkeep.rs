@@ -16,6 +16,7 @@ use crate::{
         secret::Shared,
     },
     configuration::Configuration,
+    conversion::Registration,
     site::Site,
 };
 
@@ -30,6 +31,9 @@ pub(super) struct Upkeep {
     /// The names that a self-signed certificate needs.
     names: BTreeSet<String>,
     configurations: Vec<Configuration>,
+    /// Whether those are the deployed replicas', and this process runs beside them on a laptop.
+    is_guest: bool,
+    crds: Vec<Registration>,
     shared: Shared,
     /// The newest good certificate. It is served once it is trusted.
     offered: Option<Identity>,
@@ -47,12 +51,16 @@ impl Upkeep {
         }
         let configurations =
             webhooks.tended().map(|phase| Configuration::new(&webhooks, phase, site)).collect();
+        let crds = webhooks.conversions.iter();
+        let crds = crds.map(|kind| Registration::new(kind, &webhooks.address, site)).collect();
         Self {
             webhooks,
             board,
             namespace,
             names,
             configurations,
+            is_guest: false,
+            crds,
             shared: Shared::default(),
             offered: None,
             served: None,
@@ -84,7 +92,24 @@ impl Upkeep {
             let reading = configuration.read(client).await;
             readings.push(reading.map_err(|setback| setbacks.push(setback)).is_ok());
         }
-        let all_read = readings.iter().all(|&read| read);
+        let is_guest = self.configurations.iter().any(Configuration::is_out_of_bounds);
+        if is_guest && !self.is_guest {
+            tracing::warn!(
+                "this is no Pod, so the admission webhooks are left to the deployed replicas"
+            );
+        }
+        self.is_guest = is_guest;
+        let mut crd_readings = Vec::new();
+        for crd in &mut self.crds {
+            crd_readings
+                .push(crd.read(client).await.map_err(|setback| setbacks.push(setback)).is_ok());
+        }
+        // Nothing calls it, so it needs no certificate, and the replicas' Secret stays as it is.
+        if is_guest && setbacks.is_empty() && !self.crds.iter().any(Registration::calls_us) {
+            self.board.registered();
+            return setbacks;
+        }
+        let all_read = readings.iter().chain(&crd_readings).all(|&read| read);
         setbacks.extend(self.fetch(client, all_read).await.err());
         setbacks.extend(self.serve().await.err().map(Setback::Failed));
 
@@ -95,8 +120,8 @@ impl Upkeep {
             identities.into_iter().flatten().flat_map(|it| it.anchors.iter().cloned()).collect();
         let named = self.served.as_ref().is_none_or(|it| it.facts.names.is_superset(&self.names));
         let mut registered = all_read && can_answer && named;
-        for (configuration, _) in self.configurations.iter_mut().zip(readings).filter(|(_, ok)| *ok)
-        {
+        let configurations = self.configurations.iter_mut().zip(readings);
+        for (configuration, _) in configurations.filter(|(_, ok)| *ok && !is_guest) {
             // Registering a webhook that cannot answer would only block the cluster's writes. But
             // one that blocks the Secret must give way first, or there will never be a certificate.
             let blocks_us = setbacks.iter().any(|setback| configuration.caused(setback));
@@ -108,10 +133,22 @@ impl Upkeep {
                 registered = false;
             }
         }
+        for (crd, _) in self.crds.iter_mut().zip(crd_readings).filter(|(_, ok)| *ok && can_answer) {
+            if let Err(setback) = crd.repair(client, &anchors).await {
+                setbacks.push(setback);
+                registered = false;
+            }
+        }
         if registered {
             self.board.registered();
         }
         setbacks
+    }
+
+    /// Whether all that calls this process trusted these CAs at the last reading.
+    fn is_trusted(&self, anchors: &Anchors) -> bool {
+        (self.is_guest || self.configurations.iter().all(|one| one.trusts(anchors)))
+            && self.crds.iter().all(|crd| crd.trusts(anchors))
     }
 
     /// Looks for a newer certificate.
@@ -128,7 +165,12 @@ impl Upkeep {
             }
             Source::SelfSigned(settings) => {
                 let (secret, all) = (settings.object(&self.namespace), &self.configurations);
-                let published = |cas: &Anchors| all_read && all.iter().all(|one| one.trusts(cas));
+                // A guest may share the replicas' Secret, so their configurations count here.
+                let published = |cas: &Anchors| {
+                    all_read
+                        && all.iter().all(|one| one.trusts(cas))
+                        && self.crds.iter().all(|crd| crd.trusts(cas))
+                };
                 let result =
                     self.shared.refresh(client, &secret, settings, &self.names, published).await;
                 self.offered.clone_from(&self.shared.current);
@@ -142,8 +184,7 @@ impl Upkeep {
     async fn serve(&mut self) -> Result<(), String> {
         let now = Timestamp::now();
         let accepted = |identity: &&Identity| {
-            identity.facts.not_before <= now
-                && self.configurations.iter().all(|one| one.trusts(&identity.anchors))
+            identity.facts.not_before <= now && self.is_trusted(&identity.anchors)
         };
         let valid = self.served.as_ref().filter(|served| now < served.facts.not_after);
         let offered = self.offered.as_ref();

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Context as _;
 use hearken::{Context, Result};
-use hearken_tests::Widget;
+use hearken_tests::{Widget, v2};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
@@ -27,6 +27,12 @@ pub(crate) trait Subject: Send + Sync + 'static {
 impl Subject for Widget {
     fn describe(&self) -> (&'static str, &ObjectMeta, Option<i64>) {
         ("Widget", &self.metadata, Some(self.spec.size))
+    }
+}
+
+impl Subject for v2::Widget {
+    fn describe(&self) -> (&'static str, &ObjectMeta, Option<i64>) {
+        ("Widget", &self.metadata, Some(self.spec.replicas))
     }
 }
 

@@ -10,10 +10,10 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 use clap::{Parser, ValueEnum};
 use hearken::{
     Action, Context, Create, Delete, Error, Kopf, Match, Operator, Reconcile, Registry, Result,
-    Resume, Update,
+    Resume, Update, Watchable,
 };
-use hearken_tests::{Widget, widget_crd};
-use journal::{Journal, announce, announced};
+use hearken_tests::{Widget, loopback_webhooks, v2, widget_crd, widget_versions};
+use journal::{Journal, Subject, announce, announced};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 
@@ -29,6 +29,12 @@ struct Cli {
     /// Keep state as a kopf operator with default settings does
     #[arg(long, global = true)]
     kopf: bool,
+    /// Handle Widgets as v2, in which spec.size is spec.replicas, and convert v1
+    #[arg(long, global = true)]
+    two_versions: bool,
+    /// Serve the conversion webhook at https://127.0.0.1:PORT, in place of behind a Service
+    #[arg(long, value_name = "PORT", global = true)]
+    webhook_port: Option<u16>,
     /// Append a JSON line to FILE at the start and the end of each call
     #[arg(long, value_name = "FILE", global = true)]
     trace: Option<PathBuf>,
@@ -47,6 +53,10 @@ enum Style {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
+    if cli.two_versions && cli.style != Style::Handlers {
+        eprintln!("error: --two-versions is only for --style handlers");
+        return ExitCode::FAILURE;
+    }
     let journal = match Journal::open(cli.trace.as_deref()) {
         Ok(journal) => journal,
         Err(error) => {
@@ -58,12 +68,18 @@ async fn main() -> ExitCode {
     let crd = serde_json::from_value(widget_crd()).expect("the Widget CRD is well formed");
     let mut operator = Operator::new("lab.example.com").crd_definition(crd).state(journal);
     operator = match cli.style {
-        Style::Handlers => operator.on(handlers()),
+        Style::Handlers if cli.two_versions => {
+            operator.versions(widget_versions()).on(handlers::<v2::Widget>())
+        }
+        Style::Handlers => operator.on(handlers::<Widget>()),
         Style::Reconcile => operator
             .on(Reconcile::new("reconciled", reconcile).cleanup(announced::<Widget>("delete"))),
         Style::Observe => operator.on(observers()).read_only(),
         Style::Children => operator.on(children::reconciler()),
     };
+    if let Some(port) = cli.webhook_port.filter(|_| cli.two_versions) {
+        operator = operator.webhooks(loopback_webhooks(port));
+    }
     if cli.kopf {
         operator = operator.kopf(Kopf::compatible());
     }
@@ -73,14 +89,40 @@ async fn main() -> ExitCode {
     operator.main_with(cli.hearken).await
 }
 
-fn handlers() -> Registry {
+/// A Widget of either version.
+trait AnyWidget: Subject + Watchable {
+    fn size(&self) -> i64;
+    fn behave(&self) -> Option<&str>;
+}
+
+impl AnyWidget for Widget {
+    fn size(&self) -> i64 {
+        self.spec.size
+    }
+
+    fn behave(&self) -> Option<&str> {
+        self.spec.behave.as_deref()
+    }
+}
+
+impl AnyWidget for v2::Widget {
+    fn size(&self) -> i64 {
+        self.spec.replicas
+    }
+
+    fn behave(&self) -> Option<&str> {
+        self.spec.behave.as_deref()
+    }
+}
+
+fn handlers<W: AnyWidget>() -> Registry {
     Registry::new()
-        .on(Create::new("created", |widget, cx| copy_size("create", widget, cx)))
-        .on(Update::new("updated", |widget, cx| copy_size("update", widget, cx)))
-        .on(Delete::<Widget>::new("deleted", announced("delete")))
-        .on(Resume::<Widget>::new("resumed", announced("resume")))
-        .on(Create::new("second", second).label("second", Match::PRESENT))
-        .on(Update::new("second", second).label("second", Match::PRESENT))
+        .on(Create::<W>::new("created", |widget, cx| copy_size("create", widget, cx)))
+        .on(Update::<W>::new("updated", |widget, cx| copy_size("update", widget, cx)))
+        .on(Delete::<W>::new("deleted", announced("delete")))
+        .on(Resume::<W>::new("resumed", announced("resume")))
+        .on(Create::<W>::new("second", second).label("second", Match::PRESENT))
+        .on(Update::<W>::new("second", second).label("second", Match::PRESENT))
 }
 
 fn observers() -> Registry {
@@ -102,22 +144,22 @@ fn secrets(style: Style) -> Registry {
         .on(Resume::<Secret>::new("resumed", announced("resume")).label("findme", Match::PRESENT))
 }
 
-async fn copy_size(handler: &'static str, widget: Arc<Widget>, cx: Context) -> Result<()> {
+async fn copy_size<W: AnyWidget>(handler: &'static str, widget: Arc<W>, cx: Context) -> Result<()> {
     let call = announce(handler, widget.clone(), &cx)?;
-    match widget.spec.behave.as_deref() {
+    match widget.behave() {
         #[expect(clippy::panic, reason = "the Widget asks for it")]
         Some("panic") => panic!("this Widget asks for a panic"),
         Some("hang") => std::future::pending().await,
         Some("slow") => tokio::time::sleep(Duration::from_secs(2)).await,
         _ => {}
     }
-    cx.status(json!({ "size": widget.spec.size }));
+    cx.status(json!({ "size": widget.size() }));
     call.succeed()
 }
 
-async fn second(widget: Arc<Widget>, cx: Context) -> Result<()> {
+async fn second<W: AnyWidget>(widget: Arc<W>, cx: Context) -> Result<()> {
     let call = announce("second", widget.clone(), &cx)?;
-    if widget.spec.behave.as_deref() == Some("retry") {
+    if widget.behave() == Some("retry") {
         return Err(Error::retry_after(Duration::from_secs(1), "this Widget asks for a retry"));
     }
     call.succeed()

@@ -1,9 +1,12 @@
 //! kopf's essence, which it stores as the diff-base, and kopf's idea of equality.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{KopfStorage, keys};
-use crate::Object;
+use crate::{
+    Object,
+    path::{put, remove},
+};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub(super) const NOT_CONTENT: [&str; 4] = ["apiVersion", "kind", "metadata", "status"];
@@ -134,25 +137,4 @@ fn aligned(old: &Value, new: &Value) -> Value {
 
 pub(super) fn get<'a>(json: &'a Value, path: &[impl AsRef<str>]) -> Option<&'a Value> {
     path.iter().try_fold(json, |value, key| value.get(key.as_ref()))
-}
-
-/// Sets a value, making maps of whatever is in the way.
-pub(super) fn put(json: &mut Value, path: &[String], value: Value) {
-    let slot = path.iter().fold(json, |parent, key| {
-        if !parent.is_object() {
-            *parent = Map::new().into();
-        }
-        &mut parent[key]
-    });
-    *slot = value;
-}
-
-/// Removes a value, and the parents that are then empty.
-pub(super) fn remove(json: &mut Value, path: &[impl AsRef<str>]) {
-    let (Value::Object(fields), [first, rest @ ..]) = (json, path) else { return };
-    let Some(child) = fields.get_mut(first.as_ref()) else { return };
-    remove(child, rest);
-    if rest.is_empty() || child.as_object().is_some_and(Map::is_empty) {
-        fields.remove(first.as_ref());
-    }
 }

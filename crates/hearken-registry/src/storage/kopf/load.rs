@@ -1,18 +1,13 @@
 //! From one diff-base and kopf's notes to an entry for each handler.
 
-use super::{KopfStorage, id_of, note::Note};
+use super::{KopfStorage, id_of, note::Note, seal};
 use crate::{
     Cause, Handler, Object, StateError,
-    baseline::{Baseline, digest},
+    baseline::Baseline,
     object::essence,
     progress::{Progress, abridged},
     record::{Entry, Record},
 };
-
-/// What a note of success says about the version that the handler finished on.
-pub(super) fn seal(handler: &Handler<()>, object: &Object) -> String {
-    digest(&[object.uid(), &essence::view(object, handler.field.as_ref())])
-}
 
 /// Whether the handler is known to have finished on another version than this one.
 fn is_outdated(note: &Note, handler: &Handler<()>, object: &Object) -> bool {
@@ -28,7 +23,11 @@ impl KopfStorage {
         let old = self.diff_base(object)?.map(|diff_base| self.version(&diff_base, object));
         let mut notes = Vec::new();
         for handler in self.recorded() {
-            notes.push((handler, self.note(object, &id_of(handler))?));
+            let note = self.note(object, &id_of(handler))?.map(|mut note| {
+                note.hearken_on = self.converted_mark(handler, &note, object).or(note.hearken_on);
+                note
+            });
+            notes.push((handler, note));
         }
         if old.is_none() && notes.iter().all(|(_, note)| note.is_none()) {
             return Ok(None);

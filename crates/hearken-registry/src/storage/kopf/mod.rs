@@ -9,6 +9,7 @@ mod save;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::sync::Arc;
 
@@ -19,7 +20,10 @@ use super::{
     AnnotationStorage, StateError, Storage,
     sealed::{Codec, Stored},
 };
-use crate::{FieldPath, Handler, Kind, Object, names, object::essence, record::Record};
+use crate::{
+    Conversions, FieldPath, Handler, Kind, Object, baseline::digest, names, object::essence,
+    path::remove, record::Record,
+};
 
 const SECRETS: &str = "kopf's format would copy a Secret's data into its diff-base; \
     use Kopf::adopt(), or accept that with .exposing_secrets()";
@@ -52,6 +56,11 @@ fn id_of(handler: &Handler<()>) -> String {
     kopf_id(&handler.id, handler.field.as_ref())
 }
 
+/// What a note of success says about the version that the handler finished on.
+fn seal(handler: &Handler<()>, object: &Object) -> String {
+    digest(&[object.uid(), &essence::view(object, handler.field.as_ref())])
+}
+
 impl KopfStorage {
     /// The handlers that kopf would keep records for.
     fn recorded(&self) -> impl Iterator<Item = &Handler<()>> {
@@ -64,6 +73,11 @@ impl KopfStorage {
 
     fn seen(&self, object: &Object) -> Object {
         self.lens(object).unwrap_or_else(|| object.clone())
+    }
+
+    /// Without the finalizer or a matching handler, nothing says that kopf's state is ours.
+    fn is_ours(&self, object: &Object) -> bool {
+        self.marks(object) || self.handlers.iter().any(|h| h.filter.accepts(object) != Ok(false))
     }
 
     fn exposes_secrets(&self, handler: &Handler<()>) -> bool {
@@ -121,6 +135,18 @@ impl Storage for KopfStorage {
             false => self.own.erase(object),
         }
     }
+
+    fn converting(&self, kinds: &[Conversions]) -> Arc<dyn Storage> {
+        Arc::new(Self { own: self.own.with_conversions(kinds), ..self.clone() })
+    }
+
+    fn convert(&self, object: &Object) -> Option<Value> {
+        let mut patch = self.own.convert(object);
+        if self.is_ours(object) {
+            self.store_converted(&self.seen(object), &mut patch);
+        }
+        patch
+    }
 }
 
 impl Codec for KopfStorage {
@@ -162,7 +188,9 @@ impl Codec for KopfStorage {
         &self,
         handlers: &mut dyn Iterator<Item = Handler<()>>,
     ) -> Option<Arc<dyn Storage>> {
-        Some(Arc::new(Self { handlers: handlers.collect(), ..self.clone() }))
+        let handlers = Vec::from_iter(handlers);
+        let own = self.own.with_handlers(handlers.clone());
+        Some(Arc::new(Self { own, handlers, ..self.clone() }))
     }
 
     fn mistakes(&self, handlers: &mut dyn Iterator<Item = Handler<()>>) -> Vec<String> {
@@ -177,14 +205,8 @@ impl Codec for KopfStorage {
         self.kopf.adopts.then_some(&self.kopf.finalizer)
     }
 
-    /// Without the finalizer or a matching handler, nothing says that kopf's state is ours.
     fn uninstall(&self, object: &Object, patch: Option<Value>) -> Option<Value> {
-        match self.marks(object)
-            || self.handlers.iter().any(|h| h.filter.accepts(object) != Ok(false))
-        {
-            true => self.without_traces(object, patch),
-            false => patch,
-        }
+        if self.is_ours(object) { self.without_traces(object, patch) } else { patch }
     }
 
     fn lens(&self, object: &Object) -> Option<Object> {
@@ -193,7 +215,7 @@ impl Codec for KopfStorage {
         }
         let mut json = object.json().clone();
         if self.kopf.adopts {
-            self.traces(object).iter().for_each(|path| diff_base::remove(&mut json, path));
+            self.traces(object).iter().for_each(|path| remove(&mut json, path));
         } else {
             self.drop_ignored(&mut json, object);
         }

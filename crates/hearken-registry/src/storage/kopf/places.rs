@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     KopfStorage,
-    diff_base::{get, put, same},
+    diff_base::{get, same},
     id_of, keys,
     note::Note,
 };
-use crate::{FieldPath, Object, StateError, names, object};
+use crate::{FieldPath, Object, StateError, names, object, path::put};
 
 type Path = Vec<String>;
 
@@ -76,11 +76,26 @@ impl KopfStorage {
         self.kopf.progress_field.join(id).keys().into()
     }
 
-    fn note_paths(&self, object: &Object, id: &str) -> Vec<Path> {
+    pub(super) fn note_paths(&self, object: &Object, id: &str) -> Vec<Path> {
         self.note_annotations(object, id).into_iter().chain([self.note_field(id)]).collect()
     }
 
+    /// Each place for the diff-base, with this one as kopf writes it there.
+    pub(super) fn diff_base_texts(&self, object: &Object, new: &Value) -> Vec<(Path, Value)> {
+        let text = |path: Path| {
+            let end = if path[0] == "metadata" { "\n" } else { "" };
+            (path, format!("{new}{end}").into())
+        };
+        self.diff_base_paths(object).into_iter().map(text).collect()
+    }
+
+    /// The diff-base, in the object's version of its kind.
     pub(super) fn diff_base(&self, object: &Object) -> Result<Option<Value>, StateError> {
+        let stored = self.stored_diff_base(object)?;
+        Ok(stored.map(|stored| self.converted_diff_base(&stored, object).unwrap_or(stored)))
+    }
+
+    pub(super) fn stored_diff_base(&self, object: &Object) -> Result<Option<Value>, StateError> {
         Ok(first(object, self.diff_base_paths(object))?.map(|(_, mut diff_base)| {
             self.drop_state(&mut diff_base, object);
             diff_base
@@ -173,10 +188,7 @@ impl KopfStorage {
         if let Some(new) = diff_base
             && !self.diff_base(object).is_ok_and(|old| old.is_some_and(|old| same(&old, new)))
         {
-            for path in self.diff_base_paths(object) {
-                let end = if path[0] == "metadata" { "\n" } else { "" };
-                wanted.insert(path, format!("{new}{end}").into());
-            }
+            wanted.extend(self.diff_base_texts(object, new));
         }
         if wanted.values().any(|value| !value.is_null()) {
             let markers = self.kopf.prefixes().filter_map(keys::marker);

@@ -9,15 +9,16 @@ use serde_json::Value;
 
 use super::{
     KopfStorage,
-    diff_base::{NOT_CONTENT, put, same_text},
+    diff_base::{NOT_CONTENT, same_text},
     id_of,
-    load::seal,
     note::{Note, Time},
+    seal,
 };
 use crate::{
     Cause, Handler, Object,
     baseline::Baseline,
     object::essence,
+    path::put,
     progress::Progress,
     record::{Entry, Record},
 };

@@ -1,0 +1,126 @@
+//! Rewriting a custom kind's objects, so that its old versions can be dropped.
+
+mod crd;
+mod field_set;
+mod managed_fields;
+mod objects;
+mod survey;
+
+use std::sync::Arc;
+
+use futures::{StreamExt as _, stream};
+use hearken_registry::Conversions;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::Client;
+use kube_core::discovery::Scope;
+pub use survey::OldVersion;
+
+use self::{crd::Crd, objects::Objects};
+use super::{InspectError, Inspector};
+use crate::model::Name;
+
+const AT_ONCE: usize = 8;
+/// Progress is reported, and noted in the CRD, after this many objects.
+const BATCH: usize = 100;
+/// Past this many, the cause is not in the objects.
+const MOST_FAILURES: usize = 100;
+/// An API server that has yet to notice a new storage version would leave an object as it is.
+const SETTLE: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// News from [`Inspector::migrate`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Migration {
+    /// So many of the objects need no more work. An earlier run may have done some.
+    Progress {
+        /// Those that are done.
+        done: usize,
+        /// All that there are.
+        total: usize,
+    },
+    /// One object was not rewritten. The others still are.
+    Failed(InspectError),
+}
+
+impl Inspector<'_> {
+    /// Rewrites every object of a CRD, in all namespaces, in the version that the CRD stores. Their
+    /// managed fields and the operator's state move along. Only then does it take the other versions
+    /// out of `status.storedVersions`. Returns the stored version.
+    ///
+    /// Cancel safe: a later call goes on from the last progress that was reported.
+    ///
+    /// # Errors
+    /// The cluster's CRD is not the declared one, or some object was not rewritten.
+    pub async fn migrate(
+        &self,
+        client: &Client,
+        declared: &CustomResourceDefinition,
+        conversions: Option<&Conversions>,
+        mut each: impl FnMut(Migration),
+    ) -> Result<String, InspectError> {
+        let crd = Crd::installed(client, declared).await?;
+        crd.require_like(declared, conversions.is_some())?;
+        if crd.has_old_storage() {
+            tokio::time::sleep(SETTLE).await;
+        }
+        let objects = Objects::new(self, client, &crd, conversions);
+        let (note, operator) = (format!("{}/hearken-migration", self.setup.name), &self.setup.name);
+        let reached = crd.reached(&note);
+        let is_stored_well = |name: &Name| {
+            !crd.has_old_storage() || reached.as_ref().is_some_and(|last| name <= last)
+        };
+
+        // Read first: a list's pages expire sooner than many writes would end.
+        let listed = objects.list().await?;
+        let total = listed.len();
+        let pending = listed.into_iter().filter(|it| !(it.is_clean() && is_stored_well(&it.name)));
+        let pending = Vec::from_iter(pending.map(|it| it.name));
+        let (mut done, mut failures) = (total - pending.len(), 0);
+        each(Migration::Progress { done, total });
+        for batch in pending.chunks(BATCH) {
+            let mut rewrites = stream::iter(batch).map(|it| objects.rewrite(it)).buffered(AT_ONCE);
+            while let Some(outcome) = rewrites.next().await {
+                match outcome? {
+                    Ok(()) => done += 1,
+                    Err(error) => {
+                        failures += 1;
+                        each(Migration::Failed(error));
+                    }
+                }
+            }
+            if let Some(last) = batch.last().filter(|last| failures == 0 && !is_stored_well(last)) {
+                crd.note(client, operator, &note, Some(last)).await?;
+            }
+            each(Migration::Progress { done, total });
+            if failures >= MOST_FAILURES {
+                break;
+            }
+        }
+        if failures > 0 {
+            return Err(InspectError(format!(
+                "{failures} object(s) of {crd} could not be rewritten, so its storedVersions stay \
+                 as they are: mend them, and migrate again"
+            )));
+        }
+        crd.trim(client, operator, &note).await?;
+        Ok(crd.stored().to_owned())
+    }
+
+    /// From now on, reads the objects of this CRD in the version that it stores, which takes no
+    /// conversion. Finalizers and annotations are the same in every version.
+    ///
+    /// # Errors
+    /// The CRD cannot be read.
+    pub async fn use_stored_version(
+        &mut self,
+        client: &Client,
+        declared: &CustomResourceDefinition,
+    ) -> Result<(), InspectError> {
+        let Some(crd) = Crd::find(client, declared).await? else { return Ok(()) };
+        for kind in self.kinds.iter_mut().filter(|kind| crd.defines(&kind.resource)) {
+            let scope = if kind.namespaced { Scope::Namespaced } else { Scope::Cluster };
+            let (resource, handlers) = (crd.resource(crd.stored()), kind.set.to_vec());
+            *kind = Arc::new(self.setup.serve(kind.id, resource, scope, handlers));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! Whether a CRD's old versions can be dropped.
+
+use hearken_registry::Conversions;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::Client;
+
+use super::{crd::Crd, objects::Objects};
+use crate::inspect::{InspectError, Inspector};
+
+/// A version that is neither the stored one, nor the one that the handlers use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OldVersion {
+    /// Such as `v1`.
+    pub name: String,
+    /// Whether the cluster's CRD still has it.
+    pub is_defined: bool,
+    /// Whether clients can still write through it.
+    pub is_served: bool,
+    /// What still depends on it, in words. With nothing, it can be dropped.
+    pub obstacles: Vec<String>,
+}
+
+impl Inspector<'_> {
+    /// The old versions that the cluster's CRD has, or that its objects still name. There are none
+    /// if the CRD is not installed.
+    ///
+    /// # Errors
+    /// The CRD cannot be read, or its objects cannot be listed in all namespaces.
+    pub async fn old_versions(
+        &self,
+        client: &Client,
+        declared: &CustomResourceDefinition,
+        conversions: Option<&Conversions>,
+    ) -> Result<Vec<OldVersion>, InspectError> {
+        let Some(crd) = Crd::find(client, declared).await? else { return Ok(Vec::new()) };
+        let objects = Objects::new(self, client, &crd, conversions);
+        let listed = objects.look().await;
+        let may_be_stored = |version: &str| crd.stored_versions().any(|it| it == version);
+        // The CRD alone may give the answer.
+        let listed = match listed {
+            Err(_) if crd.has_old_storage() => None,
+            other => Some(other.map_err(|failure| {
+                InspectError::cannot(format_args!("list {crd} in all namespaces"), failure)
+            })?),
+        };
+        let all = || listed.iter().flatten();
+        let named = all().flat_map(|object| &object.managed_in).map(String::as_str);
+        let mut names = std::collections::BTreeSet::from_iter(crd.version_names().chain(named));
+        names.retain(|name| *name != crd.stored() && *name != objects.version());
+
+        let describe = |name: &str| {
+            let managed = all().filter(|object| object.managed_in.contains(name)).count();
+            let state = all().filter(|object| object.has_old_state).count();
+            let obstacles = [
+                (may_be_stored(name), "it is in the CRD's storedVersions".to_owned()),
+                (listed.is_none(), "the objects cannot be listed".to_owned()),
+                (managed > 0, format!("{managed} object(s) name it in their managedFields")),
+                (state > 0, format!("{state} object(s) have state from an old version")),
+            ];
+            OldVersion {
+                name: name.to_owned(),
+                is_defined: crd.version_names().any(|it| it == name),
+                is_served: crd.served().any(|it| it == name),
+                obstacles: obstacles.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
+            }
+        };
+        Ok(names.into_iter().map(describe).collect())
+    }
+}

@@ -1,0 +1,1 @@
+//! CRDs with several versions.
