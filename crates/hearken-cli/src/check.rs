@@ -43,7 +43,20 @@ impl Check {
         inspector.rights_for_references(client).await.iter().for_each(|right| rights.add(right));
         let denied = rights.denied(client, account).await?.rules();
         let escalations = rights.denied_escalations(client, account).await?;
-        for line in old_versions(operator, &inspector, client).await {
+        let (mut remarks, mut unconvertible) =
+            (old_versions(operator, &inspector, client).await, 0);
+        for kind in operator.conversions() {
+            match inspector.unconvertible(client, kind).await {
+                Ok(all) => {
+                    unconvertible += all.len();
+                    remarks.extend(all.iter().map(|why| format!("Correct this object: {why}")));
+                }
+                Err(error) => {
+                    remarks.push(format!("Cannot tell whether all objects convert: {error}"))
+                }
+            }
+        }
+        for line in remarks {
             print(format_args!("# {}\n", line.replace(char::is_control, " ")))?;
         }
         for missing in &kinds {
@@ -64,6 +77,9 @@ impl Check {
             format!("the service account {name:?} in namespace {namespace:?}")
         });
         match (kinds.len(), denied.values().map(Vec::len).sum::<usize>() + escalations.len()) {
+            (0, 0) if unconvertible > 0 => {
+                Err(format!("{unconvertible} object(s) cannot be converted").into())
+            }
             (0, 0) => {
                 print(format_args!("# Every kind is served, and every right given to {whom}.\n"))
             }

@@ -7,4 +7,5 @@ mod format_1;
 mod random;
 mod recurring;
 mod state;
+mod versions;
 mod world;

@@ -3,6 +3,7 @@
 
 mod commanded;
 mod embedded;
+mod releases;
 mod scenarios;
 
 use std::process::ExitCode;

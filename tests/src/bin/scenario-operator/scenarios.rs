@@ -21,7 +21,7 @@ use kube::{Api, Config, Resource, ResourceExt as _};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use crate::{NAME, announce, commanded, say};
+use crate::{NAME, announce, commanded, releases, say};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Scenario {
@@ -51,6 +51,10 @@ pub(crate) enum Scenario {
     PodPolicy,
     /// A reconciler that owns RoleBindings. DECLARED is `bind` or `delegated`
     Binding,
+    /// Widgets as v2, with v1 no longer served. WEBHOOK_PORT is for the conversions
+    V1Unserved,
+    /// Widgets as v2, in a build that has never heard of v1
+    V2Only,
 }
 
 impl Scenario {
@@ -70,6 +74,8 @@ impl Scenario {
             Self::Policy => commanded::policy(operator),
             Self::PodPolicy => commanded::pod_policy(operator),
             Self::Binding => commanded::binding(operator),
+            Self::V1Unserved => releases::v1_unserved(operator),
+            Self::V2Only => releases::v2_only(operator),
             Self::Labelled => operator
                 .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))
                 .on(Create::<ConfigMap>::new("found", found).label("findme", Match::PRESENT)),

@@ -1,11 +1,19 @@
-//! Whether a CRD's old versions can be dropped.
+//! Whether a CRD's objects can be converted, and whether its old versions can be dropped.
+
+use std::collections::BTreeSet;
 
 use hearken_registry::Conversions;
+use hearken_watch::RawObject;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::Client;
+use serde_json::json;
 
 use super::{crd::Crd, objects::Objects};
-use crate::inspect::{InspectError, Inspector};
+use crate::{
+    cluster::Api,
+    inspect::{InspectError, Inspector},
+    model::Version,
+};
 
 /// A version that is neither the stored one, nor the one that the handlers use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +30,35 @@ pub struct OldVersion {
 }
 
 impl Inspector<'_> {
+    /// Why each object that may be stored in one version cannot be converted to the others. This
+    /// needs no webhook, so it answers before an upgrade, while such objects are easy to correct.
+    ///
+    /// # Errors
+    /// The CRD cannot be read, or its objects cannot be listed in all namespaces.
+    pub async fn unconvertible(
+        &self,
+        client: &Client,
+        conversions: &Conversions,
+    ) -> Result<Vec<String>, InspectError> {
+        let Some(crd) = Crd::find(client, conversions.crd()).await? else { return Ok(Vec::new()) };
+        let served = |version: &&str| crd.served().any(|it| it == *version);
+        let oldest = crd.stored_versions().find(served).unwrap_or(crd.stored());
+        let mut found = Vec::new();
+        let try_each = |raw: RawObject| {
+            let Ok(version) = Version::parse(raw) else { return };
+            let mut object = version.object.json().clone();
+            // These tell a stored object from the partial copies that an apply converts.
+            object["metadata"]["managedFields"] = json!([]);
+            let mut all = conversions.crd().spec.versions.iter();
+            let error = all.find_map(|to| conversions.convert(&object, &to.name).err());
+            found.extend(error.map(|error| error.to_string()));
+        };
+        let listed = Api::new(client, &crd.resource(oldest)).list(None, try_each).await;
+        listed
+            .map_err(|it| InspectError::cannot(format_args!("list {crd} in all namespaces"), it))?;
+        Ok(found)
+    }
+
     /// The old versions that the cluster's CRD has, or that its objects still name. There are none
     /// if the CRD is not installed.
     ///
@@ -46,7 +83,7 @@ impl Inspector<'_> {
         };
         let all = || listed.iter().flatten();
         let named = all().flat_map(|object| &object.managed_in).map(String::as_str);
-        let mut names = std::collections::BTreeSet::from_iter(crd.version_names().chain(named));
+        let mut names = BTreeSet::from_iter(crd.version_names().chain(named));
         names.retain(|name| *name != crd.stored() && *name != objects.version());
 
         let describe = |name: &str| {

@@ -1,0 +1,119 @@
+//! Strict schemas, and a list that moves while several managers share it.
+
+use hearken::{Operator, OperatorContext, Registry, Versions, vault::Source};
+use hearken_engine::Engine;
+use hearken_tests::{Lab, Result, eventually, loopback_webhooks};
+use hearken_webhook::Conversions;
+use kube::{
+    Api, CustomResource, CustomResourceExt as _,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{crd, free_port, private_lab};
+use crate::support::run;
+
+const CRD: &str = "gates.lab.example.com";
+
+#[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+#[kube(group = "lab.example.com", version = "v1", kind = "Gate", root = "Old", namespaced)]
+struct OldSpec {
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    ports: Vec<Port>,
+    #[serde(default)]
+    open: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+struct Port {
+    name: String,
+    number: i32,
+}
+
+#[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+#[kube(group = "lab.example.com", version = "v2", kind = "Gate", root = "New", namespaced)]
+struct NewSpec {
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["id"]))]
+    routes: Vec<Route>,
+    #[serde(default)]
+    public: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+struct Route {
+    id: String,
+    port: i32,
+}
+
+fn versions() -> Versions<New> {
+    let up = |Old { metadata, spec }| {
+        let routes = spec.ports.into_iter().map(|it| Route { id: it.name, port: it.number });
+        anyhow::Ok(New { metadata, spec: NewSpec { routes: routes.collect(), public: spec.open } })
+    };
+    let down = |New { metadata, spec }| {
+        let ports = spec.routes.into_iter().map(|it| Port { name: it.id, number: it.port });
+        anyhow::Ok(Old { metadata, spec: OldSpec { ports: ports.collect(), open: spec.public } })
+    };
+    Versions::new().version_with(up, down)
+}
+
+async fn apply(lab: &Lab, manager: &str, version: &str, spec: Value) -> Result<Value> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("lab.example.com", version, "Gate"));
+    let gate = json!({ "apiVersion": kind.api_version, "kind": "Gate", "metadata": { "name": "a" }, "spec": spec });
+    let gates = Api::<DynamicObject>::namespaced_with(lab.client(), lab.namespace(), &kind);
+    let mut applied = gates.patch("a", &PatchParams::apply(manager), &Patch::Apply(gate)).await?;
+    Ok(applied.data["spec"].take())
+}
+
+#[tokio::test]
+async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Result<()> {
+    versions().check_round_trips()?;
+    let lab = private_lab().without_crd().start().await?;
+    lab.plane().install_crd(&Old::crd()).await?;
+    let ann = json!({ "ports": [{ "name": "http", "number": 80 }], "open": false });
+    apply(&lab, "ann", "v1", ann).await?;
+    apply(&lab, "bob", "v1", json!({ "ports": [{ "name": "dns", "number": 53 }] })).await?;
+
+    // It names no webhook, so the operator must add its own.
+    let conversions = Conversions::from(versions());
+    lab.plane().install_crd(conversions.crd()).await?;
+    // A startup handler that reads an old object must not wait for a webhook that waits for it.
+    let read = |cx: OperatorContext| async move {
+        let gates = Api::<New>::all(cx.client()).list(&Default::default()).await?;
+        assert_eq!(gates.items[0].spec.routes.len(), 2);
+        Ok(())
+    };
+    let operator = Operator::new("lab.example.com")
+        .login(Source::config(lab.plane().config()))
+        .versions(versions())
+        .webhooks(loopback_webhooks(free_port()?.parse()?))
+        .on_startup("read", read);
+    run(operator, async {
+        let (client, engine) = (lab.client(), Engine::new("lab.example.com", Registry::new()));
+        let inspector = engine.inspect(None).await?;
+        inspector.migrate(&client, conversions.crd(), Some(&conversions), drop).await?;
+        Ok(())
+    })
+    .await?;
+
+    let only_v2 = json!({ "spec": { "conversion": null, "versions": New::crd().spec.versions } });
+    lab.kubectl(&["patch", "crd", CRD, "--type=merge", "-p", &only_v2.to_string()]).await?;
+    assert_eq!(crd(&lab, CRD).await?["status"]["storedVersions"], json!(["v2"]));
+
+    // The field has its default, so removing it would not have shown where it went.
+    let conflict = eventually("the apply conflicts", || async {
+        let outcome = apply(&lab, "eve", "v2", json!({ "public": true })).await;
+        Ok(Some(outcome.unwrap_err().to_string()).filter(|error| error.contains("conflict")))
+    });
+    let conflict = conflict.await?;
+    assert!(conflict.contains("\"ann\"") && !conflict.contains("bob"), "{conflict}");
+    let left = apply(&lab, "ann", "v2", json!({ "routes": [{ "id": "ssh", "port": 22 }] })).await?;
+    let ids = Vec::from_iter(left["routes"].as_array().unwrap().iter().map(|route| &route["id"]));
+    assert_eq!(ids, ["dns", "ssh"]);
+    let left =
+        apply(&lab, "bob", "v2", json!({ "routes": [{ "id": "dns", "port": 5353 }] })).await?;
+    assert_eq!(left["routes"][0]["port"], 5353);
+    Ok(())
+}
