@@ -4,7 +4,6 @@ use std::future::pending;
 
 use hearken_engine::Inspector;
 use hearken_webhook::{Error, Webhooks};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::Client;
 
 use crate::{
@@ -23,58 +22,42 @@ pub(crate) async fn remove_conversions(
 ) -> Result {
     for kind in webhooks.conversions() {
         let name = kind.name();
-        let removed = match webhooks.remove_conversion(client, name, dry_run).await {
-            Err(Error::Unmigrated { .. }) if dry_run => {
-                print(format_args!("would migrate {name}, which needs its conversion webhook\n"))?;
+        let outcome = webhooks.remove_conversion(client, name, dry_run).await;
+        let removed = match (outcome, webhooks.stand_in()) {
+            (Err(unmigrated @ Error::Unmigrated { .. }), None) => {
+                let advice = "run `migrate` while the operator runs, and then release again";
+                return Err(format!("no object was released: {unmigrated}; {advice}").into());
+            }
+            (Err(Error::Unmigrated { .. }), Some(_)) if dry_run => {
+                print(format_args!("would migrate {name}\n"))?;
                 true
             }
-            Err(unmigrated @ Error::Unmigrated { .. }) => {
-                let migrated =
-                    migrate_alone(operator, webhooks, inspector, client, kind.crd()).await;
-                migrated.map_err(|error| {
-                    format!(
-                        "no object was released: {unmigrated}. Start the operator, run `migrate`, \
-                         and stop it again. The attempt without it ended so: {error}"
-                    )
-                })?;
+            (Err(Error::Unmigrated { .. }), Some(stand_in)) => {
+                let stand_in = stand_in.or_namespace(operator.own_namespace.clone());
+                let migrated = tokio::select! {
+                    migrated = migrate(operator, inspector, client, kind.crd()) => migrated,
+                    never = serve(stand_in, client) => never,
+                };
+                migrated.map_err(|error| format!("no object was released: {error}"))?;
                 webhooks.remove_conversion(client, name, false).await?
             }
-            outcome => outcome?,
+            (outcome, _) => outcome?,
         };
         if removed {
             let verb = if dry_run { "would remove" } else { "removed" };
-            print(format_args!(
-                "{verb} the conversion webhook of {name}, and all served versions but the stored one\n"
-            ))?;
+            let rest = "which leaves only its stored version served";
+            print(format_args!("{verb} the conversion webhook of {name}, {rest}\n"))?;
         }
         inspector.use_stored_version(client, kind.crd()).await?;
     }
     Ok(())
 }
 
-/// Answers the conversions itself meanwhile, if the API server can reach this process.
-async fn migrate_alone(
-    operator: &Description,
-    webhooks: &Webhooks,
-    inspector: &Inspector<'_>,
-    client: &Client,
-    crd: &CustomResourceDefinition,
-) -> Result {
-    let serve = async {
-        if let Some(stand_in) = webhooks.stand_in() {
-            let serving = async {
-                let server = stand_in.or_namespace(operator.own_namespace.clone()).bind().await?;
-                server.run(client.clone(), pending::<()>()).await
-            };
-            // A replica may hold the port, and then it answers.
-            if let Err(error) = serving.await {
-                tracing::info!(error = error.to_string(), "not answering conversions here");
-            }
-        }
-        pending().await
-    };
-    tokio::select! {
-        migrated = migrate(operator, inspector, client, crd) => migrated,
-        never = serve => never,
+/// Never ends. If the port is taken, a replica may be answering on it.
+async fn serve<Never>(webhooks: Webhooks, client: &Client) -> Never {
+    let serving = async { webhooks.bind().await?.run(client.clone(), pending::<()>()).await };
+    if let Err(error) = serving.await {
+        tracing::info!(error = error.to_string(), "not answering conversions here");
     }
+    pending().await
 }

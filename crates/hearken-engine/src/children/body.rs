@@ -45,7 +45,11 @@ impl Owner {
             wanted.all(|(key, value)| known[among][key] == *value)
         };
         let is_attached = self.attaches(set, name);
-        if has("labels") && has("annotations") && self.is_referred_to_by(child) == is_attached {
+        // The garbage collector cannot follow a reference to a version that has been dropped.
+        let mut ours = references(child).filter(|owner| owner["uid"] == self.object.uid());
+        let is_current = ours.all(|owner| owner["apiVersion"] == self.object.head()["apiVersion"]);
+        let is_linked = is_current && self.is_referred_to_by(child) == is_attached;
+        if has("labels") && has("annotations") && is_linked {
             return None;
         }
         // In a merge patch, only `null` takes the last reference away.

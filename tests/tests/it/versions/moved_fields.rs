@@ -1,9 +1,14 @@
 //! Strict schemas, and a list that moves while several managers share it.
 
-use hearken::{Operator, OperatorContext, Registry, Versions, vault::Source};
+use std::sync::Arc;
+
+use hearken::{
+    Action, Context, Operator, OperatorContext, Reconcile, Registry, Versions, vault::Source,
+};
 use hearken_engine::Engine;
 use hearken_tests::{Lab, Result, eventually, loopback_webhooks};
 use hearken_webhook::Conversions;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, CustomResource, CustomResourceExt as _,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
@@ -13,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{crd, free_port, private_lab};
-use crate::support::run;
+use crate::support::{config_maps, run};
 
 const CRD: &str = "gates.lab.example.com";
 
@@ -67,6 +72,20 @@ async fn apply(lab: &Lab, manager: &str, version: &str, spec: Value) -> Result<V
     Ok(applied.data["spec"].take())
 }
 
+async fn make_child<K>(_: Arc<K>, cx: Context) -> hearken::Result<Action> {
+    cx.children("once").create_once("a", || Ok(ConfigMap::default())).await?;
+    Ok(Action::await_change())
+}
+
+async fn child_refers_to(lab: &Lab, api_version: &str) -> Result<()> {
+    eventually(format!("the child's owner is of {api_version}"), || async {
+        let child = config_maps(lab).get_opt("a").await?;
+        let owners = child.and_then(|child| child.metadata.owner_references).unwrap_or_default();
+        Ok(matches!(&owners[..], [only] if only.api_version == api_version).then_some(()))
+    })
+    .await
+}
+
 #[tokio::test]
 async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Result<()> {
     versions().check_round_trips()?;
@@ -75,6 +94,12 @@ async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Res
     let ann = json!({ "ports": [{ "name": "http", "number": 80 }], "open": false });
     apply(&lab, "ann", "v1", ann).await?;
     apply(&lab, "bob", "v1", json!({ "ports": [{ "name": "dns", "number": 53 }] })).await?;
+
+    let config = lab.plane().kubeconfig().namespace(lab.namespace()).config().await?;
+    let operator =
+        || Operator::new("lab.example.com").login(Source::config(config.clone())).standalone();
+    let old = operator().on(Reconcile::new("gate", make_child::<Old>).owns::<ConfigMap>());
+    run(old, child_refers_to(&lab, "lab.example.com/v1")).await?;
 
     // It names no webhook, so the operator must add its own.
     let conversions = Conversions::from(versions());
@@ -85,12 +110,13 @@ async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Res
         assert_eq!(gates.items[0].spec.routes.len(), 2);
         Ok(())
     };
-    let operator = Operator::new("lab.example.com")
-        .login(Source::config(lab.plane().config()))
+    let operator = operator()
+        .on(Reconcile::new("gate", make_child::<New>).owns::<ConfigMap>())
         .versions(versions())
         .webhooks(loopback_webhooks(free_port()?.parse()?))
         .on_startup("read", read);
     run(operator, async {
+        child_refers_to(&lab, "lab.example.com/v2").await?;
         let (client, engine) = (lab.client(), Engine::new("lab.example.com", Registry::new()));
         let inspector = engine.inspect(None).await?;
         inspector.migrate(&client, conversions.crd(), Some(&conversions), drop).await?;

@@ -92,7 +92,12 @@ async fn each_obstacle_is_named_and_release_leaves_no_dead_webhook() -> Result<(
     assert_eq!(operator.count(|call| call.is("update", "edited")), 1);
     operator.stop().await?;
 
-    // With no replica left, `release` goes on with the migration, and converts for it.
+    // Behind a Service nothing could convert now, so the webhook must stay.
+    let said = refusal(as_admin(&lab, &lab.operator()).args(["--two-versions", "release"])).await?;
+    assert!(said.contains("run `migrate` while the operator runs"), "{said}");
+    assert_eq!(client_config(&lab).await?, registered);
+
+    // At a URL, `release` goes on with the migration, and converts for it.
     let said = new.clone().arg("release").stdout().await?;
     let first = said.lines().find_map(|line| line.strip_prefix(CRD)?.strip_prefix(": "));
     assert_eq!(first, Some("100 of 123 object(s) done"), "{said}");
