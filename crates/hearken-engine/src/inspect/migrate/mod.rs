@@ -77,7 +77,8 @@ impl Inspector<'_> {
         let (mut done, mut failures) = (total - pending.len(), 0);
         each(Migration::Progress { done, total });
         for batch in pending.chunks(BATCH) {
-            let mut rewrites = stream::iter(batch).map(|it| objects.rewrite(it)).buffered(AT_ONCE);
+            let mut rewrites =
+                stream::iter(batch).map(|it| objects.rewrite(it)).buffer_unordered(AT_ONCE);
             while let Some(outcome) = rewrites.next().await {
                 match outcome? {
                     Ok(()) => done += 1,
