@@ -45,6 +45,7 @@ mod release;
 mod scope;
 mod signals;
 mod stderr;
+mod traces;
 #[cfg(feature = "webhook")]
 mod unregister;
 

@@ -34,6 +34,7 @@ mod support;
 mod swaps;
 mod takeover;
 mod test_context;
+mod traces;
 mod versions;
 mod without_facade;
 mod write_failures;

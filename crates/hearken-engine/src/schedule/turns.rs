@@ -23,6 +23,8 @@ pub(crate) struct Turn<X> {
     pub(crate) key: Key,
     pub(crate) shard: u32,
     pub(crate) class: Class,
+    /// Since when it had waited in the queue.
+    pub(crate) since: Timestamp,
     pub(crate) life: Lifecycle,
     pub(crate) extras: Option<Box<X>>,
 }
@@ -69,9 +71,17 @@ impl<X> Scheduler<X> {
             let (key, shard) = (entry.key.clone(), entry.shard);
             self.stalls.open(id, if class == Class::Fresh { since } else { now }, now);
             self.compact();
-            return Ok(Turn { key, shard, class, life, extras });
+            return Ok(Turn { key, shard, class, since, life, extras });
         }
-        Err(self.queue.next_alarm().into_iter().chain(self.stalls.next_try()).min())
+        Err(self.next_due())
+    }
+
+    /// The earliest time at which [`take`](Self::take) may have an object to give.
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        if !self.queue.is_empty() {
+            return Some(Timestamp::MIN);
+        }
+        self.queue.next_alarm().into_iter().chain(self.stalls.next_try()).min()
     }
 
     /// Marks an entry as running, and gives what the worker needs.
