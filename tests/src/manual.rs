@@ -97,6 +97,10 @@ struct Tutorial;
 struct Upgrading;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/versions.md")]
+struct Versions;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/watches.md")]
 struct Watches;
 

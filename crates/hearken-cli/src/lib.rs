@@ -37,6 +37,7 @@ mod forward;
 mod install;
 mod logging;
 mod manifests;
+mod migrate;
 mod output;
 mod plan;
 mod program;
@@ -45,6 +46,8 @@ mod scope;
 mod signals;
 mod stderr;
 mod traces;
+#[cfg(feature = "webhook")]
+mod unregister;
 
 pub use args::{Args, Overrides};
 pub use command::Command;

@@ -36,6 +36,7 @@ mod swaps;
 mod takeover;
 mod test_context;
 mod traces;
+mod versions;
 mod without_facade;
 mod write_failures;
 mod writes;

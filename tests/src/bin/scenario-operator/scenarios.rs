@@ -21,7 +21,7 @@ use kube::{Api, Config, Resource, ResourceExt as _};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use crate::{NAME, announce, commanded, say, traced};
+use crate::{NAME, announce, commanded, releases, say, traced};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Scenario {
@@ -53,6 +53,10 @@ pub(crate) enum Scenario {
     PodPolicy,
     /// A reconciler that owns RoleBindings. DECLARED is `bind` or `delegated`
     Binding,
+    /// Widgets as v2, with v1 no longer served. WEBHOOK_PORT is for the conversions
+    V1Unserved,
+    /// Widgets as v2, in a build that has never heard of v1
+    V2Only,
 }
 
 impl Scenario {
@@ -72,6 +76,8 @@ impl Scenario {
             Self::Policy => commanded::policy(operator),
             Self::PodPolicy => commanded::pod_policy(operator),
             Self::Binding => commanded::binding(operator),
+            Self::V1Unserved => releases::v1_unserved(operator),
+            Self::V2Only => releases::v2_only(operator),
             Self::Labelled => operator
                 .on(Create::<Secret>::new("found", found).label("findme", Match::PRESENT))
                 .on(Create::<ConfigMap>::new("found", found).label("findme", Match::PRESENT)),
