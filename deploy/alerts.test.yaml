@@ -54,3 +54,33 @@ tests:
     alert_rule_test:
       - { eval_time: 6m, alertname: HearkenDown, exp_alerts: [] }
       - { eval_time: 15m, alertname: HearkenDown, exp_alerts: [] }
+
+  - name: a pause outlasts the only Pod, and ends
+    interval: 1m
+    input_series:
+      - { series: 'hearken_paused{job="widgets", instance="a"}', values: 0x9 1x29 stale }
+      - { series: 'hearken_paused{job="widgets", instance="b"}', values: _x42 1x37 0x20 }
+    alert_rule_test:
+      - { eval_time: 69m, alertname: HearkenPaused, exp_alerts: [] }
+      - eval_time: 71m
+        alertname: HearkenPaused
+        exp_alerts:
+          - exp_labels: { severity: warning, job: widgets }
+            exp_annotations: { summary: "widgets is paused, and does nothing until its command resume" }
+      - { eval_time: 86m, alertname: HearkenPaused, exp_alerts: [] }
+
+  - name: objects stay paused through a failover, and those of a paused operator add no alert
+    interval: 1m
+    input_series:
+      - { series: 'hearken_object_states{job="widgets", instance="a", kind="w", state="paused"}', values: 2x599 0x900 }
+      - { series: 'hearken_object_states{job="widgets", instance="b", kind="w", state="paused"}', values: 0x599 2x900 }
+      - { series: 'hearken_paused{job="widgets", instance="b"}', values: 0x1500 }
+      - { series: 'hearken_object_states{job="gadgets", instance="c", kind="g", state="paused"}', values: 7x1500 }
+      - { series: 'hearken_paused{job="gadgets", instance="c"}', values: 1x1500 }
+    alert_rule_test:
+      - { eval_time: 23h, alertname: HearkenObjectsPaused, exp_alerts: [] }
+      - eval_time: 24h5m
+        alertname: HearkenObjectsPaused
+        exp_alerts:
+          - exp_labels: { severity: info, job: widgets, kind: w }
+            exp_annotations: { summary: 2 objects of w in widgets are paused }

@@ -101,8 +101,18 @@ groups:
         annotations:
           summary: "{{ $value }} objects of {{ $labels.kind }} in {{ $labels.job }} are in trouble; their Events say why"
 
+      # A restart or a failover does not end a pause, so it must not start the hour anew.
+      - alert: HearkenPaused
+        expr: max by (job, namespace) (max_over_time(hearken_paused[5m])) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} is paused, and does nothing until its command resume"
+
       - alert: HearkenObjectsPaused
-        expr: hearken_object_states{state="paused"} > 0
+        expr: |
+          sum by (job, namespace, kind) (hearken_object_states{state="paused"}) > 0
+            unless on (job, namespace) hearken_paused == 1
         for: 1d
         labels: { severity: info }
         annotations:

@@ -8,8 +8,8 @@ use hearken_probe::Endpoint;
 use hearken_vault::Source;
 
 use crate::{
-    check::Check, logging::Logging, manifests::Manifests, plan::Format, release::Release,
-    scope::Scope,
+    check::Check, logging::Logging, manifests::Manifests, output::Format, pause::Pause,
+    release::Release, scope::Scope, status::Status,
 };
 
 /// The flags and commands of every operator. Flatten them into your own clap parser, and pass them
@@ -22,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     scope: Scope,
 
-    /// Use no Leases; run only one replica
+    /// Hold no Leases; run only one replica
     #[arg(id = "hearken-standalone", long = "standalone")]
     #[arg(env = "HEARKEN_STANDALONE", value_parser = BoolishValueParser::new(), global = true)]
     standalone: bool,
@@ -88,6 +88,12 @@ pub(crate) enum Subcommand {
         #[arg(value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
+    /// List the objects that are in trouble, and who holds the Leases
+    Status(Status),
+    /// Have every replica start no more calls, until `resume`
+    Pause(Pause),
+    /// End a pause, so that the operator catches up
+    Resume,
     /// Remove the stopped operator's finalizers, state and webhook configurations
     Release(Release),
 }

@@ -10,10 +10,11 @@ use crate::{
     Args, Description,
     args::Subcommand,
     forward, logging,
-    output::{Result, print},
+    output::{Format, Result, print},
+    pause, plan,
 };
 
-/// One of `manifests`, `check`, `explain`, `plan` and `release`, with its flags.
+/// A command such as `manifests`, `check` or `status`, with its flags.
 #[derive(Debug)]
 pub struct Command<'a> {
     pub(crate) args: &'a Args,
@@ -28,7 +29,7 @@ impl Command<'_> {
         connect: impl Future<Output = std::result::Result<Client, E>>,
     ) -> ExitCode {
         match self.answer(operator, async { connect.await.map_err(Into::into) }).await {
-            Ok(()) => ExitCode::SUCCESS,
+            Ok(code) => code,
             Err(error) => logging::fatal(&self.args.logging, &error.to_string()),
         }
     }
@@ -37,25 +38,33 @@ impl Command<'_> {
         &self,
         operator: &Description,
         connect: impl Future<Output = Result<Client>>,
-    ) -> Result {
+    ) -> Result<ExitCode> {
         let mut mistakes = [operator.engine.mistakes(), operator.mistakes.clone()].concat();
         mistakes.extend(operator.rights.iter().filter_map(Right::mistake));
         SetupError::check(mistakes)?;
-        match self.subcommand {
+        let answered = match self.subcommand {
             Subcommand::Manifests(manifests) => {
                 manifests.run(operator, forward::pod_arguments(self.args)?, connect).await
             }
             Subcommand::Check(check) => check.run(operator, &connect.await?).await,
             Subcommand::Explain { object } => {
                 let client = connect.await?;
-                print(operator.engine.inspect(Some(&client)).await?.explain(&client, object).await?)
+                print(
+                    operator.engine.inspect(Some(&client)).await?.explain(&client, object).await?,
+                )?;
+                pause::mention(operator, &client, Format::Text).await
             }
             Subcommand::Plan { output } => {
                 let client = connect.await?;
                 let plans = operator.inspect_whole(Some(&client)).await?.plan(&client).await?;
-                output.lines(&plans).iter().try_for_each(|line| print(format_args!("{line}\n")))
+                plan::print(&plans, *output)?;
+                pause::mention(operator, &client, *output).await
             }
+            Subcommand::Status(status) => return status.run(operator, &connect.await?).await,
+            Subcommand::Pause(pause) => pause.run(operator, &connect.await?).await,
+            Subcommand::Resume => pause::resume(operator, &connect.await?).await,
             Subcommand::Release(release) => release.run(operator, &connect.await?).await,
-        }
+        };
+        answered.map(|()| ExitCode::SUCCESS)
     }
 }

@@ -56,9 +56,13 @@ impl Installation<'_> {
         let operator = self.operator;
         let mut rights = inspector.rights(&self.home);
         operator.rights.iter().for_each(|right| rights.add(right));
-        if operator.needs_one_worker && !operator.standalone {
+        if operator.needs_one_worker {
             let namespace = operator.lease_namespace.as_deref().unwrap_or(&self.home);
-            for rule in hearken_lease::rules(operator.shards) {
+            let rules = match operator.standalone {
+                true => vec![hearken_lease::PauseWatch::rule(&operator.name)],
+                false => hearken_lease::rules(operator.shards),
+            };
+            for rule in rules {
                 rights.add_rule(Some(namespace), &rule);
             }
         }

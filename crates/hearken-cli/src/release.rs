@@ -1,13 +1,13 @@
 //! The command `release`.
 
 use clap::builder::BoolishValueParser;
-use hearken_engine::{Inspector, Released};
-use hearken_lease::Search;
+use hearken_engine::Released;
 use kube_client::Client;
 
 use crate::{
-    Description,
+    Description, leases,
     output::{Result, print},
+    pause,
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -39,7 +39,7 @@ impl Release {
         let inspector = operator.engine.inspect(Some(client)).await?;
         print(format_args!("scope: {}\n", inspector.release_scope(client)))?;
         if operator.needs_one_worker && !self.force {
-            self.require_stopped(operator, &inspector, client).await?;
+            self.require_stopped(operator, client).await?;
         }
         let mut tally = Tally { dry_run: self.dry_run, ..Tally::default() };
         // First, since a webhook that nobody serves would refuse the writes.
@@ -60,20 +60,18 @@ impl Release {
             Err(error) => tally.fail(error),
         };
         inspector.release(client, how, each).await;
+        match pause::remove(operator, client, self.dry_run).await {
+            Ok(pauses) => pauses.iter().for_each(|it| tally.say("would remove", "removed", it)),
+            Err(error) => tally.fail(error),
+        }
         tally.conclude()
     }
 
     /// Fails unless it can see that no replica works on these objects.
-    async fn require_stopped(
-        &self,
-        operator: &Description,
-        inspector: &Inspector<'_>,
-        client: &Client,
-    ) -> Result {
+    async fn require_stopped(&self, operator: &Description, client: &Client) -> Result {
         const UNKNOWN: &str = "cannot tell whether the operator runs";
         let look = async {
-            let mut found = search(operator, inspector, client).run().await?;
-            found.exclude(&operator.engine.disjoint(client, found.scopes()).await);
+            let found = leases::overlapping(operator, client).await?;
             found.running().await.map(|running| (found, running))
         };
         let obstacle = match look.await {
@@ -97,24 +95,10 @@ impl Release {
     }
 }
 
-/// A deployment keeps its Leases in its Pods' namespace, which this process cannot know.
-fn search(operator: &Description, inspector: &Inspector<'_>, client: &Client) -> Search {
-    let within = |namespace| Search::new(client.clone(), namespace, &operator.name);
-    let search = match operator.lease_namespace.as_deref() {
-        Some(namespace) => within(namespace),
-        None => {
-            let served = inspector.namespaces().literal().unwrap_or_default();
-            let likely = served.into_iter().chain(operator.own_namespace.as_deref());
-            within(client.default_namespace()).everywhere(likely)
-        }
-    };
-    search.timings(operator.lease_timings)
-}
-
 impl Tally {
     fn say(&self, would: &str, did: &str, what: &str) {
-        // A closed pipe is no reason to stop halfway. The summary reports it.
-        let _closed = print(format_args!("{} {what}\n", if self.dry_run { would } else { did }));
+        // An output that fails is no reason to stop halfway. The summary reports it.
+        let _failed = print(format_args!("{} {what}\n", if self.dry_run { would } else { did }));
     }
 
     fn count(&mut self, outcome: Released) {

@@ -107,6 +107,11 @@ impl Engine {
         self
     }
 
+    /// The namespaces that it is set to serve.
+    pub fn served(&self) -> &Namespaces {
+        &self.setup.namespaces
+    }
+
     /// Whether any handler may write, so that replicas must agree on who does.
     pub fn writes(&self) -> bool {
         let mut handlers = self.setup.registry.handlers().iter();

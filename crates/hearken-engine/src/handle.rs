@@ -82,8 +82,27 @@ impl Handle {
         self.0.ended(shard).await;
     }
 
+    /// Starts no more calls, and stops the daemons. Calls that have begun go on, and their results
+    /// are written. Watches and stores go on too, and the work that waits does not count as late.
+    ///
+    /// Explanations say "the operator is", followed by `why`.
+    pub fn pause(&self, why: impl Into<String>) {
+        self.0.set_pause(Some(why.into()));
+    }
+
+    /// Ends a [`pause`](Self::pause), and starts the work that has become due.
+    pub fn resume(&self) {
+        self.0.set_pause(None);
+    }
+
+    /// How many objects are being worked on, and how many daemons run, together.
+    pub fn running(&self) -> usize {
+        self.0.running()
+    }
+
     /// Runs `work` each time that this replica comes to own a shard, with a client that can write
-    /// only meanwhile, and cancels it when that ends. Completes only with an error of `work`.
+    /// only meanwhile, and cancels it when that ends. A [`pause`](Self::pause) cancels it too, and
+    /// it starts anew afterwards. Completes only with an error of `work`.
     pub async fn while_owning<E, Fut>(&self, shard: u32, work: impl Fn(Client) -> Fut) -> E
     where
         Fut: Future<Output = Result<(), E>>,
@@ -98,7 +117,7 @@ impl Handle {
     /// No handler is for that kind, or the object cannot be read.
     pub async fn explain(&self, target: &str) -> Result<String, InspectError> {
         let (runtime, target) = (&self.0, Target::parse(target)?);
-        let kind = target.pick(runtime.kinds())?;
+        let kind = target.pick(runtime.kinds(), &runtime.client).await?;
         let served = runtime.namespaces(kind.id);
         let key = kind.key(target.name(kind.namespaced, &served)?);
         let mut page = Page::new(&kind, &key.name, &served);

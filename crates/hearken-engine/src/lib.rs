@@ -52,7 +52,8 @@ pub use handler::{
     Timer, Update, cause,
 };
 pub use inspect::{
-    Escalation, InspectError, Inspector, ObjectPlan, PlannedCall, Release, Released, Right, Rights,
+    Escalation, InspectError, Inspector, ObjectPlan, ObjectState, ObjectStatus, PlannedCall,
+    Release, Released, Right, Rights,
 };
 pub use model::{
     Condition, Error, EventLevel, EventType, Namespaces, Result, ResultExt, Settings, StopReason,

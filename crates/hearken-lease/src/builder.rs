@@ -19,7 +19,7 @@ use crate::{
     clock::Clock,
     driver::Inner,
     format::{Holder, Layout},
-    names::{Names, is_dns_label},
+    names::{Names, host, is_dns_label},
     store::Store,
     timings::Timings,
 };
@@ -147,7 +147,6 @@ impl ElectorBuilder {
         // One shard is all or nothing: beside replicas of one it is the same Lease, and beside any
         // others it is another layout.
         let shards = if takes_over { 1 } else { shards };
-        let host = || Some(hostname::get().ok()?.to_string_lossy().into_owned());
         let prefix = self.prefix.or_else(host).unwrap_or_default();
         let suffix = match clock {
             // The standard hasher's keys come from the system's entropy. fastrand would repeat

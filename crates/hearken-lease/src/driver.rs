@@ -22,6 +22,7 @@ use crate::{
     deafness::Deafness,
     format::Record,
     names::Key,
+    pause::Follower,
     replica::{Action, Failure, Loss, News, Op, Replica, Reply, Write},
     report::{publish, warn_of_other_namespaces},
     store::{self, Store},
@@ -52,6 +53,8 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
     let (mut events, monitor) = inner.watch.clone().start();
     let (mut writes, mut drains) = (FuturesUnordered::new(), FuturesUnordered::new());
     let (mut reads, mut endings) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let mut follower = worker.pausable().map(|work| Follower::new(work, &me.identity));
+    let mut confirmations = FuturesUnordered::new();
     let mut work = Work { worker, ownership, shards: BTreeMap::new() };
     let (mut stopping, mut warned) = (false, false);
     let (mut next_glance, mut next_read) = (Instant::now(), Instant::now());
@@ -72,6 +75,11 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
         if watch_trouble.is_some() && !replica.is_idle() && reads.is_empty() && now >= next_read {
             reads.push(inner.store.read());
             next_read = now + me.timings.retry;
+        }
+        // Before the step, which may begin the work on a shard.
+        if let Some((follower, stored)) = follower.as_mut().zip(replica.pause()) {
+            let confirmed = follower.follow(stored.map(|record| &*record.lease), now);
+            confirmations.extend(confirmed.map(|it| Follower::confirm(&inner.store.api, it)));
         }
         let actions = replica.step(now);
         ownership.set_deadlines(replica.deadlines());
@@ -117,6 +125,11 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
             Some(drained) = drains.next() => drained.into_iter().for_each(|s| replica.on_drained(s)),
             Some(shard) = endings.next() => replica.on_ended(shard),
             Some(leases) = reads.next() => replica.on_read(leases, Instant::now()),
+            Some(failure) = confirmations.next() => {
+                if let Some(follower) = &mut follower {
+                    follower.on_confirmed(failure);
+                }
+            }
             Some(event) = events.next() => {
                 if let Some(news) = translate(&inner.store, event) {
                     replica.on_news(news, Instant::now());

@@ -31,6 +31,13 @@ impl Layout {
         }
         Self { v: VERSION, shards, namespaces: text }
     }
+
+    /// Marks `lease` as one of the operator's, with this layout.
+    pub(crate) fn stamp(&self, lease: &mut Lease, label: &str, notes: &Notes) {
+        let text = serde_json::to_string(&Annotation { layout: self, notes }).unwrap_or_default();
+        lease.metadata.annotations.get_or_insert_default().insert(ANNOTATION.into(), text);
+        lease.metadata.labels.get_or_insert_default().insert(LABEL.into(), label.into());
+    }
 }
 
 impl fmt::Display for Layout {
@@ -131,10 +138,7 @@ pub(crate) struct Holder {
 impl Holder {
     /// Takes or renews `lease`.
     pub(crate) fn sign(&self, lease: &mut Lease, label: &str, notes: &Notes, mut now: Timestamp) {
-        let layout =
-            serde_json::to_string(&Annotation { layout: &self.layout, notes }).unwrap_or_default();
-        lease.metadata.annotations.get_or_insert_default().insert(ANNOTATION.into(), layout);
-        lease.metadata.labels.get_or_insert_default().insert(LABEL.into(), label.into());
+        self.layout.stamp(lease, label, notes);
         let spec = lease.spec.get_or_insert_default();
         // The server drops an update that changes nothing, and nobody would see that renewal.
         if spec.renew_time.as_ref().is_some_and(|t| t.0.as_microsecond() == now.as_microsecond()) {

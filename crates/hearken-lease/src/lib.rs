@@ -2,7 +2,8 @@
 //!
 //! Objects are hashed into shards, and each shard is a Lease. Replicas take fair shares, and drain a
 //! shard before they hand it over. Leader election is the case of one shard. This crate knows
-//! nothing of handlers: it tells a [`Worker`] when to start and when to stop.
+//! nothing of handlers: it tells a [`Worker`] when to start and when to stop, and passes on a
+//! [`Pause`] of the whole operator.
 //!
 //! ```no_run
 //! use hearken_lease::{Elector, Worker};
@@ -41,6 +42,7 @@ mod format;
 mod hash;
 mod names;
 mod ownership;
+mod pause;
 mod readiness;
 mod replica;
 mod report;
@@ -54,7 +56,8 @@ mod worker;
 pub use builder::{ElectorBuilder, SetupError, mistakes_in};
 pub use elector::Elector;
 pub use ownership::{Ownership, Status};
-pub use search::{Installations, Running, Search, SearchError};
+pub use pause::{Confirmation, Pausable, Pause, PauseWatch};
+pub use search::{Holding, Installations, PauseRequest, Paused, Running, Search, SearchError};
 pub use store::rules;
 pub use trouble::{Trouble, TroubleKind};
 pub use worker::Worker;

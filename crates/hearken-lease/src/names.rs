@@ -5,10 +5,11 @@ use crate::hash::hash;
 pub(crate) const LABEL: &str = "hearken-operator";
 const SHARD: &str = "-shard-";
 const MEMBER: &str = "-member-";
-/// These two contain [`SHARD`], so they are no other operator's. They have no number, so releases
+/// These three contain [`SHARD`], so they are no other operator's. They have no number, so releases
 /// that do not know them pass them over.
 const TAKE_OVER: &str = "-shard-takeover";
 const STANDBY: &str = "-shard-standby";
+const PAUSE: &str = "-shard-pause";
 
 /// Which of an operator's Leases.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,8 @@ pub(crate) enum Key {
     TakeOver,
     /// Its holder tells a deaf leader that it hears more.
     Standby,
+    /// Nobody holds it. It says whether the operator is paused.
+    Pause,
 }
 
 impl Key {
@@ -56,6 +59,7 @@ impl Names {
             Key::Member(id) => format!("{}{MEMBER}{id}", self.stem),
             Key::TakeOver => format!("{}{TAKE_OVER}", self.stem),
             Key::Standby => format!("{}{STANDBY}", self.stem),
+            Key::Pause => format!("{}{PAUSE}", self.stem),
         }
     }
 
@@ -66,11 +70,16 @@ impl Names {
             None if rest.is_empty() => Key::Shard(0),
             None if rest == TAKE_OVER => Key::TakeOver,
             None if rest == STANDBY => Key::Standby,
+            None if rest == PAUSE => Key::Pause,
             None => Key::Shard(rest.strip_prefix(SHARD)?.parse().ok()?),
         };
         // "-shard-01" is not shard 1.
         (self.of(&key) == name).then_some(key)
     }
+}
+
+pub(crate) fn host() -> Option<String> {
+    Some(hostname::get().ok()?.to_string_lossy().into_owned())
 }
 
 pub(crate) fn is_dns_label(text: &str) -> bool {
@@ -103,9 +112,14 @@ mod tests {
         for operator in long.iter().chain(&odd) {
             let names = Names::new(operator);
             assert!(names.stem.len() <= 63 && names.stem.split('.').all(is_dns_label), "{names:?}");
-            for key in
-                [Key::Shard(0), Key::Shard(1), Key::member("Pod_1"), Key::TakeOver, Key::Standby]
-            {
+            for key in [
+                Key::Shard(0),
+                Key::Shard(1),
+                Key::member("Pod_1"),
+                Key::TakeOver,
+                Key::Standby,
+                Key::Pause,
+            ] {
                 assert_eq!(names.key(&names.of(&key)).as_ref(), Some(&key));
                 assert!(taken.insert(names.of(&key)), "{operator}");
             }

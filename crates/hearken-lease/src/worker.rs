@@ -1,5 +1,7 @@
 //! The worker that an elector directs.
 
+use crate::Pausable;
+
 /// Whatever does the work. For each shard the calls go `acquired`, perhaps `drain`, then `lost`.
 ///
 /// They run in the task that renews the Leases, so none may block.
@@ -31,5 +33,12 @@ pub trait Worker: Sync {
     /// watches that every replica has, whether it holds a shard or not.
     fn deaf_to(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// What to tell of a [`Pause`](crate::Pause), which it hears of before it acquires any shard.
+    /// Shards are held and handed over as usual meanwhile. By default the worker ignores a pause,
+    /// and so does not confirm it.
+    fn pausable(&self) -> Option<&dyn Pausable> {
+        None
     }
 }

@@ -38,6 +38,8 @@ mod hooks;
 mod lifecycle;
 mod metrics;
 mod operator;
+#[cfg(feature = "lease")]
+mod pause;
 #[cfg(feature = "probe")]
 mod probes;
 #[cfg(feature = "lease")]

@@ -62,7 +62,8 @@ impl Operator {
 
     /// A [`task`](Self::task) that runs only while this replica holds the Lease, or the first
     /// shard's. It is cancelled when that ends, and its client can then no longer write. It starts
-    /// anew each time that the Lease is taken. A standalone operator always runs it.
+    /// anew each time that the Lease is taken. A standalone operator always runs it. The command
+    /// `pause` cancels it too, until `resume`.
     pub fn leader_task<F, Fut>(mut self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,

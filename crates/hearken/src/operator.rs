@@ -132,7 +132,7 @@ impl Operator {
         Self { storage: Arc::new(MemoryStorage), ..self }
     }
 
-    /// Uses no Leases, so only one replica may run. By default an operator that writes, or has a
+    /// Holds no Leases, so only one replica may run. By default an operator that writes, or has a
     /// [`leader_task`](Self::leader_task), elects a leader.
     ///
     /// It refuses to start if it sees a replica renewing a Lease for the same objects.

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use hearken_engine::{Engine, Handle, SetupError};
-use hearken_lease::{Elector, Worker};
+use hearken_lease::{Elector, Pausable, Worker};
 use hearken_registry::check_namespace;
 use hearken_supervisor::{Child, Restart, Stop};
 use hearken_watch::Budget;
@@ -13,6 +13,7 @@ use crate::{
     Operator,
     health::{Health, Part},
     metrics::Encoder,
+    pause::Pausing,
 };
 
 impl Operator {
@@ -106,10 +107,11 @@ impl Operator {
 pub(crate) fn start(elector: Option<Elector>, engine: &Handle, health: &Health) {
     let Some(elector) = elector else { return };
     health.add_part("lease", Leases(elector.ownership()));
-    let engine = engine.clone();
+    let (engine, pausing) = (engine.clone(), Pausing::report(engine, None, health));
     let task = Child::new("leases", move |stop| {
-        let (elector, worker) =
-            (elector.clone(), Shards { engine: engine.clone(), stop: stop.clone() });
+        let elector = elector.clone();
+        let worker =
+            Shards { engine: engine.clone(), pausing: pausing.clone(), stop: stop.clone() };
         async move {
             elector.run(&worker, stop).await;
             Ok::<(), Infallible>(())
@@ -158,6 +160,7 @@ impl Part for Leases {
 
 struct Shards {
     engine: Handle,
+    pausing: Pausing,
     stop: Stop,
 }
 
@@ -180,5 +183,9 @@ impl Worker for Shards {
 
     fn deaf_to(&self) -> Vec<String> {
         self.engine.deaf_to()
+    }
+
+    fn pausable(&self) -> Option<&dyn Pausable> {
+        Some(&self.pausing)
     }
 }

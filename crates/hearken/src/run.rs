@@ -109,7 +109,11 @@ impl Operator {
         let engine = self.meet_deployed(engine, &client, on_stall.clone()).await?;
         #[cfg(feature = "lease")]
         let (engine, elector) = self.elect(engine, &client, &budget, on_stall)?;
+        #[cfg(feature = "lease")]
+        let pause_watch = self.pause_watch(&engine, &client);
         let (tasks, engine) = engine.start(client)?;
+        #[cfg(feature = "lease")]
+        crate::pause::start_standalone(pause_watch, &engine, health);
         {
             let mut registry = self.metrics.write().unwrap_or_else(PoisonError::into_inner);
             engine.register_metrics(&mut registry);

@@ -13,9 +13,9 @@ use super::{
     rehearsal::{Rehearsal, first_news},
 };
 use crate::{
-    cluster::Api,
+    cluster::{Api, offers},
     handler::Callback,
-    model::{Class, Name, Notice, Reply, Request, Served, guard, redact},
+    model::{Class, Name, Notice, Offer, Reply, Request, Served, guard, redact},
     object::{Conditions, Input, Lifecycle, Machine},
 };
 
@@ -39,20 +39,40 @@ impl<'a> Target<'a> {
         Ok(Self { kind: kind.to_lowercase(), namespace, name })
     }
 
-    /// The one of `kinds` that it names, by plural or kind, with or without the group.
-    pub(crate) fn pick(&self, kinds: Vec<Kind>) -> Result<Kind, InspectError> {
-        let (name, group) = self.kind.split_once('.').unwrap_or((&self.kind, ""));
-        let all = Vec::from_iter(kinds.iter().map(|kind| kind.resource.plural.clone())).join(", ");
-        let mut named = Vec::from_iter(kinds.into_iter().filter(|kind| {
-            let kind = &kind.resource;
-            (kind.plural == name || kind.kind.eq_ignore_ascii_case(name))
-                && (group.is_empty() || kind.group == group)
-        }));
+    /// The one of `kinds` that it names, as kubectl would take it. Only a name other than the plural
+    /// or the kind, such as a short one, takes a request.
+    pub(crate) async fn pick(
+        &self,
+        kinds: Vec<Kind>,
+        client: &Client,
+    ) -> Result<Kind, InspectError> {
+        let (name, suffix) = self.kind.split_once('.').unwrap_or((&self.kind, ""));
+        let named_by = |offers: &[Offer]| {
+            let fits = |kind: &&Kind| {
+                let ApiResource { group, version, plural, kind, .. } = &kind.resource;
+                let ours = offers
+                    .iter()
+                    .filter(|it| it.resource.group == *group && it.resource.plural == *plural);
+                let mut names = ours.flat_map(|offer| &offer.names).chain([plural, kind]);
+                names.any(|known| known.eq_ignore_ascii_case(name))
+                    && ["", group.as_str(), format!("{version}.{group}").as_str()].contains(&suffix)
+            };
+            Vec::from_iter(kinds.iter().filter(fits).cloned())
+        };
+        let mut named = named_by(&[]);
+        if named.is_empty() {
+            let undiscovered = |failure| InspectError::cannot(format!("look up {name:?}"), failure);
+            named = named_by(&offers(client).await.map_err(undiscovered)?);
+        }
         named.sort_by_key(|kind| kind.resource.group.is_empty());
         match named.pop() {
             Some(kind) if named.is_empty() || kind.resource.group.is_empty() => Ok(kind),
             Some(_) => Err(InspectError(format!("{name:?} is in several groups: add the group"))),
-            None => Err(InspectError(format!("no handler is for {:?}, only for {all}", self.kind))),
+            None => {
+                let all =
+                    Vec::from_iter(kinds.iter().map(|it| it.resource.plural.as_str())).join(", ");
+                Err(InspectError(format!("no handler is for {:?}, only for {all}", self.kind)))
+            }
         }
     }
 
@@ -79,7 +99,7 @@ impl Inspector<'_> {
     /// No handler is for that kind, or the object cannot be read.
     pub async fn explain(&self, client: &Client, target: &str) -> Result<String, InspectError> {
         let target = Target::parse(target)?;
-        let kind = target.pick(self.handled().cloned().collect())?;
+        let kind = target.pick(self.handled().cloned().collect(), client).await?;
         let served = objects::served(&self.setup.namespaces, client).await?;
         let name = target.name(kind.namespaced, &served)?;
         let raw = read(client, &kind.resource, &name).await?;

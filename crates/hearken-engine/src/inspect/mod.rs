@@ -1,7 +1,8 @@
 //! What an operator's owner asks without starting it: which rights it needs, whether it has them,
-//! what it would do, and how to take it out again.
+//! what it would do, what is in trouble, and how to take it out again.
 
 mod access;
+mod conditions;
 mod escalation;
 mod explain;
 mod objects;
@@ -10,6 +11,7 @@ mod plan;
 mod rehearsal;
 mod release;
 mod rights;
+mod status;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
@@ -21,6 +23,7 @@ pub(crate) use overlap::disjoint;
 pub use plan::{ObjectPlan, PlannedCall};
 pub use release::{Release, Released};
 pub use rights::{Right, Rights};
+pub use status::{ObjectState, ObjectStatus};
 
 use crate::{
     cluster::offers,

@@ -8,7 +8,10 @@ use super::{
     InspectError, Inspector,
     rehearsal::{Rehearsal, first_news},
 };
-use crate::object::Lifecycle;
+use crate::{
+    model::{Reason, Version, redact},
+    object::Lifecycle,
+};
 
 /// What a start would do for one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +29,10 @@ pub struct ObjectPlan {
     pub calls: Vec<PlannedCall>,
     /// Why nothing more would be done for it.
     pub parked: Option<String>,
+    /// A handler that would not be called because it has given up, with its last error.
+    pub gave_up: Option<String>,
+    /// Why it is paused.
+    pub paused: Option<String>,
 }
 
 /// A call that would be made.
@@ -41,9 +48,9 @@ pub struct PlannedCall {
 }
 
 impl Inspector<'_> {
-    /// The calls that a start would make if each succeeded, for each object that would get any or
-    /// be parked. It only lists objects and asks filters, so it cannot foresee what follows from
-    /// the handlers' own edits.
+    /// The calls that a start would make if each succeeded, for each object that would get any, be
+    /// parked, is paused, or has a handler that gave up. It only lists objects and asks filters, so it
+    /// cannot foresee what follows from the handlers' own edits.
     ///
     /// # Errors
     /// A list failed.
@@ -52,14 +59,18 @@ impl Inspector<'_> {
         for kind in self.handled() {
             self.visit(client, kind, |raw| {
                 let Some(news) = first_news(kind, &raw) else { return };
-                let Rehearsal { calls, parked, .. } =
+                let Rehearsal { calls, parked, trouble } =
                     Rehearsal::of(kind, Lifecycle::new(raw.clone()), news, false, now);
                 let calls = Vec::from_iter(calls.into_iter().map(|(call, at)| PlannedCall {
                     handler: call.id().to_owned(),
                     cause: call.cause,
                     at: (at > now).then_some(at),
                 }));
-                if !calls.is_empty() || parked.is_some() {
+                let [gave_up, paused] = [Reason::GaveUp, Reason::Paused].map(|reason| {
+                    let trouble = trouble.as_ref().filter(|it| it.reason == reason)?;
+                    Some(redact(&trouble.detail, &Version::parse(raw.clone()).ok()?.object))
+                });
+                if !calls.is_empty() || parked.is_some() || gave_up.is_some() || paused.is_some() {
                     plans.push(ObjectPlan {
                         kind: kind.resource.kind.clone(),
                         resource: kind.label.clone(),
@@ -67,6 +78,8 @@ impl Inspector<'_> {
                         name: raw.name().to_owned(),
                         calls,
                         parked,
+                        gave_up,
+                        paused,
                     });
                 }
             })

@@ -73,7 +73,7 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    fn reason(self) -> &'static str {
+    pub(crate) fn reason(self) -> &'static str {
         ["Reconciled", "Waiting", "Failing", "GaveUp", "Paused", "Deleting"][self as usize]
     }
 

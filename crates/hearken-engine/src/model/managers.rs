@@ -4,6 +4,7 @@
 //! in the status, and whether somebody else has put back our state.
 
 use hearken_watch::RawObject;
+use jiff::Timestamp;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
@@ -91,7 +92,21 @@ pub(crate) fn is_overwritten(object: &RawObject, operator: &str, annotation: &st
         && split(object).iter().any(|entry| entry.contains(&field) && !entry.contains(&ours))
 }
 
-/// The entries that the functions above can need, as a JSON array, or nothing if there are none.
+/// Whether the operator, or one of its handlers, has written the object's conditions.
+pub(crate) fn has_written_conditions(object: &RawObject, operator: &str) -> bool {
+    entries(object).iter().any(|Entry { manager, fields_v1 }| {
+        manager.as_str().and_then(|name| name.split('/').next()) == Some(operator)
+            && fields_v1["f:status"].get("f:conditions").is_some()
+    })
+}
+
+/// When anybody last changed a field that they still own.
+pub(crate) fn last_write(object: &RawObject) -> Option<Timestamp> {
+    let time = |entry| hearken_json::parse(entry).ok()?["time"].as_str()?.parse().ok();
+    split(object).into_iter().filter_map(time).max()
+}
+
+/// The entries that a running engine can need, as a JSON array, or nothing if there are none.
 pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
     let (state, ours) =
         (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));

@@ -56,7 +56,7 @@ pub enum StopReason {
     Deleted,
     /// The object no longer matches the handler's filters.
     Left,
-    /// The object was paused.
+    /// The object, or the whole operator, was paused.
     Paused,
     /// Another replica is taking the object over.
     HandOver,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hearken_registry::Setback;
 use jiff::Timestamp;
 
 use super::{Culprit, Key, KindId};
@@ -52,6 +53,8 @@ pub(crate) struct Trouble {
     pub(crate) detail: String,
     /// For a failed request, what is at fault, unless that is the object itself.
     pub(crate) culprit: Option<Culprit>,
+    /// For a handler that is held back, its attempts.
+    pub(crate) setback: Option<Box<Setback>>,
 }
 
 /// Why an object waits. Where several hold, the latest in this list is told.
@@ -68,6 +71,7 @@ pub(crate) enum Reason {
     /// Its calls keep causing more calls.
     Slowed,
     GaveUp,
+    /// It has the annotation, or the whole engine is paused.
     Paused,
     /// Its content or its state cannot be read.
     Parked,
@@ -114,7 +118,7 @@ impl Reason {
     }
 
     pub(crate) fn because(self, detail: impl Into<String>) -> Trouble {
-        Trouble { reason: self, detail: detail.into(), culprit: None }
+        Trouble { reason: self, detail: detail.into(), culprit: None, setback: None }
     }
 }
 

@@ -24,6 +24,17 @@ impl<A: Code> Machine<'_, A> {
         (!stopping.is_empty()).then_some(Step::StopDaemons(stopping, reason))
     }
 
+    /// Stops the daemons that run in a paused engine. They stay on the list, to start again afterwards.
+    pub(super) fn suspend_daemons(&mut self) -> Option<Step> {
+        let pending = self.life.memory.pending.as_mut().filter(|_| self.conditions.paused)?;
+        let mut stopping = Vec::new();
+        for daemon in pending.daemons.iter_mut().filter(|daemon| daemon.is_running()) {
+            daemon.phase = DaemonPhase::Due(self.now, None);
+            stopping.push(daemon.call.handler);
+        }
+        (!stopping.is_empty()).then_some(Step::StopDaemons(stopping, StopReason::Paused))
+    }
+
     /// Puts the daemons that have become wanted on the list, and revives those that an edit should.
     pub(super) fn want_daemons(&mut self, decision: &Decision, object: &Object) {
         let (set, now) = (&self.kind.set, self.now);

@@ -12,6 +12,7 @@ use crate::model::{Class, Code, Failure, Next, Reason, Trouble, Wait, guard};
 /// such as a mutating webhook, is undoing them.
 const MOST_REWRITES: u32 = 4;
 const LEFT: &str = "it no longer matches, and keeps the finalizer for its cleanup";
+const PAUSED: &str = "it has the annotation that pauses it";
 
 impl<A: Code> Machine<'_, A> {
     pub(super) fn wake(&mut self, handler: usize, by: Arc<str>) {
@@ -33,6 +34,9 @@ impl<A: Code> Machine<'_, A> {
         // A daemon ends before its finalizer goes, and before delete handlers run.
         if let Some(stop) = self.stop_daemons(&decision) {
             return Ok(Some(stop));
+        }
+        if self.conditions.paused && !self.life.memory.tracker.has_unsaved_results() {
+            decision.owes |= decision.write.take().is_some();
         }
         // A record that cannot be stored must not hold up a deletion, so that goes on from memory.
         if let Some(refusal) = &self.tally.refusal
@@ -161,6 +165,7 @@ impl<A: Code> Machine<'_, A> {
             slowed.clone().map(|detail| ("Slowed", detail)),
             unwatched.map(|detail| ("NotWatched", detail)),
             left.then(|| ("FinalizerKept", LEFT.to_owned())),
+            decision.paused.then(|| ("Paused", PAUSED.to_owned())),
         ]);
         self.worst_trouble(decision, slowed)
     }
@@ -173,15 +178,15 @@ impl<A: Code> Machine<'_, A> {
                 SetbackKind::Failing => Reason::Failing,
                 SetbackKind::GaveUp => Reason::GaveUp,
             };
-            reason
-                .because(format!("{} handler {:?}: {}", handler.cause, handler.id, setback.message))
+            let detail = format!("{} handler {:?}: {}", handler.cause, handler.id, setback.message);
+            Trouble { setback: Some(setback.clone().into()), ..reason.because(detail) }
         });
         let others = [
             setback,
             slowed.map(|detail| Reason::Slowed.because(detail)),
             self.conditions.unwatched.as_ref().map(|detail| Reason::Unwatched.because(detail)),
             decision.left.then(|| Reason::Left.because(LEFT)),
-            decision.paused.then(|| Reason::Paused.because("it has the annotation that pauses it")),
+            decision.paused.then(|| Reason::Paused.because(PAUSED)),
         ];
         worst(others.into_iter().chain(self.daemon_troubles()))
     }
@@ -203,6 +208,7 @@ impl<A: Code> Machine<'_, A> {
             match reason {
                 _ if told.iter().any(known) => {}
                 "FinalizerKept" => self.reports.push(Report::FinalizerKept),
+                "Paused" => self.reports.push(Report::Paused),
                 _ => self.complain(reason, message),
             }
         }

@@ -98,6 +98,12 @@ pub(super) enum DaemonPhase {
     Finished,
 }
 
+impl Daemon {
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.phase, DaemonPhase::Running(_))
+    }
+}
+
 impl Lifecycle {
     /// An object of which nothing is known yet, not even that it exists.
     pub(crate) fn new(object: RawObject) -> Self {
@@ -136,9 +142,11 @@ impl Memory {
 
     /// Whether the daemon at this position has a task.
     pub(crate) fn is_daemon_running(&self, handler: usize) -> bool {
-        self.daemons().iter().any(|daemon| {
-            daemon.call.handler == handler && matches!(daemon.phase, DaemonPhase::Running(_))
-        })
+        self.daemons().iter().any(|daemon| daemon.call.handler == handler && daemon.is_running())
+    }
+
+    pub(crate) fn has_running_daemons(&self) -> bool {
+        self.daemons().iter().any(Daemon::is_running)
     }
 
     pub(super) fn outbox(&self) -> Option<&Outbox> {

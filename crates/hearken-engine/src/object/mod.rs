@@ -177,6 +177,8 @@ impl<'a, A: Code> Machine<'a, A> {
             }
             let step = if self.running.is_some() {
                 self.attend_call()
+            } else if let Some(stop) = self.suspend_daemons() {
+                Some(stop)
             } else if let Some(halt) = self.halt.take().or_else(|| self.throttled()) {
                 return Err(halt);
             } else if self.needs_read() {

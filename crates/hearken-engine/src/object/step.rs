@@ -60,6 +60,9 @@ pub(crate) struct Conditions {
     pub(crate) excused: bool,
     /// No call may start: a cache is not whole, or this replica may not work.
     pub(crate) held: bool,
+    /// The engine is paused, which comes with `held`. Daemons stop, and nothing is written but the
+    /// results of calls that had begun.
+    pub(crate) paused: bool,
     /// Why something that it depends on cannot be watched.
     pub(crate) unwatched: Option<String>,
     /// An edit that has waited this long behind a call is reported.
@@ -121,6 +124,8 @@ pub(crate) enum Report {
     Pruned(FieldPath),
     /// The object has left, and keeps the finalizer.
     FinalizerKept,
+    /// The object has the annotation that pauses it.
+    Paused,
     /// The object was taken for a restored backup.
     Restored,
 }

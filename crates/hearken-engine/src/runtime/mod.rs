@@ -14,6 +14,7 @@ mod leftovers;
 mod namespaces;
 mod observe;
 mod ownership;
+mod pause;
 mod related;
 mod sharing;
 mod site;

@@ -95,7 +95,8 @@ impl Runtime {
                 (_, Some((class, age))) => format!("queued as {} for {age:.1?}", class.as_str()),
                 _ => "neither queued nor running".to_owned(),
             };
-            let held = standing.held.map(|age| {
+            let paused = state.pause.as_ref().map(|why| format!("the operator is {why}"));
+            let held = standing.held.filter(|_| paused.is_none()).map(|age| {
                 let obstacle = term.and_then(|term| state.topology.obstacle(key, term.epoch));
                 let why = obstacle.map(|kind| format!("the cache of {kind} is not whole"));
                 let why =
@@ -106,7 +107,7 @@ impl Runtime {
                 .trouble
                 .map(|(it, age)| format!("{} for {age:.1?}: {}", it.reason.as_str(), it.detail));
             let mut facts = vec![("owner", owner), ("work", work)];
-            facts.extend(held.into_iter().chain(trouble).map(|why| ("waits", why)));
+            facts.extend(paused.into_iter().chain(held).chain(trouble).map(|why| ("waits", why)));
             facts.extend(
                 watch
                     .map(|it| it.to_string())

@@ -93,7 +93,7 @@ impl Runtime {
         lost.iter().for_each(|work| tracing::warn!(work, "abandoned, to be done again later"));
     }
 
-    /// Runs `work` in each term of a shard. Completes only with its error.
+    /// Runs `work` in each term of a shard, outside pauses. Completes only with its error.
     pub(crate) async fn while_owning<E, Fut>(&self, shard: u32, work: impl Fn(Client) -> Fut) -> E
     where
         Fut: Future<Output = Result<(), E>>,
@@ -101,13 +101,16 @@ impl Runtime {
         loop {
             let is_open =
                 |term: &&Arc<Term>| term.closing.reason().is_none() && !term.lost.is_cancelled();
-            let term =
-                self.work.until(|state| state.terms.get(&shard).filter(is_open).cloned()).await;
+            let term = self.work.until(|state| {
+                state.terms.get(&shard).filter(is_open).filter(|_| state.pause.is_none()).cloned()
+            });
+            let term = term.await;
             let _drain_waits = term.work.token();
             tokio::select! {
                 biased;
                 _ = term.closing.wait() => {}
                 () = term.lost.cancelled() => {}
+                () = self.work.until(|state| state.pause.as_ref().map(drop)) => {}
                 Err(error) = work(term.client.clone()) => return error,
             }
         }

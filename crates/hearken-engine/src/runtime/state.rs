@@ -41,6 +41,8 @@ pub(super) struct State {
     pub(super) topology: Topology,
     pub(super) catalog: Arc<Catalog>,
     pub(super) terms: BTreeMap<u32, Arc<Term>>,
+    /// Why the engine is paused, if it is.
+    pub(super) pause: Option<String>,
     /// The work of past terms that was cancelled and may not have ended yet, with its shard.
     pub(super) cancelled: Vec<(u32, TaskTracker)>,
     /// The objects that workers have.
@@ -86,6 +88,7 @@ impl Work {
             topology: Topology::default(),
             catalog: Arc::default(),
             terms: BTreeMap::new(),
+            pause: None,
             cancelled: Vec::new(),
             turns: BTreeMap::new(),
             warnings: BTreeMap::new(),

@@ -150,10 +150,12 @@ impl Driver<'_> {
         let is_open = term.closing.reason().is_none() && (term.holds)();
         let (news, conditions) = runtime.work.lock(|state| {
             let feed = state.topology.covering(key.kind, key.name.namespace());
+            let paused = state.pause.is_some();
             let conditions = Conditions {
                 out_of_scope: feed.is_none(),
                 excused: feed.is_some_and(|(_, feed)| feed.is_excused()),
-                held: !is_open || state.topology.obstacle(key, term.epoch).is_some(),
+                held: paused || !is_open || state.topology.obstacle(key, term.epoch).is_some(),
+                paused,
                 unwatched: state.blind_spot(key),
                 patience: runtime.setup.settings.queue_alarm,
             };
@@ -184,6 +186,7 @@ impl Driver<'_> {
             Report::Wrote(version) => site.landed(&version),
             Report::Pruned(path) => reporter.pruned(about, &path),
             Report::FinalizerKept => reporter.finalizer_kept(about),
+            Report::Paused => tracing::info!("paused by its annotation, so no call starts for it"),
             Report::Restored => {
                 tracing::info!("restored from a backup, so it goes on from its stored state")
             }

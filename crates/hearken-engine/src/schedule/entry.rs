@@ -79,6 +79,21 @@ impl<X> State<X> {
         }
     }
 
+    /// Whether a call's result has yet to be written.
+    pub(super) fn is_unrecorded(&self) -> bool {
+        matches!(self, Self::Handled(_, memory, _) if memory.has_unrecorded_work())
+    }
+
+    /// Whether it needs one turn even in a pause: to stop its daemons, or to be forgotten, since
+    /// names that come and go would pile up.
+    pub(super) fn must_wind_down(&self) -> bool {
+        match self {
+            Self::Vacant => true,
+            Self::Handled(_, memory, _) => memory.has_running_daemons(),
+            Self::Unhandled(..) | Self::Running { .. } => false,
+        }
+    }
+
     /// Whatever it has in the table.
     pub(super) fn stored_mut(&mut self) -> Option<&mut Stored> {
         match self {

@@ -37,7 +37,8 @@ impl<X> Scheduler<X> {
         }
         let troubled = self.troubles.iter().map(|(id, (trouble, _))| (id, trouble.reason));
         let blocked = self.held.keys().filter(|id| !self.troubles.contains_key(id));
-        for (id, reason) in troubled.chain(blocked.map(|id| (id, Reason::Blocked))) {
+        let obstacle = if self.paused { Reason::Paused } else { Reason::Blocked };
+        for (id, reason) in troubled.chain(blocked.map(|id| (id, obstacle))) {
             let counts = states.entry(self.entries[*id].key.kind).or_default();
             counts[0] = counts[0].saturating_sub(1);
             counts[reason.state()] += 1;
@@ -48,6 +49,8 @@ impl<X> Scheduler<X> {
             let (count, longest) = &mut queues[*class as usize];
             (*count, *longest) = (*count + 1, elapsed(*since, now).max(*longest));
         }
+        let unpaused = if self.paused { Duration::ZERO } else { elapsed(self.resumed, now) };
+        let queues = queues.map(|(count, longest)| (count, longest.min(unpaused)));
 
         let late = |Stall { objects, oldest, age }| Late {
             objects,
@@ -88,10 +91,9 @@ impl<X> Scheduler<X> {
 
     /// The objects in these shards whose results have yet to be written, or that a worker has.
     pub(crate) fn unrecorded(&self, in_shards: impl Fn(u32) -> bool) -> Vec<Key> {
-        let unrecorded = self.entries.iter().filter(|(_, entry)| match &entry.state {
-            State::Handled(_, memory, _) => in_shards(entry.shard) && memory.has_unrecorded_work(),
-            State::Running { .. } => in_shards(entry.shard),
-            State::Vacant | State::Unhandled(..) => false,
+        let unrecorded = self.entries.iter().filter(|(_, entry)| {
+            let is_running = matches!(entry.state, State::Running { .. });
+            in_shards(entry.shard) && (is_running || entry.state.is_unrecorded())
         });
         unrecorded.map(|(_, entry)| entry.key.clone()).collect()
     }

@@ -13,6 +13,7 @@ mod inbox;
 mod load;
 mod news;
 mod packer;
+mod pause;
 mod queue;
 mod stalls;
 mod stripped;
@@ -50,6 +51,9 @@ pub(crate) struct Scheduler<X> {
     terms: BTreeSet<u32>,
     /// Due, but not admitted: as which class, and since when.
     held: BTreeMap<Id, (Class, Timestamp)>,
+    paused: bool,
+    /// When the last pause ended. Work that it held back is only as late as that.
+    resumed: Timestamp,
     /// Why an object's last turn left work undone, and since when that has been so.
     troubles: BTreeMap<Id, (Trouble, Timestamp)>,
     /// Objects that are owed something, and that the watch of their kind does not see.
@@ -92,6 +96,8 @@ impl<X> Scheduler<X> {
             stalls: Stalls::default(),
             terms: BTreeSet::new(),
             held: BTreeMap::new(),
+            paused: false,
+            resumed: Timestamp::MIN,
             troubles: BTreeMap::new(),
             outside: BTreeSet::new(),
             edited: BTreeMap::new(),

@@ -109,6 +109,10 @@ impl Stalls {
         released
     }
 
+    pub(super) fn has_failed(&self, id: Id) -> bool {
+        self.failed.contains_key(&id)
+    }
+
     pub(super) fn remove(&mut self, id: Id) {
         self.take(id);
     }

@@ -105,3 +105,25 @@ fn a_failing_handler_shows_again_once_the_write_that_hid_it_has_landed() {
     let (trouble, _) = scheduler.standing(&key("a"), NOW).trouble.unwrap();
     assert_eq!(trouble.reason, Reason::Failing);
 }
+
+#[test]
+fn a_pause_holds_each_change_once_and_none_is_late_for_it() {
+    let (limit, hour) = (Duration::from_secs(10), Duration::from_secs(3600));
+    let mut scheduler = Scheduler::new("op.io");
+    scheduler.begin_term(0, NOW);
+    scheduler.pause(NOW);
+    for (name, version) in [("a", 1), ("b", 2), ("a", 3)] {
+        deliver(&mut scheduler, name, version, Class::Fresh);
+        scheduler.readmit(|_, _| true);
+        assert!(work_off(&mut scheduler, NOW).is_empty());
+    }
+    let load = scheduler.load(limit, NOW + hour);
+    assert_eq!(load.queues[Class::Fresh as usize], (2, Duration::ZERO));
+    assert_eq!(load.states[&KindId(0)][Reason::Paused.state()], 2);
+
+    scheduler.resume(NOW + hour);
+    scheduler.readmit(|_, _| true);
+    let later = NOW + hour + limit;
+    assert_eq!(scheduler.load(limit, later).queues[Class::Fresh as usize], (2, limit));
+    assert_eq!(work_off(&mut scheduler, later).len(), 2);
+}

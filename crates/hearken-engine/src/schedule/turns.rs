@@ -56,7 +56,13 @@ impl<X> Scheduler<X> {
         }
         while let Some((id, class, since)) = self.queue.pop(now) {
             let entry = &self.entries[id];
-            if !admits(&entry.key, entry.shard) {
+            let is_paused =
+                self.paused && !entry.state.must_wind_down() && !entry.state.is_unrecorded();
+            if is_paused {
+                // A request that failed before the pause is not late during it.
+                self.stalls.remove(id);
+            }
+            if is_paused || !admits(&entry.key, entry.shard) {
                 self.held.insert(id, (class, since));
                 continue;
             }
@@ -211,12 +217,14 @@ impl<X> Scheduler<X> {
 
     /// Lets the held objects through that `admits` now does.
     pub(crate) fn readmit(&mut self, admits: impl Fn(&Key, u32) -> bool) {
-        let entries = &self.entries;
-        let admitted =
-            self.held.extract_if(.., |id, _| admits(&entries[*id].key, entries[*id].shard));
+        let admitted = self.held.extract_if(.., |id, _| {
+            let entry = &self.entries[*id];
+            (!self.paused || entry.state.must_wind_down()) && admits(&entry.key, entry.shard)
+        });
         let mut admitted = Vec::from_iter(admitted);
         admitted.sort_by_key(|(_, (_, since))| *since);
         for (id, (class, since)) in admitted {
+            let since = since.max(self.resumed);
             match (class, &self.entries[id].state) {
                 (Class::Backlog, State::Unhandled(..)) => self.queue_listed(id, since),
                 _ => self.queue.push(id, class, since),

@@ -245,6 +245,11 @@ impl Replica {
         self.view.synced
     }
 
+    /// The Lease of the pause if there is one, once that is known.
+    pub(crate) fn pause(&self) -> Option<Option<&Record>> {
+        self.arrived.map(|_| self.view.stored(&Key::Pause))
+    }
+
     pub(crate) fn holders(&self, now: Instant) -> impl Iterator<Item = Option<&str>> {
         (0..).take(self.shards.len()).map(move |shard| self.view.holder(shard, now))
     }

@@ -1,22 +1,24 @@
 //! Finds where an operator runs, for a process that takes no part in its election.
 
+mod pausing;
 mod reading;
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 use futures::future::{join_all, try_join_all};
-use kube_client::Client;
+use kube_client::{Client, ResourceExt as _};
 use tokio::time::{Instant, sleep};
 
+pub use self::pausing::{PauseRequest, Paused};
 use self::reading::{Reader, Reading};
-use crate::{format::Stamp, names::Names, timings::Timings};
+use crate::{names::Names, timings::Timings};
 
 /// Why a [`Search`] has no answer. It says what failed, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SearchError(String);
 
-/// A look at an operator's Leases. It only reads.
+/// A look at an operator's Leases, which only reads.
 #[must_use = "call `run`"]
 pub struct Search {
     reader: Reader,
@@ -52,8 +54,9 @@ impl Search {
     /// If a request fails, other than for lack of a right.
     pub async fn run(self) -> Result<Installations, SearchError> {
         let Self { reader, namespaces, everywhere } = self;
+        let excluded = Vec::new();
         if everywhere && let Some(found) = reader.read(None).await? {
-            return Ok(Installations { reader, found, searched: None, is_whole: true });
+            return Ok(Installations { reader, found, excluded, searched: None, is_whole: true });
         }
         let reads = Vec::from_iter(namespaces.iter().map(|name| reader.read(Some(name))));
         let answers = try_join_all(reads).await?;
@@ -61,7 +64,7 @@ impl Search {
         let (searched, found): (Vec<_>, Vec<_>) = read.unzip();
         let is_whole = !everywhere && !searched.is_empty();
         let found = found.into_iter().flatten().collect();
-        Ok(Installations { reader, found, searched: Some(searched), is_whole })
+        Ok(Installations { reader, found, excluded, searched: Some(searched), is_whole })
     }
 }
 
@@ -69,6 +72,8 @@ impl Search {
 pub struct Installations {
     reader: Reader,
     found: Vec<Reading>,
+    /// Those that turned out to be for other objects.
+    excluded: Vec<Reading>,
     /// The namespaces that could be read. `None` stands for all.
     searched: Option<Vec<String>>,
     /// Whether no replica can have escaped the search.
@@ -82,17 +87,47 @@ pub struct Running {
     namespace: String,
 }
 
+/// A Lease that names a holder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holding {
+    /// The Lease's namespace.
+    pub namespace: String,
+    /// The Lease's name.
+    pub lease: String,
+    /// The holder's identity.
+    pub holder: String,
+    /// How long ago it was renewed, by the server's clock, if that can be told.
+    pub renewed: Option<Duration>,
+    /// Whether that is so long ago that the holder cannot be at work.
+    pub lapsed: bool,
+}
+
 impl Installations {
+    /// The Leases that are held, as they were read.
+    pub fn holdings(&self) -> Vec<Holding> {
+        let held = self.found.iter().flat_map(|it| it.held().map(move |record| (it, record)));
+        let holdings = held.map(|(reading, record)| Holding {
+            namespace: reading.namespace.clone(),
+            lease: record.lease.name_any(),
+            holder: record.holder.clone().unwrap_or_default(),
+            renewed: reading.written_ago(record),
+            lapsed: !reading.may_be_live(record, &self.reader.timings),
+        });
+        holdings.collect()
+    }
+
     /// What each of them [serves](crate::ElectorBuilder::namespaces): `*` for all, or if unknown.
     pub fn scopes(&self) -> Vec<String> {
-        self.found.iter().map(|reading| scope(reading).to_owned()).collect()
+        self.found.iter().map(|reading| reading.scope().to_owned()).collect()
     }
 
     /// Forgets those with one of these [`scopes`](Self::scopes).
     pub fn exclude(&mut self, scopes: &[String]) {
-        for excluded in self.found.extract_if(.., |it| scopes.iter().any(|s| s == scope(it))) {
+        for excluded in self.found.extract_if(.., |it| scopes.iter().any(|s| s == it.scope())) {
             // A process that has taken over hides what the replicas behind it serve.
             self.is_whole &= !excluded.held().any(|record| record.notes.take_over);
+            self.excluded.push(excluded);
         }
     }
 
@@ -126,7 +161,9 @@ impl Installations {
     pub async fn to_take_over(&self) -> Result<Option<String>, SearchError> {
         const ADVICE: &str = "give the namespace of the deployment's Leases with --lease-namespace";
         let is_fresh = |reading: &Reading| !reading.doubt(&self.reader.timings).is_zero();
-        match &self.found[..] {
+        // A standalone operator has a Lease too, once it has been paused.
+        let elected = Vec::from_iter(self.found.iter().filter(|it| !it.leases.is_empty()));
+        match &elected[..] {
             [] if self.is_whole => return Ok(None),
             // Leases that nobody renews may be left from an earlier run on this very machine.
             [only] if self.is_whole || is_fresh(only) => return Ok(Some(only.namespace.clone())),
@@ -142,7 +179,7 @@ impl Installations {
         if let [only] = &Vec::from_iter(running?.into_iter().flatten())[..] {
             return Ok(Some(only.namespace.clone()));
         }
-        let all = Vec::from_iter(self.found.iter().map(|reading| &reading.namespace));
+        let all = Vec::from_iter(elected.iter().map(|reading| &reading.namespace));
         Err(SearchError(format!(
             "cannot take over: there are Leases in namespaces {all:?}; {ADVICE}"
         )))
@@ -171,14 +208,6 @@ impl Installations {
             }
         }
         Ok(None)
-    }
-}
-
-fn scope(reading: &Reading) -> &str {
-    let record = reading.held().next().or(reading.leases.first());
-    match record.map(|record| &record.stamp) {
-        Some(Stamp::Known(layout)) => &layout.namespaces,
-        _ => "*",
     }
 }
 

@@ -13,7 +13,7 @@ use kube_client::{
 
 use super::SearchError;
 use crate::{
-    format::Record,
+    format::{Record, Stamp},
     names::{Key, Names},
     store::{GROUP, root_cause},
     timings::Timings,
@@ -27,6 +27,8 @@ const SECOND: Duration = Duration::from_secs(1);
 pub(super) struct Reading {
     pub(super) namespace: String,
     pub(super) leases: Vec<Record>,
+    /// The Lease that says whether the operator is paused, which is not among those.
+    pub(super) pause: Option<Record>,
     server_time: Option<Timestamp>,
 }
 
@@ -35,24 +37,40 @@ impl Reading {
         self.leases.iter().filter(|record| record.holder.is_some())
     }
 
+    /// What the installation serves: `*` for all, or if unknown.
+    pub(super) fn scope(&self) -> &str {
+        let record = self.held().next().or(self.leases.first()).or(self.pause.as_ref());
+        match record.map(|record| &record.stamp) {
+            Some(Stamp::Known(layout)) => &layout.namespaces,
+            _ => "*",
+        }
+    }
+
+    /// How long ago a Lease was last written. The server stamps that itself, so it does not depend
+    /// on the holder's clock.
+    pub(super) fn written_ago(&self, record: &Record) -> Option<Duration> {
+        let writes = record.lease.metadata.managed_fields.iter().flatten();
+        self.age(writes.filter_map(|entry| Some(entry.time.as_ref()?.0)).max())
+    }
+
+    /// Whether the holder of a Lease may still be at work.
+    pub(super) fn may_be_live(&self, record: &Record, timings: &Timings) -> bool {
+        self.written_ago(record).is_none_or(|age| age <= timings.renew_deadline + SECOND)
+    }
+
     /// For how long the Leases must stay as they are to show that no holder is at work.
     pub(super) fn doubt(&self, timings: &Timings) -> Duration {
-        let age = |time: Option<Timestamp>| {
-            let age = self.server_time.zip(time).map(|(now, then)| now.duration_since(then));
-            age.and_then(|age| Duration::try_from(age).ok()).unwrap_or_default()
+        let doubt = |record: &Record| {
+            // If the holder's clock is slow, it still shows itself by renewing.
+            let renewed = record.lease.spec.as_ref().and_then(|it| Some(it.renew_time.as_ref()?.0));
+            let left = timings.renew_deadline.saturating_sub(self.age(renewed).unwrap_or_default());
+            left.max(timings.retry * 3 / 2)
         };
-        let doubt = |lease: &Lease| {
-            // The server stamps these itself, so they do not depend on the holder's clock.
-            let writes = lease.metadata.managed_fields.iter().flatten();
-            let written = writes.filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
-            if age(written) > timings.renew_deadline + SECOND {
-                return Duration::ZERO;
-            }
-            // This one does. If its clock is slow, a holder still shows itself by renewing.
-            let renewed = lease.spec.as_ref().and_then(|spec| Some(spec.renew_time.as_ref()?.0));
-            timings.renew_deadline.saturating_sub(age(renewed)).max(timings.retry * 3 / 2)
-        };
-        self.held().map(|record| doubt(&record.lease)).max().unwrap_or_default()
+        self.held().filter(|it| self.may_be_live(it, timings)).map(doubt).max().unwrap_or_default()
+    }
+
+    fn age(&self, time: Option<Timestamp>) -> Option<Duration> {
+        Some(self.server_time?.duration_since(time?).try_into().unwrap_or_default())
     }
 }
 
@@ -115,8 +133,9 @@ impl Reader {
             let record = Record::read(lease, self.timings.duration);
             namespaces.entry(namespace).or_default().insert(key, record);
         }
-        let reading = |(namespace, leases): (String, BTreeMap<Key, Record>)| Reading {
+        let reading = |(namespace, mut leases): (String, BTreeMap<Key, Record>)| Reading {
             namespace,
+            pause: leases.remove(&Key::Pause),
             leases: leases.into_values().collect(),
             server_time,
         };
@@ -171,7 +190,7 @@ mod tests {
                 "spec": { "holderIdentity": holder, "renewTime": ago(renewed) },
             });
             let leases = vec![Record::read(serde_json::from_value(lease).unwrap(), SECOND)];
-            let reading = Reading { namespace: String::new(), leases, server_time };
+            let reading = Reading { namespace: String::new(), leases, pause: None, server_time };
             assert_eq!(reading.doubt(&Timings::default()), seconds * SECOND, "{holder}");
         }
     }

@@ -76,6 +76,10 @@ pub struct Setback {
     pub kind: SetbackKind,
     /// Its last error, or what it waits for.
     pub message: String,
+    /// When its first attempt at this version began.
+    pub since: Option<Timestamp>,
+    /// When it is tried again, unless it has given up.
+    pub retry_at: Option<Timestamp>,
 }
 
 /// The ways to be held back, mildest first.

@@ -108,7 +108,8 @@ impl<'a, A> Draft<'a, A> {
         };
         if self.decision.setback.as_ref().is_none_or(|worst| worst.kind < kind) {
             let message = progress.message.clone().unwrap_or_default();
-            self.decision.setback = Some(Setback { handler, kind, message });
+            let Progress { since, retry_at, .. } = *progress;
+            self.decision.setback = Some(Setback { handler, kind, message, since, retry_at });
         }
     }
 }
