@@ -65,6 +65,10 @@ struct Replicas;
 struct Settings;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/status.md")]
+struct Status;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/stored-state.md")]
 struct StoredState;
 

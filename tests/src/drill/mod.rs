@@ -16,6 +16,7 @@ mod logins;
 mod logs;
 mod namespaces;
 mod pages;
+mod pause;
 mod plugin;
 mod replicas;
 mod responses;
@@ -89,6 +90,7 @@ macro_rules! each_drill {
             replicas::takeover_after_kill,
             replicas::no_right_to_leases,
             replicas::replicas_disagree,
+            pause::paused_pair_fails_over,
             hand_overs::laptop_takes_over,
             hand_overs::laptop_takes_over_shards,
             hand_overs::deaf_leader,

@@ -14,7 +14,7 @@ pub(super) async fn withheld_responses(sheet: Sheet) -> Result<()> {
     tokio::try_join!(
         withhold(&sheet, "a list's headers", full_lists(), Fault::withhold_reply(), 8.0),
         withhold(&sheet, "half of a list", full_lists(), Fault::half_body(), 8.0),
-        withhold(&sheet, "a watch's headers", Matcher::watch(), Fault::withhold_reply(), 8.0),
+        withhold(&sheet, "a watch's headers", watches(), Fault::withhold_reply(), 8.0),
         // The server may take 34 s over a write, and a write must not be raced by its own retry.
         withhold(&sheet, "a patch's reply", patch, Fault::withhold_reply(), 45.0),
     )?;
@@ -52,6 +52,10 @@ async fn withhold(
     until(format!("what lacks {what} is given up"), given_up).await
 }
 
+fn watches() -> Matcher {
+    Matcher::watch().resource("widgets")
+}
+
 fn matching(lab: &Lab, requests: &Matcher) -> Vec<Request> {
     lab.balancer().requests().into_iter().filter(|request| requests.matches(request)).collect()
 }
@@ -64,13 +68,13 @@ pub(super) async fn throttled_then_bad_gateway(sheet: Sheet) -> Result<()> {
     let balancer = lab.balancer();
 
     let throttled = Alarm::arm(&operator, "throttled", &["widgets", "429"]).await?;
-    let rule = balancer.inject(Matcher::watch(), throttle());
+    let rule = balancer.inject(watches(), throttle());
     rule.wait_for_hits(1).await?;
     let began = Instant::now();
     sheet.time("429 is reported", began, throttled.raised().await?.at, None);
     lab.widgets().resize("a", 2).await?;
 
-    balancer.inject(Matcher::watch(), Fault::status(502));
+    balancer.inject(watches(), Fault::status(502));
     rule.lift();
     let began = Instant::now();
     sheet.time("502 is reported", began, operator.unready(&["widgets", "502"]).await?.at, 8.0);
@@ -91,7 +95,7 @@ pub(super) async fn throttled_then_bad_gateway(sheet: Sheet) -> Result<()> {
     let history = operator.history("a");
     ensure!(history == ["create 1", "update 2", "update 3"], "the calls were {history:?}");
 
-    for requests in [matching(&lab, &Matcher::watch()), matching(&lab, &writes)] {
+    for requests in [matching(&lab, &watches()), matching(&lab, &writes)] {
         let after_429 = requests.windows(2).filter(|pair| pair[0].status() == Some(429));
         let pause = after_429.map(|pair| pair[1].at() - pair[0].at()).min().context("no 429")?;
         ensure!(pause >= RETRY_AFTER, "it came back {pause:?} after a 429");
@@ -102,7 +106,7 @@ pub(super) async fn throttled_then_bad_gateway(sheet: Sheet) -> Result<()> {
 /// 410 in the stream, and as the status.
 pub(super) async fn expired_versions(sheet: Sheet) -> Result<()> {
     let (lab, operator) = with_one_widget().await?;
-    let next_watch = || Matcher::watch().times(1);
+    let next_watch = || watches().times(1);
     let faults = [
         ("in the stream", next_watch().including_open(), Fault::watch_error(410)),
         ("as the status", next_watch(), Fault::api_status(410)),
@@ -133,7 +137,7 @@ pub(super) async fn expired_second_page(sheet: Sheet) -> Result<()> {
     let second_page = full_lists().has_query("continue");
     let rule = lab.balancer().inject(second_page.clone().times(1), Fault::api_status(410));
     lab.balancer().take_requests();
-    lab.balancer().inject(Matcher::watch().including_open().times(1), Fault::watch_error(410));
+    lab.balancer().inject(watches().including_open().times(1), Fault::watch_error(410));
     rule.wait_for_hits(1).await?;
     let expired = Instant::now();
     until("it lists to the end", || lab.balancer().count(&second_page) >= 2).await?;
@@ -141,7 +145,7 @@ pub(super) async fn expired_second_page(sheet: Sheet) -> Result<()> {
     let call = operator.called("create", "z", 1).await?;
     sheet.time("a change is handled", expired, call.at, 3.0);
 
-    lab.balancer().wait_for_open(&Matcher::watch(), 1).await?;
+    lab.balancer().wait_for_open(&watches(), 1).await?;
     operator.ready().await?;
     operator.stays_ready(Duration::from_secs(1)).await?;
     let extra = operator.calls().len() - (OVER_A_PAGE + 1);

@@ -69,9 +69,11 @@ async fn plan_lists_exactly_the_calls_that_a_start_then_makes() -> Result<()> {
     let lines = launch.clone().args(["plan", "--output", "json"]).stdout().await?;
     assert_eq!(lab.balancer().count(&Matcher::write()), 0);
     let lines: Vec<Value> = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    let (parked, calls): (Vec<_>, Vec<_>) =
-        lines.iter().partition(|line| line["parked"].is_string());
-    assert_eq!(Vec::from_iter(parked.iter().map(|line| &line["name"])), ["corrupt", "unfit"]);
+    let with = |key: &str| Vec::from_iter(lines.iter().filter(|line| line[key].is_string()));
+    let names = |key: &str| Vec::from_iter(with(key).into_iter().map(|line| &line["name"]));
+    assert_eq!(names("parked"), ["corrupt", "unfit"]);
+    assert_eq!(names("paused"), ["paused"]);
+    let calls = with("handler");
     assert!(calls.iter().all(|line| line["namespace"] == lab.namespace()));
 
     let second = launch.start().await?;

@@ -74,6 +74,7 @@ async fn expect_exactly(args: &[&str], expected: &[&str]) -> Result<()> {
 }
 
 const LEASES: &str = "home leases: create get list update watch";
+const PAUSE: &str = "home leases lab.example.com-shard-pause: list update watch";
 const WRITER: [&str; 3] =
     ["home events: create", "home widgets: list patch watch", "home widgets/status: patch"];
 
@@ -105,6 +106,7 @@ async fn children_stores_and_declared_rights_are_granted() -> Result<()> {
     ];
     let mut expected = [own, WRITER].concat();
     expected.insert(5, "home widgets/finalizers: update");
+    expected.insert(3, PAUSE);
     assert_eq!(granted(&lab, &installed), expected);
 
     let _operator = installed.launch().start().await?;
@@ -226,7 +228,7 @@ async fn text_reaches_the_cluster_as_text_in_a_pod_that_is_restricted() -> Resul
 async fn a_kind_given_by_name_takes_a_cluster() -> Result<()> {
     let lab = Lab::start().await?;
     let launch = lab.scenario("named").arg("manifests");
-    let expected = ["home configmaps: list patch watch", "home events: create"];
+    let expected = ["home configmaps: list patch watch", PAUSE, "home events: create"];
     assert_eq!(rules(&lab, &printed(launch.clone()).await?), expected);
     let said = refusal(launch.arg("--kubeconfig=absent")).await?;
     assert!(said.contains("cm is given by name, which takes a cluster"), "{said}");

@@ -80,7 +80,7 @@ async fn it_runs_on_the_callers_watch() -> Result<()> {
     expect_it_to_work(&lab, with_vault(&lab).await?.watch::<Widget>(watch).on(handlers())).await?;
 
     // That watch's client does not pass the balancer.
-    assert_eq!(lab.balancer().count(&Matcher::watch()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::watch().resource("widgets")), 0);
     Ok(())
 }
 
@@ -92,7 +92,7 @@ async fn it_runs_on_a_stock_watcher() -> Result<()> {
     expect_it_to_work(&lab, with_vault(&lab).await?.stream(stream).on(handlers())).await?;
 
     // The stock watcher's client does not pass the balancer.
-    assert_eq!(lab.balancer().count(&Matcher::watch()), 0);
+    assert_eq!(lab.balancer().count(&Matcher::watch().resource("widgets")), 0);
     assert!(lab.balancer().count(&Matcher::write()) > 0);
     Ok(())
 }

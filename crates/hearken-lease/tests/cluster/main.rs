@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a failed unwrap fails the test")]
 
 mod format_1;
+mod pause;
 mod precedence;
 mod replica;
 mod rights;

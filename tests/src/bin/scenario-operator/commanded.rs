@@ -93,6 +93,7 @@ async fn provision(widget: Arc<Widget>, _: Context) -> Result<()> {
     match widget.spec.behave.as_deref() {
         Some("retry") => Err(Error::retry_after(HOUR, "the quota is used up")),
         Some("refuse") => Err(Error::permanent("no such\nplan")),
+        Some("garble") => Err(Error::permanent("\u{1b}[2J\u{9b}\u{202e}\nok")),
         Some("hang") => std::future::pending().await,
         _ => Ok(()),
     }

@@ -125,7 +125,8 @@ async fn only_the_delete_handlers_that_once_matched_are_owed() -> Result<()> {
 async fn a_kept_finalizer_is_reported_and_its_watch_ends_with_the_object() -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     let (operator, reports) = with_reports(&lab, operator(&lab).await?.0.on(cleaner("delete")))?;
-    let unfiltered = Matcher::watch().when(|watch| watch.query("labelSelector").is_none());
+    let unfiltered =
+        Matcher::watch().resource("widgets").when(|watch| watch.query("labelSelector").is_none());
     let is_watched = || lab.balancer().open_requests().iter().any(|open| unfiltered.matches(open));
     run(operator, async {
         create_held(&lab, "a").await?;
