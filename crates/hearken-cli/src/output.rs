@@ -18,6 +18,18 @@ pub(crate) enum Format {
     Json,
 }
 
+impl Format {
+    /// Says something that is about no one object. JSON lines are all about objects, so beside them
+    /// it goes to the log.
+    pub(crate) fn remark(self, text: &str) -> Result {
+        match self {
+            Self::Text => print(format_args!("{text}\n"))?,
+            Self::Json => tracing::warn!("{text}"),
+        }
+        Ok(())
+    }
+}
+
 pub(crate) fn yaml(value: &impl Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string(value)?)
 }

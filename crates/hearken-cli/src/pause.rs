@@ -95,16 +95,9 @@ pub(crate) async fn mention(operator: &Description, client: &Client, format: For
     }
 }
 
-/// JSON lines are only about objects, so beside them this goes to the log.
 pub(crate) fn announce(found: &Installations, format: Format) -> Result {
-    for (namespace, pause) in found.pauses() {
-        let text = format!(
-            "no call starts until `resume`: the operator in namespace {namespace} is {pause}"
-        );
-        match format {
-            Format::Text => print(format_args!("{text}\n"))?,
-            Format::Json => tracing::warn!("{text}"),
-        }
-    }
-    Ok(())
+    found.pauses().iter().try_for_each(|(namespace, pause)| {
+        let text = format!("the operator in namespace {namespace} is {pause}");
+        format.remark(&format!("No call starts until `resume`: {text}"))
+    })
 }

@@ -55,9 +55,10 @@ impl Status {
         if self.output == Format::Text {
             print_objects(rows)?;
             print(format_args!("{troubled} of {objects} object(s) in trouble\n"))?;
-            if let unseen @ [_, ..] = &inspector.unseen_by_status()[..] {
-                print(format_args!("Only Events show the failures of {}\n", unseen.join(", ")))?;
-            }
+        }
+        if let unseen @ [_, ..] = &inspector.unseen_by_status()[..] {
+            self.output
+                .remark(&format!("Only Events show the failures of {}", unseen.join(", ")))?;
         }
         let is_paused = operator.needs_one_worker && self.replicas(operator, client).await?;
         let is_amiss = self.exit_code && (troubled > 0 || is_paused);

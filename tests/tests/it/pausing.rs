@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hearken::{Context, Create, Daemon, Delete, Live, OperatorContext, Timer, Update};
-use hearken_testkit::{Fault, Matcher, Permission};
+use hearken_testkit::{ControlPlane, Fault, Matcher, Permission};
 use hearken_tests::{Lab, Launch, Result, Widget, eventually};
 use kube::ResourceExt as _;
 use serde_json::json;
@@ -112,15 +112,14 @@ async fn a_pause_lets_calls_end_stops_all_else_and_raises_no_alarm() -> Result<(
 
 #[tokio::test]
 async fn a_laptop_finds_a_sharded_installation_whose_new_replicas_start_paused() -> Result<()> {
-    let lab = Lab::start().await?;
+    // An administrator's `pause` would reach the operators of other tests.
+    let lab = Lab::builder().private(ControlPlane::builder()).start().await?;
     let (home, other) =
         (lab.plane().namespace("home").await?, lab.plane().namespace("other").await?);
     lab.account().grant(&home, [Permission::all()]).await?;
-    let leases = Permission::new("coordination.k8s.io", "leases", ["list"]);
-    lab.account().grant_cluster([leases]).await?;
     let deployed =
         lab.operator().args(["--style=reconcile", "--shards=4", "--lease-namespace", &home]);
-    let (laptop, widgets) = (lab.operator(), lab.widgets());
+    let (laptop, widgets) = (lab.operator().kubeconfig(lab.plane().kubeconfig()), lab.widgets());
     let first = deployed.start().await?;
     widgets.create("a", 1).await?;
     widgets.handled("a", 1).await?;
@@ -157,7 +156,8 @@ async fn a_laptop_finds_a_sharded_installation_whose_new_replicas_start_paused()
     second.stop().await?;
     assert_eq!(second.calls().len(), 8);
 
-    assert!(laptop.clone().arg("pause").stdout().await?.contains("no replica is renewing"));
+    let said = laptop.clone().without_namespace().args(["-A", "pause"]).stdout().await?;
+    assert!(said.contains(&home) && said.contains("no replica is renewing"), "{said}");
     assert!(laptop.clone().arg("release").stdout().await?.contains("removed the pause"));
     assert!(!laptop.args(["status", "--exit-code"]).stdout().await?.contains("paused"));
     Ok(())

@@ -1,4 +1,4 @@
-//! Finds where an operator runs, for a process that takes no part in its election.
+//! Finds where an operator runs, and pauses it there, for a process that takes no part in its election.
 
 mod pausing;
 mod reading;
@@ -18,7 +18,7 @@ use crate::{names::Names, timings::Timings};
 #[error("{0}")]
 pub struct SearchError(String);
 
-/// A look at an operator's Leases, which only reads.
+/// A look at an operator's Leases. It only reads.
 #[must_use = "call `run`"]
 pub struct Search {
     reader: Reader,
