@@ -47,6 +47,7 @@ mod scope;
 mod signals;
 mod status;
 mod stderr;
+mod traces;
 
 pub use args::{Args, Overrides};
 pub use command::Command;

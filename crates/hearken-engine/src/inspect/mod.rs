@@ -11,6 +11,7 @@ mod plan;
 mod rehearsal;
 mod release;
 mod rights;
+mod selectors;
 mod status;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};

@@ -85,13 +85,6 @@ fn remove(value: &mut Value, owned: &Value, others: &[&Value]) {
     });
 }
 
-/// Whether somebody other than the operator has written this annotation.
-pub(crate) fn is_overwritten(object: &RawObject, operator: &str, annotation: &str) -> bool {
-    let (field, ours) = (format!("\"f:{annotation}\""), format!("\"manager\":\"{operator}\""));
-    object.managed_fields().contains(&field)
-        && split(object).iter().any(|entry| entry.contains(&field) && !entry.contains(&ours))
-}
-
 /// Whether the operator, or one of its handlers, has written the object's conditions.
 pub(crate) fn has_written_conditions(object: &RawObject, operator: &str) -> bool {
     entries(object).iter().any(|Entry { manager, fields_v1 }| {
@@ -106,7 +99,8 @@ pub(crate) fn last_write(object: &RawObject) -> Option<Timestamp> {
     split(object).into_iter().filter_map(time).max()
 }
 
-/// The entries that a running engine can need, as a JSON array, or nothing if there are none.
+/// The entries that an [`Author`] or the tracker can need, as a JSON array, or nothing if there
+/// are none.
 pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
     let (state, ours) =
         (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
@@ -164,11 +158,9 @@ mod tests {
                 { "manager": "helm", "fieldsV1": { "f:spec": {} } },
                 { "manager": manager, "fieldsV1": state },
             ]));
-            let trimmed = object.with_managed_fields(&of_interest(&object, "op.io"));
-            assert!(!trimmed.managed_fields().contains("helm"));
-            for object in [object, trimmed] {
-                assert_eq!(is_overwritten(&object, "op.io", "op.io/hearken-state"), overwritten);
-            }
+            let kept = of_interest(&object, "op.io");
+            assert!(!kept.contains("helm"));
+            assert_eq!(kept.contains("f:op.io/hearken-state"), overwritten, "{kept}");
         }
     }
 

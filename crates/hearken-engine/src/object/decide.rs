@@ -68,7 +68,8 @@ impl<A: Code> Machine<'_, A> {
     }
 
     fn ask_tracker(&mut self, object: &Object) -> Result<Decision, Halt> {
-        let (set, situation) = (&self.kind.set, self.situation());
+        let raw = self.life.object.clone();
+        let (set, situation) = (&self.kind.set, self.situation(&raw));
         let tracker = &mut self.life.memory.tracker;
         let decision = guard(|| tracker.decide(set, object, situation)).map_err(Halt::Filter)??;
         // An object that no handler could read gets no finalizer, but finished work is stored.
@@ -106,7 +107,8 @@ impl<A: Code> Machine<'_, A> {
         let Some(position) = unmade.filter(|_| !yields) else {
             return self.rest(&decision, Some(urgency));
         };
-        self.trouble = self.worst_trouble(&decision, None);
+        let last_turn_failed = self.life.memory.pending.as_ref().is_some_and(|it| it.setbacks > 0);
+        self.trouble = last_turn_failed.then(|| self.worst_trouble(&decision, None)).flatten();
         let call = decision.calls.swap_remove(position);
         self.tally.called.push(call.handler);
         self.tally.rewrites = 0;

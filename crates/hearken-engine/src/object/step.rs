@@ -93,7 +93,8 @@ pub(crate) enum Step {
 
 #[derive(Clone)]
 pub(crate) struct Invocation {
-    pub(crate) call: Call,
+    /// Shared by the machine, the driver and the handler's context.
+    pub(crate) call: Arc<Call>,
     pub(crate) purpose: Purpose,
 }
 
@@ -110,7 +111,7 @@ pub(crate) enum Purpose {
 /// Something for the log, the metrics or the Events.
 pub(crate) enum Report {
     Concluded {
-        call: Box<Call>,
+        call: Arc<Call>,
         outcome: Outcome,
         verdict: Verdict,
     },

@@ -84,7 +84,8 @@ impl Relatives {
             failed => failed,
         };
         self.tracker.iter().for_each(|tracker| tracker.call_ended(result.is_ok()));
-        result
+        let was_denied = self.tracker.as_ref().is_some_and(Tracker::was_denied);
+        result.map_err(|error| if was_denied { error.denied() } else { error })
     }
 
     /// Checks that the call may declare this set, and records what must be known of it later.
@@ -171,7 +172,7 @@ impl Relatives {
         }
         inventory.clone_from(&changed);
         let (operator, handler) = (self.operator.clone(), self.call.id().to_owned());
-        cx.push(Reach::Object, move |owner| changed.store(owner, &operator, &handler));
+        cx.push(Reach::Bookkeeping, move |owner| changed.store(owner, &operator, &handler));
         true
     }
 
