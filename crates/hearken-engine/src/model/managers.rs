@@ -4,6 +4,7 @@
 //! in the status, and whether somebody else has put back our state.
 
 use hearken_watch::RawObject;
+use jiff::Timestamp;
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
@@ -82,6 +83,20 @@ fn remove(value: &mut Value, owned: &Value, others: &[&Value]) {
         remove(field, &owned[&key], &others);
         field.as_object().is_some_and(|rest| !rest.is_empty()) || !below.contains_key(".")
     });
+}
+
+/// Whether the operator, or one of its handlers, has written the object's conditions.
+pub(crate) fn has_written_conditions(object: &RawObject, operator: &str) -> bool {
+    entries(object).iter().any(|Entry { manager, fields_v1 }| {
+        manager.as_str().and_then(|name| name.split('/').next()) == Some(operator)
+            && fields_v1["f:status"].get("f:conditions").is_some()
+    })
+}
+
+/// When anybody last changed a field that they still own.
+pub(crate) fn last_write(object: &RawObject) -> Option<Timestamp> {
+    let time = |entry| hearken_json::parse(entry).ok()?["time"].as_str()?.parse().ok();
+    split(object).into_iter().filter_map(time).max()
 }
 
 /// The entries that an [`Author`] or the tracker can need, as a JSON array, or nothing if there

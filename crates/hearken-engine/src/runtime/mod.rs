@@ -15,6 +15,7 @@ mod leftovers;
 mod namespaces;
 mod observe;
 mod ownership;
+mod pause;
 mod related;
 mod selectors;
 mod sharing;

@@ -80,6 +80,10 @@ impl Stalls {
         self.take(id).map(|failed| self.lines.release(&failed.cause)).unwrap_or_default()
     }
 
+    pub(super) fn has_failed(&self, id: Id) -> bool {
+        self.failed.contains_key(&id)
+    }
+
     pub(super) fn remove(&mut self, id: Id) {
         self.take(id);
     }
