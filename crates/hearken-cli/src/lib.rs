@@ -1,5 +1,5 @@
 //! The command line of an operator: flags, logging, signals, the exit code, and the commands
-//! `manifests`, `check`, `explain`, `plan`, `status`, `pause`, `resume` and `release`.
+//! `manifests`, `check`, `explain`, `plan`, `status`, `pause`, `resume`, `migrate` and `release`.
 //!
 //! It does not know how an operator is wired. The caller applies the flags' [`Overrides`], and then
 //! either gives a command a [`Description`], or runs its own tasks until a signal arrives.

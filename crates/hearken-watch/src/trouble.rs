@@ -120,6 +120,9 @@ impl fmt::Display for Trouble {
             TroubleKind::Server { code: 400 | 405 | 422 } => {
                 ("the request was refused", "check the kind and the selectors")
             }
+            TroubleKind::Server { .. } if self.detail.contains("conversion webhook") => {
+                ("a conversion failed", "check the CRD's webhook, and any object that it names")
+            }
             TroubleKind::Server { .. } => ("server error", "check the API server's health"),
             TroubleKind::Network => ("connection failed", PATH),
             TroubleKind::Stalled => ("stalled", PATH),
