@@ -60,13 +60,15 @@ impl Inspector<'_> {
             self.check_selector(client, kind).await?;
             self.visit(client, kind, |raw| {
                 let Some(news) = first_news(kind, &raw) else { return };
-                let Rehearsal { calls, parked, trouble } =
+                let Rehearsal { calls, parked, .. } =
                     Rehearsal::of(kind, Lifecycle::new(raw.clone()), news, false, now);
                 let calls = Vec::from_iter(calls.into_iter().map(|(call, at)| PlannedCall {
                     handler: call.id().to_owned(),
                     cause: call.cause,
                     at: (at > now).then_some(at),
                 }));
+                let trouble = first_news(kind, &raw)
+                    .and_then(|news| Rehearsal::trouble_of(kind, &raw, news, now));
                 let [gave_up, paused] = [Reason::GaveUp, Reason::Paused].map(|reason| {
                     let trouble = trouble.as_ref().filter(|it| it.reason == reason)?;
                     Some(redact(&trouble.detail, &Version::parse(raw.clone()).ok()?.object))

@@ -12,7 +12,7 @@ use crate::{
         Class, Edits, EventType, Failure, Next, Notice, Patch, Reason, Reply, Request, Served,
         Trouble, Version,
     },
-    object::{Conditions, Input, Lifecycle, Machine, Purpose, Report, Step},
+    object::{Conditions, Input, Lifecycle, Machine, Report, Step},
 };
 
 /// Steps for each handler. The bound is for a filter that changes its mind each time it is asked.
@@ -23,18 +23,10 @@ const STEPS_EACH: usize = 16;
 pub(super) struct Rehearsal {
     /// Each call, and when. What repeats for ever, such as a timer, is here once.
     pub(super) calls: Vec<(Call, Timestamp)>,
-    /// The trouble that it has before any handler has had another try.
+    /// The trouble of its first turn, unless that made a call.
     pub(super) trouble: Option<Trouble>,
     /// Why nothing more would be done.
     pub(super) parked: Option<String>,
-}
-
-/// How far to run the machine.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Extent {
-    /// Until it has told what holds the object back.
-    Trouble,
-    Whole,
 }
 
 /// How a new owner hears of an object: from its watch, from the list of what that hides, or never.
@@ -63,42 +55,42 @@ impl Rehearsal {
         out_of_scope: bool,
         start: Timestamp,
     ) -> Self {
-        Self::run(Extent::Whole, kind, life, inputs, out_of_scope, start)
+        Self::run(
+            kind,
+            life,
+            inputs,
+            || Conditions { out_of_scope, ..Conditions::default() },
+            start,
+        )
     }
 
-    /// Only the [`trouble`](Self::trouble) of an object that is served, which takes fewer steps.
+    /// What holds back an object that is served, before any handler has had another try. A paused
+    /// machine tells just that: it neither writes nor calls, and its first turn is its last.
     pub(super) fn trouble_of(
         kind: &Served<Callback>,
-        life: Lifecycle,
-        inputs: Vec<Input>,
+        raw: &RawObject,
+        news: Vec<Input>,
         now: Timestamp,
     ) -> Option<Trouble> {
-        Self::run(Extent::Trouble, kind, life, inputs, false, now).trouble
+        let paused = || Conditions { held: true, paused: true, ..Conditions::default() };
+        Self::run(kind, Lifecycle::new(raw.clone()), news, paused, now).trouble
     }
 
     fn run(
-        extent: Extent,
         kind: &Served<Callback>,
         mut life: Lifecycle,
         mut inputs: Vec<Input>,
-        out_of_scope: bool,
+        conditions: impl Fn() -> Conditions,
         start: Timestamp,
     ) -> Self {
         let (mut rehearsal, mut now) = (Self::default(), start);
-        let (mut machine, mut first) = (Machine::new(kind, &mut life, Class::Fresh), None);
+        let mut machine = Machine::new(kind, &mut life, Class::Fresh);
         for _ in 0..STEPS_EACH * (kind.set.len() + 1) {
-            if first.is_some() && extent == Extent::Trouble {
-                break;
-            }
-            let conditions = Conditions { out_of_scope, ..Conditions::default() };
-            match machine.step(inputs.drain(..), conditions, now) {
+            match machine.step(inputs.drain(..), conditions(), now) {
                 Step::Request(request) => {
                     inputs.push(Input::Replied(answer(&machine.life().object, request)))
                 }
                 Step::Call(invocation) => {
-                    if matches!(invocation.purpose, Purpose::Handler) {
-                        first.get_or_insert_with(|| machine.trouble.clone());
-                    }
                     // What repeats is left waiting for ever, so that it comes due only once.
                     let outcome = match invocation.call.cause {
                         Cause::Timer | Cause::Reconcile => {
@@ -119,7 +111,9 @@ impl Rehearsal {
                     let parked =
                         wait.trouble.as_ref().filter(|it| is_stuck || it.reason == Reason::Parked);
                     rehearsal.parked = parked.map(|trouble| trouble.detail.clone());
-                    first.get_or_insert(wait.trouble);
+                    if now == start && rehearsal.calls.is_empty() {
+                        rehearsal.trouble = wait.trouble;
+                    }
                     match wait.next {
                         Next::At(later) if later < Timestamp::MAX && !is_stuck => now = later,
                         Next::Turn(_) => {}
@@ -134,7 +128,7 @@ impl Rehearsal {
                 | Step::StopDaemons(..) => {}
             }
         }
-        Self { trouble: first.flatten(), ..rehearsal }
+        rehearsal
     }
 }
 

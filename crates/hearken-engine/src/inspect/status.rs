@@ -14,7 +14,6 @@ use crate::{
     model::{
         Code as _, Reason, Served, Trouble, Version, elapsed, guard, managers, outline, redact,
     },
-    object::Lifecycle,
 };
 
 /// An object that is in trouble.
@@ -123,7 +122,7 @@ impl Inspector<'_> {
         each: &mut impl FnMut(ObjectStatus),
     ) -> Option<()> {
         let (news, now) = (first_news(kind, raw)?, Timestamp::now());
-        let trouble = Rehearsal::trouble_of(kind, Lifecycle::new(raw.clone()), news, now);
+        let trouble = Rehearsal::trouble_of(kind, raw, news, now);
         let version = Version::parse(raw.clone())
             .unwrap_or_else(|_| Version { object: outline(&kind.resource, raw), raw: raw.clone() });
         let terminating = version.object.is_terminating();

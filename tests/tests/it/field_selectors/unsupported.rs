@@ -96,7 +96,8 @@ async fn a_server_that_means_something_else_by_a_field_is_found_out() -> Result<
     let list =
         json!({ "apiVersion": "v1", "kind": "PodList", "metadata": metadata, "items": [stored] });
     let reply = Fault::reply(200, &[("content-type", "application/json")], list.to_string());
-    let _rule = lab.balancer().inject(Matcher::list().has_query("fieldSelector").times(1), reply);
+    let selected = Matcher::list().resource("pods").has_query("fieldSelector");
+    let _rule = lab.balancer().inject(selected.times(1), reply);
 
     let (operator, journal) = operator(&lab).await?;
     let operator =
