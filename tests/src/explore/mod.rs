@@ -91,17 +91,9 @@ pub fn program(name: &str, args: &[&str]) -> Result<Launcher> {
 /// Installs the program's CRDs.
 async fn installed(plane: &ControlPlane, name: &str) -> Result<Launcher> {
     let mut command = tokio::process::Command::new(binary(name)?);
-    let printed = command
-        .args(["manifests", "--image", "x", "--install-namespace", "x"])
-        .env_clear()
-        .output()
-        .await?;
+    let printed = command.args(["manifests", "--only", "crds"]).env_clear().output().await?;
     ensure!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
-    let objects: Vec<serde_json::Value> =
-        serde_saphyr::from_multiple(&String::from_utf8(printed.stdout)?)?;
-    for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
-        plane.install_crd(crd).await?;
-    }
+    plane.apply_manifest("default", &String::from_utf8(printed.stdout)?).await?;
     program(name, &[])
 }
 

@@ -91,7 +91,7 @@ fn metadata(original: &Value, converted: &Value, is_passed_on: bool) -> Value {
     for key in ["labels", "annotations"] {
         let kept = original[key].as_object().filter(|_| !is_passed_on);
         let all: Map<_, _> =
-            kept.into_iter().chain(converted[key].as_object()).cloned().flatten().collect();
+            kept.into_iter().chain(converted[key].as_object()).flat_map(Clone::clone).collect();
         if !all.is_empty() {
             metadata.insert(key.to_owned(), all.into());
         } else if original[key].as_object().is_some_and(|before| !before.is_empty()) {

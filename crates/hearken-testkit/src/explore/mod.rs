@@ -65,7 +65,7 @@ impl ControlPlane {
     ) -> Exploration<'_>
     where
         F: Future<Output = Result<(), E>> + 'static,
-        E: fmt::Display,
+        E: fmt::Display + 'static,
     {
         let settings = Settings {
             operator,
@@ -99,7 +99,7 @@ impl Exploration<'_> {
     ) -> Self
     where
         F: Future<Output = Result<(), E>> + 'static,
-        E: fmt::Display,
+        E: fmt::Display + 'static,
     {
         self.settings.checks.push((name.into(), Function::new(check)));
         self

@@ -4,7 +4,7 @@
 
 use std::{any::Any, fmt::Display, panic::AssertUnwindSafe, sync::Arc, thread, time::Duration};
 
-use futures::{FutureExt as _, future::LocalBoxFuture};
+use futures::{FutureExt as _, TryFutureExt as _, future::LocalBoxFuture};
 use tokio::{runtime::Builder, sync::oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -30,10 +30,10 @@ impl Function {
     pub(super) fn new<F, E>(function: impl Fn(Run) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), E>> + 'static,
-        E: Display,
+        E: Display + 'static,
     {
-        let told = |result: Result<(), E>| result.map_err(|error| format!("{error:#}"));
-        Self(Arc::new(move |run| function(run).map(move |result| told(result)).boxed_local()))
+        let told = |error: E| format!("{error:#}");
+        Self(Arc::new(move |run| function(run).map_err(told).boxed_local()))
     }
 
     pub(super) fn spawn(&self, name: &str, run: &Run) -> Result<Task> {

@@ -41,7 +41,8 @@ async fn an_operator_that_goes_wrong_undisturbed_is_told_how() -> Result<()> {
         command.args(["-c", "echo no database >&2; exit 3"]);
         command
     });
-    let panicking = Launcher::task(|_| async { Option::<()>::None.expect("no settings") });
+    let panicking =
+        Launcher::task(|run| async move { assert!(run.dir().is_file(), "no settings") });
     let failure = async |operator| explore(operator).await.unwrap_err().to_string();
     let (restless, litter, kept, dying, panicking, absent) = tokio::join!(
         failure(restless),

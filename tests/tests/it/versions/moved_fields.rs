@@ -23,8 +23,8 @@ use crate::support::{config_maps, run};
 const CRD: &str = "gates.lab.example.com";
 
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
-#[kube(group = "lab.example.com", version = "v1", kind = "Gate", root = "Old", namespaced)]
-struct OldSpec {
+#[kube(group = "lab.example.com", version = "v1", kind = "Gate", root = "GateV1", namespaced)]
+struct GateV1Spec {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     ports: Vec<Port>,
     #[serde(default)]
@@ -38,8 +38,8 @@ struct Port {
 }
 
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
-#[kube(group = "lab.example.com", version = "v2", kind = "Gate", root = "New", namespaced)]
-struct NewSpec {
+#[kube(group = "lab.example.com", version = "v2", kind = "Gate", root = "GateV2", namespaced)]
+struct GateV2Spec {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["id"]))]
     routes: Vec<Route>,
     #[serde(default)]
@@ -52,14 +52,20 @@ struct Route {
     port: i32,
 }
 
-fn versions() -> Versions<New> {
-    let up = |Old { metadata, spec }| {
+fn versions() -> Versions<GateV2> {
+    let up = |GateV1 { metadata, spec }| {
         let routes = spec.ports.into_iter().map(|it| Route { id: it.name, port: it.number });
-        anyhow::Ok(New { metadata, spec: NewSpec { routes: routes.collect(), public: spec.open } })
+        anyhow::Ok(GateV2 {
+            metadata,
+            spec: GateV2Spec { routes: routes.collect(), public: spec.open },
+        })
     };
-    let down = |New { metadata, spec }| {
+    let down = |GateV2 { metadata, spec }| {
         let ports = spec.routes.into_iter().map(|it| Port { name: it.id, number: it.port });
-        anyhow::Ok(Old { metadata, spec: OldSpec { ports: ports.collect(), open: spec.public } })
+        anyhow::Ok(GateV1 {
+            metadata,
+            spec: GateV1Spec { ports: ports.collect(), open: spec.public },
+        })
     };
     Versions::new().version_with(up, down)
 }
@@ -90,7 +96,7 @@ async fn child_refers_to(lab: &Lab, api_version: &str) -> Result<()> {
 async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Result<()> {
     versions().check_round_trips()?;
     let lab = private_lab().without_crd().start().await?;
-    lab.plane().install_crd(&Old::crd()).await?;
+    lab.plane().install_crd(&GateV1::crd()).await?;
     let ann = json!({ "ports": [{ "name": "http", "number": 80 }], "open": false });
     apply(&lab, "ann", "v1", ann).await?;
     apply(&lab, "bob", "v1", json!({ "ports": [{ "name": "dns", "number": 53 }] })).await?;
@@ -98,7 +104,7 @@ async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Res
     let config = lab.plane().kubeconfig().namespace(lab.namespace()).config().await?;
     let operator =
         || Operator::new("lab.example.com").login(Source::config(config.clone())).standalone();
-    let old = operator().on(Reconcile::new("gate", make_child::<Old>).owns::<ConfigMap>());
+    let old = operator().on(Reconcile::new("gate", make_child::<GateV1>).owns::<ConfigMap>());
     run(old, child_refers_to(&lab, "lab.example.com/v1")).await?;
 
     // It names no webhook, so the operator must add its own.
@@ -106,12 +112,12 @@ async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Res
     lab.plane().install_crd(conversions.crd()).await?;
     // A startup handler that reads an old object must not wait for a webhook that waits for it.
     let read = |cx: OperatorContext| async move {
-        let gates = Api::<New>::all(cx.client()).list(&Default::default()).await?;
+        let gates = Api::<GateV2>::all(cx.client()).list(&Default::default()).await?;
         assert_eq!(gates.items[0].spec.routes.len(), 2);
         Ok(())
     };
     let operator = operator()
-        .on(Reconcile::new("gate", make_child::<New>).owns::<ConfigMap>())
+        .on(Reconcile::new("gate", make_child::<GateV2>).owns::<ConfigMap>())
         .versions(versions())
         .webhooks(loopback_webhooks(free_port()?.parse()?))
         .on_startup("read", read);
@@ -124,7 +130,8 @@ async fn each_manager_keeps_its_own_items_after_the_old_version_is_gone() -> Res
     })
     .await?;
 
-    let only_v2 = json!({ "spec": { "conversion": null, "versions": New::crd().spec.versions } });
+    let only_v2 =
+        json!({ "spec": { "conversion": null, "versions": GateV2::crd().spec.versions } });
     lab.kubectl(&["patch", "crd", CRD, "--type=merge", "-p", &only_v2.to_string()]).await?;
     assert_eq!(crd(&lab, CRD).await?["status"]["storedVersions"], json!(["v2"]));
 

@@ -20,7 +20,8 @@ async fn interrupt_migration(lab: &Lab, launch: &Launch) -> Result<()> {
     let create = async |index: usize| {
         let widget = json!({ "apiVersion": "lab.example.com/v2", "kind": "Widget",
                              "metadata": { "name": format!("w{index}") }, "spec": { "replicas": 1 } });
-        anyhow::Ok(drop(bulk.create(&Default::default(), &serde_json::from_value(widget)?).await?))
+        bulk.create(&Default::default(), &serde_json::from_value(widget)?).await?;
+        anyhow::Ok(())
     };
     stream::iter(0..120).map(create).buffer_unordered(16).try_collect::<()>().await?;
 
