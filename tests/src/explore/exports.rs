@@ -19,7 +19,9 @@ fn there(direct: Kubeconfig, run: &Run) -> (Kubeconfig, String) {
 
 pub(super) async fn workload(run: Run, direct: Kubeconfig) -> Result<()> {
     let (there, name) = there(direct, &run);
-    let namespace = Patch::Apply(Namespace::default());
+    let namespace = Patch::Apply(
+        json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
+    );
     let namespaces = Api::<Namespace>::all(there.client().await?);
     namespaces.patch(&name, &PatchParams::apply("lab"), &namespace).await?;
 

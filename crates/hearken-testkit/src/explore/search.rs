@@ -137,6 +137,9 @@ impl Search<'_> {
         let _slot = self.plane.slots.take(self.is_alone()).await?;
         match self.run(Purpose::Learn, false).await? {
             (_, Some(Halt::Outside(_))) => Err(Setback::NeedsTheCluster),
+            (_, Some(Halt::Premature)) => {
+                Err(Setback::Disagreement(vec!["the operator wrote again after a pause".into()]))
+            }
             (Record { journal, .. }, Some(Halt::Failed(differences))) => {
                 Err(Error::new(Failure { plan: None, journal, differences }.text(None)).into())
             }

@@ -70,6 +70,15 @@ impl Environment<'_> {
         (self.needs_quiet, self.settled) = (true, None);
     }
 
+    /// Lets time pass, and says whether anything has changed meanwhile.
+    pub(super) async fn changes_within(&mut self, wait: Duration) -> Result<bool, Halt> {
+        let (revision, deadline) = (self.revision(), Instant::now() + wait);
+        while Instant::now() < deadline {
+            self.tick().await?;
+        }
+        Ok(revision != self.revision())
+    }
+
     /// Lets the operator do what it will while a plan misleads it, which may be without end.
     pub(super) async fn wait_unjudged(&mut self, quiet: Duration) -> Result<(), Halt> {
         while self.operator.running.is_some() && !self.operator.is_back()? {

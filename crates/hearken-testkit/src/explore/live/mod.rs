@@ -48,6 +48,8 @@ pub(super) enum Halt {
     Outside(Key),
     /// The disturbance could not be made as planned.
     NotCarriedOut,
+    /// The operator changed something after it had seemed at rest, so this run is no reference.
+    Premature,
     /// A control run has seen all that it was for.
     Confirmed,
     /// The operator went wrong in these ways.

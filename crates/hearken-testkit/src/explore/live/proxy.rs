@@ -204,6 +204,8 @@ fn ask_for_json(headers: &mut HeaderMap) {
     let asked = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
     let json = asked.split(',').map(str::trim).filter(|form| form.starts_with("application/json"));
     let forms = Vec::from_iter(json.chain(["application/json", "*/*"])).join(",");
-    headers.extend(HeaderValue::try_from(forms).map(|forms| (ACCEPT, forms)));
+    if let Ok(forms) = HeaderValue::try_from(forms) {
+        headers.insert(ACCEPT, forms);
+    }
     headers.remove(ACCEPT_ENCODING);
 }

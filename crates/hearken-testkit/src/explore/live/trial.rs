@@ -138,6 +138,13 @@ impl<'a> Trial<'a> {
     async fn round(&mut self) -> Result<(), Halt> {
         let first = self.step() + 1;
         self.run_workload().await?;
+        // The writes after a long pause would otherwise get no plans, and nobody would know.
+        if first == 1 && matches!(self.purpose, Purpose::Learn) {
+            self.env.settle(|_| Vec::new()).await?;
+            if self.env.changes_within(4 * self.env.settings.quiet).await? {
+                return Err(Halt::Premature);
+            }
+        }
         let made = self.env.cluster.journal.lock().made_by_workload(first);
         for target in made {
             self.begin_step(&Method::DELETE, &target).await?;
@@ -226,10 +233,7 @@ impl<'a> Trial<'a> {
         self.shared.skips_waits.store(self.is_hiding(), SeqCst);
         match self.purpose {
             Purpose::Control(_, last, wait) if step == last => {
-                let deadline = Instant::now() + wait;
-                while Instant::now() < deadline {
-                    self.env.tick().await?;
-                }
+                self.env.changes_within(wait).await?;
                 self.env.require_quiet();
                 self.env.settle(|_| Vec::new()).await.and(Err(Halt::Confirmed))
             }
