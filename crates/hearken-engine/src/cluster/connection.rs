@@ -62,7 +62,8 @@ impl Connection {
                 if !request.method().is_safe() {
                     (connection.before_write)();
                 }
-                match redactor.as_ref().filter(|_| is_for_secrets(&request)) {
+                let has_secrets = is_for_secrets(&request) && verb(&request) != "watch";
+                match redactor.as_ref().filter(|_| has_secrets) {
                     Some(redactor) => learn(connection.exchange(request).await?, redactor).await,
                     None => connection.exchange(request).await,
                 }
@@ -72,14 +73,14 @@ impl Connection {
     }
 }
 
-/// Whether the response will be one Secret, or a list of them.
+/// Whether the response will be one Secret, a list of them or a watch of them.
 pub(crate) fn is_for_secrets(request: &Request) -> bool {
     let path = request.uri().path().strip_prefix("/api/v1/").unwrap_or_default();
     let parts = Vec::from_iter(path.split('/'));
-    matches!(parts[..], ["secrets"] | ["namespaces", _, "secrets", ..]) && verb(request) != "watch"
+    matches!(parts[..], ["secrets"] | ["namespaces", _, "secrets", ..])
 }
 
-pub(crate) async fn learn(
+async fn learn(
     response: http::Response<Body>,
     redactor: &Redactor,
 ) -> Result<http::Response<Body>, BoxError> {

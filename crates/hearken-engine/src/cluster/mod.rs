@@ -10,7 +10,7 @@ mod review;
 mod selectable;
 
 pub(crate) use api::{Api, send};
-pub(crate) use connection::{Connection, Fence, Transport, is_for_secrets, learn};
+pub(crate) use connection::{Connection, Fence, Transport, is_for_secrets};
 pub(crate) use discovery::{Discovery, offers};
 pub(crate) use remote::{
     Claim, Connector, Pool, Remote, ResponseBody, Share, Streaming, read_whole, stream,

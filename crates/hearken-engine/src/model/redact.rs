@@ -13,6 +13,8 @@ use hearken_registry::{Call, Object};
 use parking_lot::RwLock;
 use serde_json::Value;
 
+use super::BoxError;
+
 /// Shorter values match ordinary words by chance, and hiding those would give them away.
 const SHORTEST: usize = 4;
 /// The same for text about objects that never read the Secret, where `admin` is just a word.
@@ -20,6 +22,9 @@ const SHORTEST_ANYWHERE: usize = 12;
 /// At least this many spellings are remembered, the latest, in 16 bytes each.
 const GENERATION: usize = 65_536;
 const HASHED_BYTES: usize = 64;
+/// What another cluster may teach at once. Learning blocks a thread, and pushes out older values.
+const REMOTE_VALUES: usize = 10_000;
+const REMOTE_BYTES: usize = 8 << 20;
 
 tokio::task_local! {
     static CURRENT: Redaction;
@@ -59,6 +64,33 @@ impl Redactor {
     pub(crate) fn learn_in_call(secret: impl FnOnce() -> Value) {
         let _outside_calls =
             CURRENT.try_with(|current| current.redactor.here.write().add(&secret(), SHORTEST));
+    }
+
+    /// That of the call which is running in this task, or else this one.
+    pub(crate) fn in_call(&self) -> Self {
+        Redaction::current().map_or_else(|| self.clone(), |current| current.redactor)
+    }
+
+    /// Learns another cluster's Secret, list of them or watch event, for this object alone. A
+    /// stranger chooses those values, and must have no say in what is hidden for other objects.
+    pub(crate) fn learn_remote(&self, response: &[u8]) -> Result<(), BoxError> {
+        let json = hearken_json::parse(&hearken_json::text(response)).unwrap_or_default();
+        let items = json["items"].as_array().into_iter().flatten();
+        let secrets = Vec::from_iter(items.chain([&json, &json["object"]]));
+        let (mut values, mut bytes) = (0, 0);
+        for secret in &secrets {
+            for value in strings(&secret["data"]).chain(strings(&secret["stringData"])) {
+                (values, bytes) = (values + 1, bytes + value.len());
+            }
+        }
+        if values > REMOTE_VALUES || bytes > REMOTE_BYTES {
+            let error = "the cluster sends more Secret data at once than we can hide: read long \
+                         lists in pages";
+            return Err(error.into());
+        }
+        let mut here = self.here.write();
+        secrets.into_iter().for_each(|secret| here.add(secret, SHORTEST));
+        Ok(())
     }
 
     /// `text` without the values that were read, or those of `object` if that is a Secret.
@@ -266,6 +298,24 @@ mod tests {
             let text = Redactor::default().redact_call(&format!("Secret {old:?} newer"), &call);
             assert_eq!(text, r#"Secret "[redacted]" [redacted]"#);
         }
+    }
+
+    #[test]
+    fn another_cluster_teaches_only_its_reader_and_only_so_much() {
+        let operator = Redactor::default();
+        let (reader, other) = (operator.for_object(), operator.for_object());
+        let (text, widget) = ("correct horse battery", holding("Widget", ""));
+        let secret = json!({ "data": { "key": STANDARD.encode(text) } });
+        let crowd = json!({ "items": vec![&secret; REMOTE_VALUES + 1] });
+        let long = json!({ "stringData": { "key": "x".repeat(REMOTE_BYTES + 1) } });
+        for response in [crowd, long] {
+            assert!(reader.learn_remote(response.to_string().as_bytes()).is_err());
+            assert!(reader.is_unused());
+        }
+        let full = json!({ "items": vec![&secret; REMOTE_VALUES] });
+        reader.learn_remote(full.to_string().as_bytes()).unwrap();
+        assert_eq!(reader.redact(text, &widget), "[redacted]");
+        assert_eq!(other.redact(text, &widget), text);
     }
 
     #[tokio::test]

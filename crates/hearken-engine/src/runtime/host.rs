@@ -172,7 +172,7 @@ impl Host for CallHost {
                 return Err(UNDECLARED_CLUSTERS.into());
             }
             let tracked = links.first().map(|it| ((site.key.clone(), it.handler), self.related()));
-            let client = visits.client(site, call, tracked, secret).await;
+            let client = visits.client(site, call, tracked, self.redactor.clone(), secret).await;
             client.map_err(|error| visits.postpone(error, !links.is_empty()))
         }
         .boxed()

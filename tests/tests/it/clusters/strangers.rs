@@ -3,6 +3,7 @@
 use futures::TryStreamExt as _;
 use hearken_testkit::{Fault, Matcher};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{WatchEvent, WatchParams};
 
 use super::*;
 use crate::support::{NEVER, run, set_up, with_reports};
@@ -56,7 +57,16 @@ async fn a_response_can_neither_fill_the_memory_nor_be_quoted_at_length() -> Res
             "line" => {
                 drop(maps.watch(&Default::default(), "0").await?.try_collect::<Vec<_>>().await?)
             }
-            "secret" => {
+            "watched" => {
+                let secrets = Api::<Secret>::default_namespaced(cx.cluster("prod").await?);
+                let only = WatchParams::default().fields("metadata.name=db");
+                let mut events = Box::pin(secrets.watch(&only, "0").await?);
+                if let Some(WatchEvent::Added(secret)) = events.try_next().await? {
+                    let password = secret.data.unwrap().remove("password").unwrap();
+                    return Err(format!("bad password {}", String::from_utf8(password.0)?).into());
+                }
+            }
+            "secret" | "crowd" => {
                 let secrets = Api::<Secret>::default_namespaced(cx.cluster("prod").await?);
                 let password = secrets.get("db").await?.data.unwrap().remove("password").unwrap();
                 return Err(format!("bad password {}", String::from_utf8(password.0)?).into());
@@ -88,8 +98,16 @@ async fn a_response_can_neither_fill_the_memory_nor_be_quoted_at_length() -> Res
             rule.lift();
         }
         put(&there, "db", json!({ "password": PRIVATE })).await?;
-        lab.widgets().create("secret", 1).await?;
-        reports(&lab, "secret", "Failing", "bad password [redacted]").await?;
+        for name in ["watched", "secret"] {
+            lab.widgets().create(name, 1).await?;
+            reports(&lab, name, "Failing", "bad password [redacted]").await?;
+        }
+        let values = Value::from_iter((0..=10_000).map(|key| (format!("k{key}"), "YWJjZA==")));
+        let crowd = Fault::replay(json!({ "data": values }).to_string());
+        let rule = there.balancer().inject(Matcher::any().resource("secrets"), crowd);
+        lab.widgets().create("crowd", 1).await?;
+        reports(&lab, "crowd", "Failing", "more Secret data at once than we can hide").await?;
+        rule.lift();
         // None of that is an outage, nor the operator's own trouble.
         counts(seen.probes, "connected", 1).await?;
         let metrics = seen.probes.metrics().await?;

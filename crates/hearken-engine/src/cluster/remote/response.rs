@@ -13,7 +13,7 @@ use super::{
     footprint::Footprint,
     share::{Claim, Share},
 };
-use crate::model::BoxError;
+use crate::model::{BoxError, Redactor};
 
 /// A refusal that is longer than this is told by its code alone.
 const REFUSAL_BYTES: usize = 8 << 10;
@@ -57,11 +57,37 @@ impl Held {
     }
 }
 
+/// The line of a stream that has yet to end.
+struct Line {
+    held: Held,
+    /// In a watch of Secrets: who learns them, and the text so far.
+    secrets: Option<(Redactor, Vec<u8>)>,
+}
+
+impl Line {
+    fn add(&mut self, piece: &[u8]) -> Result<(), BoxError> {
+        self.held.add(piece)?;
+        if let Some((_, text)) = &mut self.secrets {
+            text.extend_from_slice(piece);
+        }
+        if piece.ends_with(b"\n") { self.end() } else { Ok(()) }
+    }
+
+    fn end(&mut self) -> Result<(), BoxError> {
+        if let Some((redactor, text)) = &mut self.secrets {
+            redactor.learn_remote(&std::mem::take(text))?;
+        }
+        self.held.clear();
+        Ok(())
+    }
+}
+
 /// Reads a response to its end. kube quotes the body of a refusal in its error, so only a short
-/// `Status` is passed on as it came.
+/// `Status` is passed on as it came. `redactor` learns the Secrets in it.
 pub(crate) async fn read_whole(
     response: Response<Body>,
     memory: &Arc<Share>,
+    redactor: Option<Redactor>,
 ) -> Result<Response<Body>, BoxError> {
     let (mut head, body) = response.into_parts();
     let (mut chunks, mut held, mut bytes) =
@@ -69,6 +95,9 @@ pub(crate) async fn read_whole(
     while let Some(chunk) = chunks.try_next().await? {
         held.add(&chunk)?;
         bytes.extend_from_slice(&chunk);
+    }
+    if let Some(redactor) = redactor {
+        redactor.learn_remote(&bytes)?;
     }
     let is_answer = head.status.is_success() || head.status == StatusCode::SWITCHING_PROTOCOLS;
     if !is_answer && !is_short_status(&bytes) {
@@ -88,14 +117,16 @@ fn is_short_status(body: &[u8]) -> bool {
 }
 
 /// Passes a body on until `end` completes. A watch then ends cleanly, so that it is resumed. A
-/// line counts as held in memory until it is complete.
+/// line counts as held in memory until it is complete. `redactor` then learns the Secret in it.
 pub(crate) fn stream(
     body: Body,
     kind: Streaming,
     memory: &Arc<Share>,
+    redactor: Option<Redactor>,
     end: BoxFuture<'static, ()>,
 ) -> ResponseBody {
-    let open = (BodyStream::new(body), Held::new(memory), end);
+    let secrets = redactor.map(|redactor| (redactor, Vec::new()));
+    let open = (BodyStream::new(body), Line { held: Held::new(memory), secrets }, end);
     let frames = try_unfold(open, move |(mut frames, mut line, mut end)| async move {
         let next = tokio::select! {
             biased;
@@ -105,13 +136,14 @@ pub(crate) fn stream(
             },
             next = frames.next() => next.transpose()?,
         };
-        let Some(frame) = next else { return Ok(None) };
+        let Some(frame) = next else {
+            // kube also decodes a last line that has no end.
+            line.end()?;
+            return Ok(None);
+        };
         let data = frame.data_ref().map_or(&[][..], |data| &data[..]);
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
             line.add(piece)?;
-            if piece.ends_with(b"\n") {
-                line.clear();
-            }
         }
         Ok::<_, BoxError>(Some((frame, (frames, line, end))))
     });

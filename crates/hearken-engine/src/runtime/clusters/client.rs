@@ -11,8 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::state::Cluster;
 use crate::{
     cluster::{
-        Fence, Remote, ResponseBody, Streaming, Transport as _, is_for_secrets, learn, read_whole,
-        stream,
+        Fence, Remote, ResponseBody, Streaming, Transport as _, is_for_secrets, read_whole, stream,
     },
     deps::Reader,
     model::{BoxError, Redactor, Unavailable},
@@ -26,6 +25,7 @@ const SUSPICIOUS: Duration = Duration::from_secs(1);
 pub(super) struct Caller {
     pub(super) cluster: Arc<Cluster>,
     pub(super) fence: Fence,
+    /// That of the call which asked for the client. A task that it spawns has none of its own.
     pub(super) redactor: Redactor,
     /// Whom to wake when an obstacle has gone. Only a reconciler can be woken.
     pub(super) reader: Option<Reader>,
@@ -94,7 +94,7 @@ impl Caller {
         body: Body,
     ) -> Result<Response<ResponseBody>, BoxError> {
         let request = Request::from_parts(head.clone(), body);
-        let has_secrets = is_for_secrets(&request);
+        let redactor = is_for_secrets(&request).then(|| self.redactor.in_call());
         let connection = remote.connection.fenced(Arc::clone(&self.fence));
         let response = connection.exchange(request).await?;
         if let Some(kind) = Streaming::of(head).filter(|_| response.status().is_success()) {
@@ -106,12 +106,10 @@ impl Caller {
                     _ = cluster.outage() => {}
                 }
             };
-            return Ok(response.map(|body| stream(body, kind, &self.cluster.memory, end.boxed())));
+            let memory = &self.cluster.memory;
+            return Ok(response.map(|body| stream(body, kind, memory, redactor, end.boxed())));
         }
-        let mut response = read_whole(response, &self.cluster.memory).await?;
-        if has_secrets {
-            response = learn(response, &self.redactor).await?;
-        }
+        let response = read_whole(response, &self.cluster.memory, redactor).await?;
         Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
     }
 }

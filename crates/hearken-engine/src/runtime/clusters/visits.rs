@@ -15,7 +15,7 @@ use crate::{
     cluster::Claim,
     deps::Reader,
     handler::{Context, Related},
-    model::{ClusterSecret, Error, Obstacle, Result, Unavailable},
+    model::{ClusterSecret, Error, Obstacle, Redactor, Result, Unavailable},
     runtime::site::Site,
 };
 
@@ -39,6 +39,7 @@ impl Visits {
         site: &Site,
         call: &Call,
         tracked: Tracked<'_>,
+        redactor: Redactor,
         secret: ClusterSecret,
     ) -> Result<Client> {
         self.places.lock().entry(secret.clone()).or_default();
@@ -52,7 +53,7 @@ impl Visits {
         let cluster = runtime.clusters.open(&secret);
         cluster.reload(runtime, found.as_ref().map(|it| it.resource_version())).await?;
 
-        let (fence, redactor) = (Arc::clone(&site.term.holds), runtime.redactor.clone());
+        let fence = Arc::clone(&site.term.holds);
         let caller = Caller { cluster, fence, redactor, reader };
         let remote = async {
             // A daemon has no worker, and takes no place in the slow pool.
