@@ -50,17 +50,25 @@ impl Status {
                 }
             }
         };
-        let objects = inspector.status(client, each).await?;
+        // The Leases and the pause may be what explains a list that fails, so its error comes last.
+        let listed = inspector.status(client, each).await;
         printed?;
         if self.output == Format::Text {
             print_objects(rows)?;
-            print(format_args!("{troubled} of {objects} object(s) in trouble\n"))?;
+            if let Ok(objects) = &listed {
+                print(format_args!("{troubled} of {objects} object(s) in trouble\n"))?;
+            }
         }
         if let unseen @ [_, ..] = &inspector.unseen_by_status()[..] {
             self.output
                 .remark(&format!("Only Events show the failures of {}", unseen.join(", ")))?;
         }
-        let is_paused = operator.needs_one_worker && self.replicas(operator, client).await?;
+        let replicas = match operator.needs_one_worker {
+            true => self.replicas(operator, client).await,
+            false => Ok(false),
+        };
+        listed?;
+        let is_paused = replicas?;
         let is_amiss = self.exit_code && (troubled > 0 || is_paused);
         Ok(if is_amiss { TROUBLE.into() } else { ExitCode::SUCCESS })
     }

@@ -95,7 +95,8 @@ impl Handle {
         self.0.set_pause(None);
     }
 
-    /// How many objects are being worked on, and how many daemons run, together.
+    /// How many objects are being worked on or have a result to write, and how many daemons run,
+    /// together.
     pub fn running(&self) -> usize {
         self.0.running()
     }

@@ -77,7 +77,9 @@ async fn a_pause_lets_calls_end_stops_all_else_and_raises_no_alarm() -> Result<(
             Ok(())
         })?;
         assert!(said.contains("is paused"), "{said}");
-        stored(&lab, "slow", r#""done":true"#).await?;
+        // `pause` has waited for the second write.
+        let slow = widgets.get("slow").await?.unwrap();
+        assert!(slow.annotations()[STATE].contains(r#""done":true"#), "{slow:?}");
         ticks.take(0).await;
 
         widgets.create("new", 1).await?;
@@ -96,6 +98,16 @@ async fn a_pause_lets_calls_end_stops_all_else_and_raises_no_alarm() -> Result<(
         assert_eq!([journal.lines(), ticks.lines()].concat(), [""; 0]);
         assert!(widgets.get("new").await?.unwrap().finalizers().is_empty());
         assert_eq!(terms.lines().len(), 1);
+
+        // A list that fails does not hide the pause from `status`.
+        let down = json!({ "kind": "Status", "code": 500, "message": "conversion webhook failed" });
+        let down = Fault::reply(500, &[("content-type", "application/json")], down.to_string());
+        let rule = lab.balancer().inject(Matcher::any().resource("widgets"), down);
+        let status = command.clone().arg("status").output().await?;
+        rule.lift();
+        assert_eq!(status.status.code(), Some(1), "{status:?}");
+        assert!(String::from_utf8(status.stdout)?.contains("is paused since"));
+        assert!(String::from_utf8(status.stderr)?.contains("until a running replica converts"));
 
         command.clone().arg("resume").stdout().await?;
         journal.next_set(&["create new", "update a", "daemon a", "delete slow"]).await?;

@@ -26,11 +26,9 @@ pub(super) fn complaint(kind: &Served<Callback>, version: &Version) -> Option<Co
     reconcilers.peek()?;
 
     let conditions = object.head()["status"]["conditions"].as_array()?;
-    let is_current = |it: &&Value| {
-        it["observedGeneration"].as_u64().is_none_or(|seen| Some(seen) >= object.generation())
-    };
     let find = |name: &str, status: &str| {
-        conditions.iter().find(|it| it["type"] == name && it["status"] == status).filter(is_current)
+        let found = conditions.iter().find(|it| it["type"] == name && it["status"] == status);
+        found.filter(|it| is_current(it, version, &kind.operator))
     };
     let (setback, condition) = match (find("Stalled", "True"), find("Ready", "False")) {
         (Some(stalled), _) => (SetbackKind::GaveUp, stalled),
@@ -55,4 +53,44 @@ pub(super) fn complaint(kind: &Served<Callback>, version: &Version) -> Option<Co
         message: text("message").or(text("reason")).unwrap_or_default().to_owned(),
         since: text("lastTransitionTime").and_then(|time| time.parse().ok()),
     })
+}
+
+/// Without a status subresource, the write of a condition itself raises the generation by one.
+fn is_current(condition: &Value, version: &Version, operator: &str) -> bool {
+    let generations = condition["observedGeneration"].as_u64().zip(version.object.generation());
+    match generations.map_or(0, |(seen, present)| present.saturating_sub(seen)) {
+        0 => true,
+        1 => managers::has_written_conditions_inline(&version.raw, operator),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hearken_watch::RawObject;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn our_own_write_does_not_outdate_a_condition_but_an_edit_does() {
+        for (manager, subresource, newest) in
+            [("op.io/h", None, 4), ("op.io/h", Some("status"), 3), ("other", None, 3)]
+        {
+            let mut entry =
+                json!({ "manager": manager, "fieldsV1": { "f:status": { "f:conditions": {} } } });
+            if let Some(subresource) = subresource {
+                entry["subresource"] = subresource.into();
+            }
+            for generation in 3..=5 {
+                let metadata =
+                    json!({ "name": "a", "generation": generation, "managedFields": [&entry] });
+                let object = json!({ "apiVersion": "v1", "kind": "X", "metadata": metadata });
+                let version =
+                    Version::parse(RawObject::from_resource(&object).unwrap()).ok().unwrap();
+                let found = is_current(&json!({ "observedGeneration": 3 }), &version, "op.io");
+                assert_eq!(found, generation <= newest, "{object}");
+            }
+        }
+    }
 }

@@ -42,6 +42,11 @@ impl Inspector<'_> {
                         "the cluster does not serve {kind}: install its CRD"
                     )));
                 }
+                Err(failure) if failure.message.contains("conversion webhook") => {
+                    return Err(InspectError(format!(
+                        "cannot list {kind} until a running replica converts its versions: {failure}"
+                    )));
+                }
                 Err(failure) => {
                     return Err(InspectError::cannot(format_args!("list {kind}"), failure));
                 }

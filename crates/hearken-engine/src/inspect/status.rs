@@ -83,20 +83,20 @@ impl Inspector<'_> {
     /// An object with work that has yet to be tried is not in trouble.
     ///
     /// # Errors
-    /// A list failed.
+    /// A list failed. The other kinds have been looked at all the same.
     pub async fn status(
         &self,
         client: &Client,
         mut each: impl FnMut(ObjectStatus),
     ) -> Result<usize, InspectError> {
-        let mut count = 0;
+        let (mut count, mut listed) = (0, Ok(()));
         for kind in self.handled() {
-            self.visit(client, kind, |raw| {
+            let visit = self.visit(client, kind, |raw| {
                 count += usize::from(self.examine(kind, &raw, &mut each).is_some());
-            })
-            .await?;
+            });
+            listed = listed.and(visit.await);
         }
-        Ok(count)
+        listed.map(|()| count)
     }
 
     /// The handlers whose failures [`status`](Self::status) cannot see, since nothing of them is stored.

@@ -13,14 +13,26 @@ const MANAGER_BYTES: usize = 128;
 
 struct Entry {
     manager: Value,
+    subresource: Value,
     fields_v1: Value,
+}
+
+impl Entry {
+    fn has_conditions_by(&self, operator: &str) -> bool {
+        self.manager.as_str().and_then(|name| name.split('/').next()) == Some(operator)
+            && self.fields_v1["f:status"].get("f:conditions").is_some()
+    }
 }
 
 fn entries(object: &RawObject) -> Vec<Entry> {
     let entry = |text| {
         let mut entry = hearken_json::parse(text).ok()?;
         let mut take = |key| entry.get_mut(key).map(Value::take).unwrap_or_default();
-        Some(Entry { manager: take("manager"), fields_v1: take("fieldsV1") })
+        Some(Entry {
+            manager: take("manager"),
+            subresource: take("subresource"),
+            fields_v1: take("fieldsV1"),
+        })
     };
     split(object).into_iter().filter_map(entry).collect()
 }
@@ -87,10 +99,12 @@ fn remove(value: &mut Value, owned: &Value, others: &[&Value]) {
 
 /// Whether the operator, or one of its handlers, has written the object's conditions.
 pub(crate) fn has_written_conditions(object: &RawObject, operator: &str) -> bool {
-    entries(object).iter().any(|Entry { manager, fields_v1 }| {
-        manager.as_str().and_then(|name| name.split('/').next()) == Some(operator)
-            && fields_v1["f:status"].get("f:conditions").is_some()
-    })
+    entries(object).iter().any(|entry| entry.has_conditions_by(operator))
+}
+
+/// Whether it wrote them to the object itself, as it must if the kind has no status subresource.
+pub(crate) fn has_written_conditions_inline(object: &RawObject, operator: &str) -> bool {
+    entries(object).iter().any(|it| it.has_conditions_by(operator) && it.subresource.is_null())
 }
 
 /// When anybody last changed a field that they still own.

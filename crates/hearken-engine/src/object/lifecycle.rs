@@ -175,3 +175,21 @@ impl Memory {
         });
     }
 }
+
+#[cfg(test)]
+impl Memory {
+    /// As it is once a call has returned, and before anything is written.
+    pub(crate) fn with_unwritten_result() -> Self {
+        use hearken_registry::{Cause, Handler, Kind, Object};
+
+        let handler = Handler::new(Kind::named("xs"), Cause::Update, "u", ());
+        let object = Object::new(serde_json::json!({ "apiVersion": "v1", "kind": "X" }));
+        let call = Call::new(0, &handler, &object, Timestamp::UNIX_EPOCH);
+        let invocation = Invocation { call: call.into(), purpose: super::Purpose::Handler };
+        let outbox = Some(Outbox { invocation, outcome: Outcome::done(), edits: Edits::default() });
+        Self {
+            pending: Some(Box::new(Pending { outbox, ..Pending::default() })),
+            ..Self::default()
+        }
+    }
+}

@@ -16,6 +16,8 @@ impl Runtime {
     }
 
     pub(crate) fn running(&self) -> usize {
-        self.work.lock(|state| state.turns.len()) + self.daemons.child_count()
+        // A call is not over until its result is written, and its hook for giving up follows that.
+        let objects = self.work.lock(|state| state.turns.len() + state.scheduler.unwritten());
+        objects + self.daemons.child_count()
     }
 }

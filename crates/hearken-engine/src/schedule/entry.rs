@@ -94,6 +94,11 @@ impl<X> State<X> {
         }
     }
 
+    /// Whether a pause holds it back.
+    pub(super) fn waits_in_pause(&self) -> bool {
+        !self.must_wind_down() && !self.is_unrecorded()
+    }
+
     /// Whatever it has in the table.
     pub(super) fn stored_mut(&mut self) -> Option<&mut Stored> {
         match self {

@@ -21,6 +21,11 @@ impl<X> Scheduler<X> {
         }
     }
 
+    /// How many objects that no worker has hold a result which has yet to be written.
+    pub(crate) fn unwritten(&self) -> usize {
+        self.entries.iter().filter(|(_, entry)| entry.state.is_unrecorded()).count()
+    }
+
     /// The caller then [readmits](Self::readmit) what was held.
     pub(crate) fn resume(&mut self, now: Timestamp) {
         if std::mem::take(&mut self.paused) {

@@ -144,3 +144,22 @@ fn a_pause_holds_each_change_once_and_none_is_late_for_it() {
     assert_eq!(scheduler.load(limit, later).queues[Class::Fresh as usize], (2, limit));
     assert_eq!(work_off(&mut scheduler, later).len(), 2);
 }
+
+#[test]
+fn an_unwritten_result_is_counted_and_readmitted_in_a_pause() {
+    let mut scheduler = Scheduler::<()>::new("op.io");
+    scheduler.begin_term(0, NOW);
+    deliver(&mut scheduler, "a", 1, Class::Fresh);
+    let mut turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    scheduler.news(&key("a"), &turn.life);
+    scheduler.pause(NOW);
+    assert_eq!(scheduler.unwritten(), 0);
+
+    turn.life.memory = Memory::with_unwritten_result();
+    let wait = Wait { next: Next::Turn(Class::Fresh), trouble: None };
+    scheduler.put(turn, Verdict::Wait(wait), NOW);
+    assert!(scheduler.take(|_, _| false, |_| false, NOW).is_err());
+    assert_eq!(scheduler.unwritten(), 1);
+    scheduler.readmit(|_, _| true);
+    assert!(scheduler.take(|_, _| true, |_| false, NOW).is_ok());
+}

@@ -58,8 +58,7 @@ impl<X> Scheduler<X> {
         }
         while let Some((id, class, since)) = self.queue.pop(now) {
             let entry = &self.entries[id];
-            let is_paused =
-                self.paused && !entry.state.must_wind_down() && !entry.state.is_unrecorded();
+            let is_paused = self.paused && entry.state.waits_in_pause();
             if is_paused {
                 // A request that failed before the pause is not late during it.
                 self.stalls.remove(id);
@@ -229,7 +228,7 @@ impl<X> Scheduler<X> {
     pub(crate) fn readmit(&mut self, admits: impl Fn(&Key, u32) -> bool) {
         let admitted = self.held.extract_if(.., |id, _| {
             let entry = &self.entries[*id];
-            (!self.paused || entry.state.must_wind_down()) && admits(&entry.key, entry.shard)
+            !(self.paused && entry.state.waits_in_pause()) && admits(&entry.key, entry.shard)
         });
         let mut admitted = Vec::from_iter(admitted);
         admitted.sort_by_key(|(_, (_, since))| *since);
