@@ -7,12 +7,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube_core::CustomResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
 
 use super::{
     conversions::Conversions,
     round_trip::{self, RoundTripError},
-    version::Version,
+    version::{Version, encode},
 };
 
 /// The versions of a custom kind. Each converts to and from one of them, the hub.
@@ -116,7 +115,8 @@ impl<Hub: CustomResourceExt + Serialize + DeserializeOwned + 'static> Versions<H
     /// # Errors
     /// A field was lost or changed, or a conversion failed.
     pub fn check_round_trip(&self, object: &impl Serialize) -> Result<(), RoundTripError> {
-        round_trip::of_object(&self.erase(), &json!(object))
+        let unwritable = |error| RoundTripError(format!("the object is not JSON: {error}"));
+        round_trip::of_object(&self.erase(), &encode(object).map_err(unwritable)?)
     }
 }
 

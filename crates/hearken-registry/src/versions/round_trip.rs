@@ -13,7 +13,7 @@ const SAMPLES: u64 = 256;
 /// A round trip that went wrong. It names the field, and quotes the object.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct RoundTripError(String);
+pub struct RoundTripError(pub(super) String);
 
 /// A test that returns the error prints this.
 impl fmt::Debug for RoundTripError {
