@@ -97,7 +97,7 @@ async fn old_versions(
     client: &Client,
 ) -> Vec<String> {
     let mut lines = Vec::new();
-    for crd in operator.all_crds().into_iter().filter(|crd| crd.spec.versions.len() > 1) {
+    for crd in operator.all_crds() {
         let name = crd.metadata.name.as_deref().unwrap_or_default();
         match inspector.old_versions(client, crd, operator.conversions_of(crd)).await {
             Ok(all) => lines.extend(all.iter().map(|version| verdict(name, version))),

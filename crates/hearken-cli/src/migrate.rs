@@ -33,6 +33,9 @@ pub(crate) async fn migrate(
         Migration::Progress { done, total } => {
             drop(print(format_args!("{name}: {done} of {total} object(s) done\n")));
         }
+        Migration::Restarted => {
+            drop(print(format_args!("{name}: the CRD has changed, so starting again\n")));
+        }
         Migration::Failed(error) => tracing::error!(error = error.to_string(), "not migrated"),
     };
     let stored = inspector.migrate(client, crd, operator.conversions_of(crd), each).await?;

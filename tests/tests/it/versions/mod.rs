@@ -2,6 +2,7 @@
 
 mod installing;
 mod moved_fields;
+mod odd_objects;
 mod troubles;
 mod upgrade;
 
@@ -44,11 +45,12 @@ async fn apply(lab: &Lab, manager: &str, version: &str, name: &str, spec: Value)
     Ok(api.patch(name, &PatchParams::apply(manager), &Patch::Apply(widget)).await?.data)
 }
 
-/// `operator manifests --only crds | kubectl VERB -f -`
-async fn send_crds(lab: &Lab, launch: &Launch, verb: &str) -> Result<()> {
+/// `operator manifests --only crds | kubectl COMMAND -f -`
+async fn send_crds(lab: &Lab, launch: &Launch, command: &str) -> Result<()> {
     let file = lab.dir().join("crds.yaml");
     std::fs::write(&file, launch.clone().args(["manifests", "--only", "crds"]).stdout().await?)?;
-    lab.kubectl(&[verb, "-f", file.to_str().unwrap()]).await.map(drop)
+    let args = Vec::from_iter(command.split(' ').chain(["-f", file.to_str().unwrap()]));
+    lab.kubectl(&args).await.map(drop)
 }
 
 async fn crd(lab: &Lab, name: &str) -> Result<Value> {

@@ -6,7 +6,15 @@ use hearken_tests::{Lab, Process, Result, Widgets, eventually, until};
 use kube::api::Patch;
 use serde_json::json;
 
-use super::{CRD, apply, as_admin, crd, free_port, private_lab, send_crds, two_versions, widgets};
+use super::{
+    CRD, apply, as_admin, crd, free_port, private_lab, refusal, send_crds, two_versions, widgets,
+};
+
+const SERVER_SIDE: &str = "apply --server-side --force-conflicts";
+const DROP_V1: &str = r#"[
+  {"op": "test", "path": "/spec/versions/1/name", "value": "v1"},
+  {"op": "remove", "path": "/spec/versions/1"},
+  {"op": "remove", "path": "/spec/conversion"}]"#;
 
 /// Resizes one Widget again and again, each time after the last size has been handled.
 #[derive(Default)]
@@ -59,6 +67,17 @@ async fn steps(lab: &Lab, old: Process, editor: &Editor) -> Result<Vec<Process>>
     editor.has_edited(&[0, 1]).await?;
     both.called("second", "retrying", 1).await?;
 
+    // Step 4's release comes too early. It cannot convert, so it must not migrate.
+    let last = lab.program("scenario-operator").arg("v2-only");
+    let said = refusal(as_admin(lab, &last).arg("migrate")).await?;
+    assert!(said.contains("this build has no conversion for v1"), "{said}");
+    assert_eq!(crd(lab, CRD).await?["status"]["storedVersions"], json!(["v1", "v2"]));
+    let said = as_admin(lab, &last).arg("check").stdout().await?;
+    assert!(said.contains(&format!("# v1 of {CRD} cannot be dropped yet: it is in")), "{said}");
+    // Its own account may not read the CRD, and that is no fault.
+    let said = String::from_utf8(last.clone().arg("check").output().await?.stdout)?;
+    assert!(said.starts_with('#') && !said.contains("dropped"), "{said}");
+
     let said = admin.clone().arg("check").stdout().await?;
     assert!(said.contains(&format!("# v1 of {CRD} cannot be dropped yet: it is in")), "{said}");
     admin.clone().arg("migrate").stdout().await?;
@@ -68,7 +87,7 @@ async fn steps(lab: &Lab, old: Process, editor: &Editor) -> Result<Vec<Process>>
     // 2. Roll out the release that no longer serves v1.
     let unserved = lab.program("scenario-operator").arg("v1-unserved").env("WEBHOOK_PORT", &port);
     both.stop().await?;
-    send_crds(lab, &unserved, "apply").await?;
+    send_crds(lab, &unserved, SERVER_SIDE).await?;
     let unserving = unserved.clone().kubeconfig(installed.kubeconfig()).start().await?;
     editor.has_edited(&[1]).await?;
 
@@ -81,8 +100,11 @@ async fn steps(lab: &Lab, old: Process, editor: &Editor) -> Result<Vec<Process>>
     assert!(said.contains(&format!("# v1 of {CRD} can be dropped.\n")), "{said}");
 
     // 4. Roll out the release that has only v2.
-    let last = lab.program("scenario-operator").arg("v2-only");
-    send_crds(lab, &last, "apply").await?;
+    let refused = send_crds(lab, &last, SERVER_SIDE).await.unwrap_err().to_string();
+    assert!(refused.contains("spec.conversion"), "{refused}");
+    assert!(include_str!("../../../../docs/versions.md").contains(DROP_V1));
+    lab.kubectl(&["patch", "crd", CRD, "--type=json", "-p", DROP_V1]).await?;
+    send_crds(lab, &last, SERVER_SIDE).await?;
     let last = last.start().await?;
     unserving.stop().await?;
     editor.has_edited(&[1]).await?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use hearken_registry::Conversions;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::Client;
 use kube_core::{
@@ -40,9 +41,25 @@ impl Crd {
         client: &Client,
         declared: &CustomResourceDefinition,
     ) -> Result<Option<Self>, InspectError> {
+        Self::find_unless(client, declared, &[404]).await
+    }
+
+    /// `None` also if the client has no right to read it.
+    pub(super) async fn find_if_allowed(
+        client: &Client,
+        declared: &CustomResourceDefinition,
+    ) -> Result<Option<Self>, InspectError> {
+        Self::find_unless(client, declared, &[403, 404]).await
+    }
+
+    async fn find_unless(
+        client: &Client,
+        declared: &CustomResourceDefinition,
+        codes: &[u16],
+    ) -> Result<Option<Self>, InspectError> {
         let name = declared.metadata.name.as_deref().unwrap_or_default();
         match Self::get(client, name).await {
-            Err(failure) if failure.is(404) => Ok(None),
+            Err(failure) if codes.iter().any(|code| failure.is(*code)) => Ok(None),
             Err(failure) => Err(InspectError::cannot(format_args!("get the CRD {name}"), failure)),
             Ok(crd) => Ok(Some(crd)),
         }
@@ -67,7 +84,7 @@ impl Crd {
     pub(super) fn require_like(
         &self,
         declared: &CustomResourceDefinition,
-        needs_webhook: bool,
+        conversions: Option<&Conversions>,
     ) -> Result<(), InspectError> {
         let wanted = declared.spec.versions.iter().find(|version| version.storage);
         let (wanted, stored) = (wanted.map_or("", |version| version.name.as_str()), self.stored());
@@ -76,7 +93,17 @@ impl Crd {
                 "the CRD {self} stores {stored}, and this build stores {wanted}: {APPLY}"
             )));
         }
-        if needs_webhook && self.has_old_storage() && !self.has_webhook() {
+        // Only a conversion tells where a version's fields have gone, and what its state means.
+        let converted = || conversions.into_iter().flat_map(|it| &it.crd().spec.versions);
+        let is_unknown = |name: &&str| *name != stored && !converted().any(|it| it.name == *name);
+        if let Some(unknown) = self.version_names().find(is_unknown).filter(|_| self.has_webhook())
+        {
+            return Err(InspectError(format!(
+                "the CRD {self} converts {unknown} with a webhook, and this build has no \
+                 conversion for {unknown}: migrate with a release that has one"
+            )));
+        }
+        if conversions.is_some() && self.has_old_storage() && !self.has_webhook() {
             return Err(InspectError(format!("the CRD {self} has no conversion webhook: {APPLY}")));
         }
         Ok(())
@@ -159,22 +186,23 @@ impl Crd {
         noted.map_err(|failure| InspectError::cannot(format_args!("annotate {self}"), failure))
     }
 
-    /// Leaves only the stored version in `storedVersions`, and removes the note.
+    /// Leaves only the stored version in `storedVersions`, and removes the note. Returns false, and
+    /// does neither, if the spec has changed: objects may have been stored in any version meanwhile.
     pub(super) async fn trim(
         &self,
         client: &Client,
         manager: &str,
         annotation: &str,
-    ) -> Result<(), InspectError> {
+    ) -> Result<bool, InspectError> {
         let failed = |failure| {
             InspectError::cannot(format_args!("trim the storedVersions of {self}"), failure)
         };
         let mut conflicts = 0;
         let now = loop {
             let now = Self::get(client, self.name()).await.map_err(failed)?;
-            let is_new = |version| !self.stored_versions().any(|known| known == version);
-            if now.stored() != self.stored() || now.stored_versions().any(is_new) {
-                return Err(failed(Failure::other("its stored version has changed meanwhile")));
+            let is_same = |key: &str| now.0["metadata"][key] == self.0["metadata"][key];
+            if !(is_same("uid") && is_same("generation")) {
+                return Ok(false);
             }
             if !now.has_old_storage() {
                 break now;
@@ -188,10 +216,10 @@ impl Crd {
                 patched => break patched.map(|()| now).map_err(failed)?,
             }
         };
-        match now.0["metadata"]["annotations"].get(annotation) {
-            Some(_) => self.note(client, manager, annotation, None).await,
-            None => Ok(()),
+        if now.0["metadata"]["annotations"].get(annotation).is_some() {
+            self.note(client, manager, annotation, None).await?;
         }
+        Ok(true)
     }
 
     async fn patch(&self, client: &Client, manager: &str, patch: Value) -> Result<(), Failure> {

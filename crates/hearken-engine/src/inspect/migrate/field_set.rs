@@ -10,10 +10,42 @@ use serde_json::{Value, json};
 pub(super) type Path = Vec<String>;
 pub(super) type FieldSet = BTreeSet<Path>;
 
-pub(super) fn parse(fields_v1: &Value) -> FieldSet {
-    fn add(tree: &Value, path: &mut Path, set: &mut FieldSet) {
-        let Some(steps) = tree.as_object() else { return };
+/// Each path repeats the steps above it, so a long key over many fields would take gigabytes.
+const MOST_MIB: usize = 32;
+/// What a step takes beside its text.
+const STEP_BYTES: usize = 32;
+
+/// The paths would take more memory than the limit allows.
+#[derive(Debug)]
+pub(super) struct TooLarge;
+
+impl From<TooLarge> for String {
+    fn from(_: TooLarge) -> Self {
+        format!("its managedFields cannot be moved: its fields' paths take over {MOST_MIB} MiB")
+    }
+}
+
+/// Counts the memory that paths take.
+#[derive(Default)]
+pub(super) struct Budget(usize);
+
+impl Budget {
+    pub(super) fn spend(&mut self, path: &[String]) -> Result<(), TooLarge> {
+        self.0 += path.iter().map(|step| STEP_BYTES + step.len()).sum::<usize>();
+        if self.0 > MOST_MIB << 20 { Err(TooLarge) } else { Ok(()) }
+    }
+}
+
+pub(super) fn parse(fields_v1: &Value, budget: &mut Budget) -> Result<FieldSet, TooLarge> {
+    fn add(
+        tree: &Value,
+        path: &mut Path,
+        set: &mut FieldSet,
+        budget: &mut Budget,
+    ) -> Result<(), TooLarge> {
+        let Some(steps) = tree.as_object() else { return Ok(()) };
         if !path.is_empty() && (steps.is_empty() || steps.contains_key(".")) {
+            budget.spend(path)?;
             set.insert(path.clone());
         }
         for (step, below) in steps.iter().filter(|(step, _)| *step != ".") {
@@ -21,13 +53,14 @@ pub(super) fn parse(fields_v1: &Value) -> FieldSet {
             let item = step.split_once(':').filter(|(sort, _)| matches!(*sort, "k" | "v"));
             let item = item.and_then(|(sort, json)| Some((sort, hearken_json::parse(json).ok()?)));
             path.push(item.map_or_else(|| step.clone(), |(sort, json)| item_step(sort, json)));
-            add(below, path, set);
+            add(below, path, set, budget)?;
             path.pop();
         }
+        Ok(())
     }
     let mut set = FieldSet::new();
-    add(fields_v1, &mut Path::new(), &mut set);
-    set
+    add(fields_v1, &mut Path::new(), &mut set, budget)?;
+    Ok(set)
 }
 
 pub(super) fn print(set: &FieldSet) -> Value {
@@ -58,10 +91,10 @@ pub(super) struct Part<'a> {
 
 pub(super) type Parts<'a> = BTreeMap<Path, Part<'a>>;
 
-pub(super) fn parts<'a>(object: &'a Value, schema: &Value) -> Parts<'a> {
+pub(super) fn parts<'a>(object: &'a Value, schema: &Value) -> Result<Parts<'a>, TooLarge> {
     let mut all = Parts::new();
-    add_parts(object, schema, &[], (&[], ""), &mut all);
-    all
+    add_parts(object, schema, &[], (&[], ""), &mut all, &mut Budget::default())?;
+    Ok(all)
 }
 
 /// Returns whether `value` has any parts.
@@ -71,27 +104,33 @@ fn add_parts<'a>(
     keys: &[&str],
     (path, pointer): (&[String], &str),
     all: &mut Parts<'a>,
-) -> bool {
+    budget: &mut Budget,
+) -> Result<bool, TooLarge> {
     let before = all.len();
     let mut add =
         |step: String, token: &str, value: &'a Value, below: Option<(&Value, &[&str])>| {
             let path = [path, &[step]].concat();
+            budget.spend(&path)?;
             let pointer = format!("{pointer}/{}", token.replace('~', "~0").replace('/', "~1"));
-            let is_leaf = !below.is_some_and(|(schema, keys)| {
-                add_parts(value, schema, keys, (&path, &pointer), all)
-            });
+            let is_leaf = match below {
+                Some((schema, keys)) => {
+                    !add_parts(value, schema, keys, (&path, &pointer), all, budget)?
+                }
+                None => true,
+            };
             all.insert(path, Part { pointer, value, is_leaf, is_key: keys.contains(&token) });
+            Ok::<_, TooLarge>(())
         };
     match (value, schema["x-kubernetes-list-type"].as_str()) {
         (Value::Object(fields), _) if schema["x-kubernetes-map-type"] != "atomic" => {
             for (key, field) in fields {
                 let own = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-                add(format!("f:{key}"), key, field, Some((own, &[])));
+                add(format!("f:{key}"), key, field, Some((own, &[])))?;
             }
         }
         (Value::Array(items), Some("set")) => {
             for (at, item) in items.iter().enumerate() {
-                add(item_step("v", item.clone()), &at.to_string(), item, None);
+                add(item_step("v", item.clone()), &at.to_string(), item, None)?;
             }
         }
         (Value::Array(items), Some("map")) => {
@@ -100,12 +139,12 @@ fn add_parts<'a>(
             for (at, item) in items.iter().enumerate() {
                 let identity = Value::from_iter(names.iter().map(|key| (*key, item[key].clone())));
                 let below = Some((&schema["items"], &names[..]));
-                add(item_step("k", identity), &at.to_string(), item, below);
+                add(item_step("k", identity), &at.to_string(), item, below)?;
             }
         }
         _ => {}
     }
-    all.len() > before
+    Ok(all.len() > before)
 }
 
 /// The part at `path`, and all below it.

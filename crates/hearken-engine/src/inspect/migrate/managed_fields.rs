@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     crd::schema,
-    field_set::{self, FieldSet, Parts, Path, parts, within},
+    field_set::{self, Budget, FieldSet, Parts, Path, parts, within},
 };
 
 pub(super) struct Mover<'a> {
@@ -52,7 +52,7 @@ impl<'a> Mover<'a> {
         entries.filter_map(version).filter(|version| self.is_old(version)).collect()
     }
 
-    /// The entries that `object`, which is in the present version, should have in place of these.
+    /// The entries that `object`, which may be in any version, should have in place of these.
     pub(super) fn moved(
         &self,
         object: &Value,
@@ -64,11 +64,14 @@ impl<'a> Mover<'a> {
         let Ok(Value::Array(entries)) = hearken_json::parse(entries) else {
             return Err("its managedFields cannot be read".to_owned());
         };
+        let object = &self.in_present(object)?;
+        let (mut read, mut made) = (Budget::default(), Budget::default());
         let mut moved: Vec<(Value, FieldSet)> = Vec::new();
         for mut entry in entries {
-            let mut owned = field_set::parse(&entry["fieldsV1"]);
+            let mut owned = field_set::parse(&entry["fieldsV1"], &mut read)?;
             if self.is_old(version_of(&entry)) {
                 owned = self.translated(object, version_of(&entry), &owned)?;
+                owned.iter().try_for_each(|path| made.spend(path))?;
                 entry["apiVersion"] = object["apiVersion"].clone();
             }
             // The API server would keep only one of two such entries.
@@ -86,6 +89,17 @@ impl<'a> Mover<'a> {
         Ok(Some(moved.into_iter().map(print).collect()))
     }
 
+    fn in_present(&self, object: &Value) -> Result<Value, String> {
+        let mut object = object.clone();
+        let Some(conversions) = self.conversions.filter(|_| version_of(&object) != self.present)
+        else {
+            return Ok(object);
+        };
+        // These tell a stored object from the partial copies that an apply converts.
+        object["metadata"]["managedFields"] = json!([]);
+        conversions.convert(&object, self.present).map_err(|error| error.to_string())
+    }
+
     fn translated(&self, object: &Value, old: &str, owned: &FieldSet) -> Result<FieldSet, String> {
         let knows = |_: &&Conversions| schema(&self.declared, old).is_some();
         // With no conversion, the versions have the same fields.
@@ -97,7 +111,7 @@ impl<'a> Mover<'a> {
         let convert = |it: &Value, to| conversions.convert(it, to).map_err(|it| it.to_string());
         let then = convert(object, old)?;
         let (before, after) =
-            (parts(&then, schema_of(old)), parts(object, schema_of(self.present)));
+            (parts(&then, schema_of(old))?, parts(object, schema_of(self.present))?);
 
         let is_in_place = |path: &Path| match (before.get(path), after.get(path)) {
             (Some(was), Some(is)) if was.is_leaf => is.is_leaf && was.value == is.value,
@@ -114,9 +128,10 @@ impl<'a> Mover<'a> {
         // Removing misses a field that has its default, and altering fails on an enum.
         let disturbed = [without(&then, &before, &moved, owned), altered(&then, &before, &moved)];
         let results = Vec::from_iter(disturbed.iter().flat_map(|it| convert(it, self.present)));
-        let results = Vec::from_iter(results.iter().map(|it| parts(it, schema_of(self.present))));
+        let results = results.iter().map(|it| parts(it, schema_of(self.present)));
+        let results = results.collect::<Result<Vec<_>, _>>()?;
         let undisturbed = convert(&then, self.present)?;
-        let undisturbed = parts(&undisturbed, schema_of(self.present));
+        let undisturbed = parts(&undisturbed, schema_of(self.present))?;
         let differs = |parts: &Parts<'_>, path: &Path, value: &Value| {
             parts.get(path).is_none_or(|part| part.value != value)
         };
@@ -130,16 +145,18 @@ impl<'a> Mover<'a> {
             let new = leaves().filter(|(path, part)| differs(&before, path, part.value));
             gained.extend(new.map(|(path, _)| path));
         }
+        let mut items = BTreeSet::new();
         for path in gained {
             kept.insert(path.clone());
-            // Whoever sets a field of a list's item has a share in the item, and in its keys.
-            for end in (1..path.len()).filter(|end| path[end - 1].starts_with("k:")) {
-                let item = path[..end].to_vec();
-                let keys =
-                    within(&after, &item).filter(|(it, part)| part.is_key && it.len() == end + 1);
-                kept.extend(keys.map(|(path, _)| path.clone()));
-                kept.insert(item);
-            }
+            let ends = (1..path.len()).filter(|end| path[end - 1].starts_with("k:"));
+            items.extend(ends.map(|end| &path[..end]));
+        }
+        // Whoever sets a field of a list's item has a share in the item, and in its keys.
+        for item in items.into_iter().map(<[String]>::to_vec) {
+            let keys = within(&after, &item)
+                .filter(|(it, part)| part.is_key && it.len() == item.len() + 1);
+            kept.extend(keys.map(|(path, _)| path.clone()));
+            kept.insert(item);
         }
         Ok(kept)
     }

@@ -24,6 +24,8 @@ const AT_ONCE: usize = 8;
 const BATCH: usize = 100;
 /// Past this many, the cause is not in the objects.
 const MOST_FAILURES: usize = 100;
+/// A new CA bundle changes the CRD too, so one change is no reason to give up.
+const PASSES: usize = 4;
 /// An API server that has yet to notice a new storage version would leave an object as it is.
 const SETTLE: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -39,6 +41,8 @@ pub enum Migration {
     },
     /// One object was not rewritten. The others still are.
     Failed(InspectError),
+    /// The CRD has changed meanwhile, so the work starts again.
+    Restarted,
 }
 
 impl Inspector<'_> {
@@ -49,7 +53,7 @@ impl Inspector<'_> {
     /// Cancel safe: a later call goes on from the last progress that was reported.
     ///
     /// # Errors
-    /// The cluster's CRD is not the declared one, or some object was not rewritten.
+    /// The cluster's CRD is not the declared one or keeps changing, or some object was not rewritten.
     pub async fn migrate(
         &self,
         client: &Client,
@@ -57,28 +61,53 @@ impl Inspector<'_> {
         conversions: Option<&Conversions>,
         mut each: impl FnMut(Migration),
     ) -> Result<String, InspectError> {
-        let crd = Crd::installed(client, declared).await?;
-        crd.require_like(declared, conversions.is_some())?;
+        let (note, operator) = (format!("{}/hearken-migration", self.setup.name), &self.setup.name);
+        for pass in 0..PASSES {
+            if pass > 0 {
+                each(Migration::Restarted);
+            }
+            let crd = Crd::installed(client, declared).await?;
+            crd.require_like(declared, conversions)?;
+            self.rewrite_all(client, &crd, conversions, &note, &mut each).await?;
+            if crd.trim(client, operator, &note).await? {
+                return Ok(crd.stored().to_owned());
+            }
+        }
+        let name = declared.metadata.name.as_deref().unwrap_or_default();
+        Err(InspectError(format!(
+            "the CRD {name} changed during each of {PASSES} passes, so its storedVersions stay as \
+             they are: migrate again when nothing else edits it"
+        )))
+    }
+
+    async fn rewrite_all(
+        &self,
+        client: &Client,
+        crd: &Crd,
+        conversions: Option<&Conversions>,
+        note: &str,
+        each: &mut impl FnMut(Migration),
+    ) -> Result<(), InspectError> {
         if crd.has_old_storage() {
             tokio::time::sleep(SETTLE).await;
         }
-        let objects = Objects::new(self, client, &crd, conversions);
-        let (note, operator) = (format!("{}/hearken-migration", self.setup.name), &self.setup.name);
-        let reached = crd.reached(&note);
+        let objects = Objects::new(self, client, crd, conversions);
+        let reached = crd.reached(note);
         let is_stored_well = |name: &Name| {
             !crd.has_old_storage() || reached.as_ref().is_some_and(|last| name <= last)
         };
 
         // Read first: a list's pages expire sooner than many writes would end.
-        let listed = objects.list().await?;
+        let (listed, readable) = objects.list().await?;
         let total = listed.len();
         let pending = listed.into_iter().filter(|it| !(it.is_clean() && is_stored_well(&it.name)));
         let pending = Vec::from_iter(pending.map(|it| it.name));
         let (mut done, mut failures) = (total - pending.len(), 0);
         each(Migration::Progress { done, total });
         for batch in pending.chunks(BATCH) {
-            let mut rewrites =
-                stream::iter(batch).map(|it| objects.rewrite(it)).buffer_unordered(AT_ONCE);
+            let mut rewrites = stream::iter(batch)
+                .map(|it| objects.rewrite(it, &readable))
+                .buffer_unordered(AT_ONCE);
             while let Some(outcome) = rewrites.next().await {
                 match outcome? {
                     Ok(()) => done += 1,
@@ -89,7 +118,7 @@ impl Inspector<'_> {
                 }
             }
             if let Some(last) = batch.last().filter(|last| failures == 0 && !is_stored_well(last)) {
-                crd.note(client, operator, &note, Some(last)).await?;
+                crd.note(client, &self.setup.name, note, Some(last)).await?;
             }
             each(Migration::Progress { done, total });
             if failures >= MOST_FAILURES {
@@ -102,8 +131,7 @@ impl Inspector<'_> {
                  as they are: mend them, and migrate again"
             )));
         }
-        crd.trim(client, operator, &note).await?;
-        Ok(crd.stored().to_owned())
+        Ok(())
     }
 
     /// From now on, reads the objects of this CRD in the version that it stores, which takes no

@@ -98,17 +98,19 @@ impl<'a> Objects<'a> {
         self.look_through(&self.resource).await
     }
 
-    /// All of them, by name. One object that cannot be converted fails a whole list, so other
-    /// versions are tried too. Each such object can then be named.
-    pub(super) async fn list(&self) -> Result<Vec<Listed>, InspectError> {
+    /// All of them, by name, and the version that they can be read through. One object that cannot
+    /// be converted fails a whole list, so other versions are tried too. Each such object can then
+    /// be named.
+    pub(super) async fn list(&self) -> Result<(Vec<Listed>, ApiResource), InspectError> {
         let failure = match patiently(async || self.look().await).await {
-            Ok(listed) => return Ok(listed),
+            Ok(listed) => return Ok((listed, self.resource.clone())),
             Err(failure) => failure,
         };
         let others = self.crd.served().filter(|version| *version != self.version());
         for version in others.filter(|_| is_unconvertible(&failure)) {
-            if let Ok(listed) = self.look_through(&self.crd.resource(version)).await {
-                return Ok(listed);
+            let resource = self.crd.resource(version);
+            if let Ok(listed) = self.look_through(&resource).await {
+                return Ok((listed, resource));
             }
         }
         Err(self.cannot(format_args!("list {} in all namespaces", self.crd), &failure))
@@ -131,8 +133,9 @@ impl<'a> Objects<'a> {
     pub(super) async fn rewrite(
         &self,
         name: &Name,
+        readable: &ApiResource,
     ) -> Result<Result<(), InspectError>, InspectError> {
-        let Err(failure) = patiently(async || self.attempt(name).await).await else {
+        let Err(failure) = patiently(async || self.attempt(name, readable).await).await else {
             return Ok(Ok(()));
         };
         let error = self.cannot(format_args!("rewrite {} {name}", self.crd), &failure);
@@ -143,35 +146,55 @@ impl<'a> Objects<'a> {
         }
     }
 
-    async fn attempt(&self, name: &Name) -> Result<(), Failure> {
-        // This changes nothing, yet the API server stores the object anew if its version is old.
-        let Some(raw) = self.write(name, json!({}), false).await? else { return Ok(()) };
-        if self.mover.old_versions(raw.managed_fields()).is_empty() && self.handled.is_none() {
-            return Ok(());
+    /// For any write, the API server converts the object to each version that its managed fields
+    /// name. If that fails, it erases them all and goes on. So the first write brings the moved
+    /// entries with it, and no write is made on an object that we have not seen.
+    async fn attempt(&self, name: &Name, readable: &ApiResource) -> Result<(), Failure> {
+        let Some(raw) = self.read(name, readable).await? else { return Ok(()) };
+        let seen = Version::parse(raw).map_err(Failure::invalid)?;
+        let moved = self.mover.moved(seen.object.json(), seen.raw.managed_fields());
+        let patch = match moved.map_err(Failure::invalid)? {
+            Some(entries) => json!({ "metadata": { "managedFields": entries } }),
+            // This changes nothing, yet the API server stores the object anew if its version is old.
+            None => json!({}),
+        };
+        match self.write(name, &seen.raw, patch, false).await? {
+            Some(raw) => self.move_state(name, raw).await,
+            None => Ok(()),
         }
-        let version = Version::parse(raw).map_err(Failure::invalid)?;
-        let mut patch = self.new_state(&version).unwrap_or(json!({}));
-        let on = json!({ "resourceVersion": version.raw.resource_version() });
-        if let Some(status) = patch.get("status").filter(|_| self.crd.has_status(self.version())) {
-            let written = self.write(name, json!({ "metadata": on, "status": status }), true);
-            let Some(raw) = written.await? else { return Ok(()) };
-            patch.as_object_mut().into_iter().for_each(|patch| drop(patch.remove("status")));
-            return self.finish(name, &Version::parse(raw).map_err(Failure::invalid)?, patch).await;
-        }
-        self.finish(name, &version, patch).await
     }
 
-    /// Adds the managed fields to `patch`, and sends it unless it is empty.
-    async fn finish(&self, name: &Name, base: &Version, mut patch: Value) -> Result<(), Failure> {
-        let moved = self.mover.moved(base.object.json(), base.raw.managed_fields());
-        if let Some(entries) = moved.map_err(Failure::invalid)? {
-            patch["metadata"]["managedFields"] = entries.into();
+    async fn move_state(&self, name: &Name, raw: RawObject) -> Result<(), Failure> {
+        let version = Version::parse(raw).map_err(Failure::invalid)?;
+        let Some(Value::Object(mut patch)) = self.new_state(&version) else { return Ok(()) };
+        let mut base = version.raw.clone();
+        if self.crd.has_status(self.version())
+            && let Some(status) = patch.remove("status")
+        {
+            let written = self.write(name, &base, json!({ "status": status }), true).await?;
+            let Some(written) = written else { return Ok(()) };
+            base = written;
         }
-        if patch == json!({}) {
-            return Ok(());
+        if !patch.is_empty() {
+            self.write(name, &base, patch.into(), false).await?;
         }
-        patch["metadata"]["resourceVersion"] = base.raw.resource_version().into();
-        self.write(name, patch, false).await.map(drop)
+        Ok(())
+    }
+
+    /// This read is a list too, which the API server refuses in a version that some object spoils.
+    async fn read(
+        &self,
+        name: &Name,
+        readable: &ApiResource,
+    ) -> Result<Option<RawObject>, Failure> {
+        match Api::new(self.client, readable).perform(name, Request::Read).await {
+            Reply::Object(raw) => Ok(Some(raw)),
+            Reply::Absent => Ok(None),
+            Reply::Unserved => {
+                Err(Failure::other(format_args!("{} is no longer served", readable.version)))
+            }
+            Reply::Failed(failure) => Err(failure),
+        }
     }
 
     /// A storage may ask the user's filters.
@@ -184,9 +207,11 @@ impl<'a> Objects<'a> {
     async fn write(
         &self,
         name: &Name,
-        patch: Value,
+        base: &RawObject,
+        mut patch: Value,
         status: bool,
     ) -> Result<Option<RawObject>, Failure> {
+        patch["metadata"]["resourceVersion"] = base.resource_version().into();
         let (patch, manager) = (Patch::Merge(patch), self.operator.to_owned());
         let (api, quoted) = (Api::new(self.client, &self.resource), format!("{:?}", name.name()));
         match api.perform(name, Request::Write { patch, status, manager }).await {

@@ -60,7 +60,8 @@ impl Inspector<'_> {
     }
 
     /// The old versions that the cluster's CRD has, or that its objects still name. There are none
-    /// if the CRD is not installed.
+    /// if the CRD is not installed. A build with one version looks only if it may read the CRD and
+    /// finds several there, since it is not given the rights for this.
     ///
     /// # Errors
     /// The CRD cannot be read, or its objects cannot be listed in all namespaces.
@@ -70,7 +71,13 @@ impl Inspector<'_> {
         declared: &CustomResourceDefinition,
         conversions: Option<&Conversions>,
     ) -> Result<Vec<OldVersion>, InspectError> {
-        let Some(crd) = Crd::find(client, declared).await? else { return Ok(Vec::new()) };
+        let crd = if declared.spec.versions.len() > 1 {
+            Crd::find(client, declared).await?
+        } else {
+            let found = Crd::find_if_allowed(client, declared).await?;
+            found.filter(|crd| crd.version_names().count() > 1)
+        };
+        let Some(crd) = crd else { return Ok(Vec::new()) };
         let objects = Objects::new(self, client, &crd, conversions);
         let listed = objects.look().await;
         let may_be_stored = |version: &str| crd.stored_versions().any(|it| it == version);
