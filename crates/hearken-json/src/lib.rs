@@ -28,5 +28,5 @@ mod typed;
 
 pub use reader::{Checked, Key, Malformed, Reader, elements, members};
 pub use text::{string, text};
-pub use tree::parse;
+pub use tree::{parse, to_value};
 pub use typed::{Error, from_slice, from_str, from_value};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
@@ -15,6 +15,15 @@ use serde_json::{Map, Value};
 /// number that is out of range. The error quotes nothing of the text.
 pub fn parse(text: &str) -> serde_json::Result<Value> {
     serde_json::from_str(text).map(|Tree(value)| value)
+}
+
+/// The value that `object`'s text stands for. `serde_json::to_value` would widen the `f32` 0.1 to
+/// 0.10000000149011612, and the cluster would store that.
+///
+/// # Errors
+/// If it cannot be written as JSON, or is nested more than 127 levels deep.
+pub fn to_value(object: impl Serialize) -> serde_json::Result<Value> {
+    parse(&serde_json::to_string(&object)?)
 }
 
 /// Only for serde_json's parser of text, which alone tells a [`FirstKey`] apart.

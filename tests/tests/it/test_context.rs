@@ -175,3 +175,18 @@ async fn a_retry_finds_the_steps_and_the_edits_of_the_call_before() -> Result<()
     assert_refused(test.call(flaky).await, "try again");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_f32_is_written_with_its_own_digits() -> Result<()> {
+    let mut test = widget(1)?;
+    test.call(|_: Arc<Widget>, cx: Context| async move {
+        let ratio = std::collections::BTreeMap::from([("ratio", 0.1_f32)]);
+        cx.status(&ratio);
+        cx.patch(std::collections::BTreeMap::from([("spec", &ratio)]));
+        Ok(())
+    })
+    .await?;
+    let object = test.object()?;
+    assert_eq!([&object["spec"]["ratio"], &object["status"]["ratio"]], [0.1, 0.1]);
+    Ok(())
+}

@@ -97,7 +97,7 @@ impl TestContext {
     pub fn new(object: &impl Serialize) -> Result<Self> {
         Ok(Self {
             handler: Handler::new(Kind::named("test"), Cause::Create, "test", ()),
-            object: Object::new(serde_json::to_value(object)?),
+            object: Object::new(hearken_json::to_value(object)?),
             old: Old::Absent,
             failures: 0,
             event: None,

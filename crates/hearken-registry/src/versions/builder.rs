@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     conversions::Conversions,
     round_trip::{self, RoundTripError},
-    version::{Version, encode},
+    version::Version,
 };
 
 /// The versions of a custom kind. Each converts to and from one of them, the hub.
@@ -116,7 +116,7 @@ impl<Hub: CustomResourceExt + Serialize + DeserializeOwned + 'static> Versions<H
     /// A field was lost or changed, or a conversion failed.
     pub fn check_round_trip(&self, object: &impl Serialize) -> Result<(), RoundTripError> {
         let unwritable = |error| RoundTripError(format!("the object is not JSON: {error}"));
-        round_trip::of_object(&self.erase(), &encode(object).map_err(unwritable)?)
+        round_trip::of_object(&self.erase(), &hearken_json::to_value(object).map_err(unwritable)?)
     }
 }
 

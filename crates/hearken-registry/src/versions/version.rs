@@ -59,11 +59,6 @@ fn step<A: DeserializeOwned, B: Serialize, E: Display>(
     Arc::new(move |json| {
         let typed = decode(json).map_err(|error| Fault::Unfit(error.to_string()))?;
         let converted = function(typed).map_err(|error| Fault::Refused(error.to_string()))?;
-        encode(&converted).map_err(|error| Fault::Refused(error.to_string()))
+        hearken_json::to_value(converted).map_err(|error| Fault::Refused(error.to_string()))
     })
-}
-
-/// Through text, since `serde_json::to_value` would widen the `f32` 0.1 to 0.10000000149011612.
-pub(super) fn encode(object: &impl Serialize) -> serde_json::Result<Value> {
-    hearken_json::parse(&serde_json::to_string(object)?)
 }

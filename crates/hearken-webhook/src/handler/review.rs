@@ -170,7 +170,7 @@ impl<K> Review<K> {
     {
         let mut edited = K::clone(&self.object);
         edit(&mut edited);
-        Ok(Mutation::edit(serde_json::to_value(&*self.object)?, serde_json::to_value(edited)?))
+        Ok(Mutation::edit(hearken_json::to_value(&*self.object)?, hearken_json::to_value(edited)?))
     }
 
     /// The raw object as it would be after `mutation`.
@@ -205,8 +205,8 @@ impl<K: Resource + DeserializeOwned> Review<K> {
             operation: kind,
             user: UserInfo::default(),
             dry_run: false,
-            new: serde_json::to_value(new)?,
-            old: serde_json::to_value(old)?,
+            new: hearken_json::to_value(new)?,
+            old: hearken_json::to_value(old)?,
             options: Value::Null,
             around: Surroundings::default(),
         }))?;

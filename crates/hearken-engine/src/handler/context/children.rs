@@ -159,7 +159,7 @@ impl<'a> Children<'a> {
     /// Rolls a workload when `input` changes, by putting a digest of it on the Pod template. Of a
     /// Kubernetes object only the content counts, and not its metadata or status.
     pub fn roll_on(mut self, input: &impl Serialize) -> Self {
-        self.inputs.push(serde_json::to_value(input));
+        self.inputs.push(hearken_json::to_value(input));
         self
     }
 
@@ -191,7 +191,7 @@ impl<'a> Children<'a> {
                 return Err(Error::permanent("a child needs a name"));
             }
             let name = meta.name.as_deref().unwrap_or(cx.object().name());
-            let mut content = serde_json::to_value(&child)?;
+            let mut content = hearken_json::to_value(&child)?;
             if let Some(stamp) = &stamp {
                 inputs::stamp(&mut content, cx.0.host.operator(), stamp)?;
             }
@@ -213,7 +213,7 @@ impl<'a> Children<'a> {
         make: impl FnOnce() -> Result<C> + Send,
     ) -> Result<Child<C>> {
         let (cx, set, related) = (self.cx, self.set::<C>()?, self.cx.0.host.related());
-        let make = Box::new(|| Ok(serde_json::to_value(make()?)?));
+        let make = Box::new(|| Ok(hearken_json::to_value(make()?)?));
         let raw = related.create_once(cx, &set, cx.place(&set.of, None, name), make).await?;
         Child::new(raw, related.is_watched(&set.of))
     }

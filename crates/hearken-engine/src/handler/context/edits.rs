@@ -41,7 +41,7 @@ impl Context {
     /// counts as failed.
     pub fn status<T: Serialize>(&self, status: T) {
         let reach = if is_json::<T>() { Reach::Status } else { Reach::WholeStatus };
-        let patch = serde_json::to_value(status).map(|mut status| {
+        let patch = hearken_json::to_value(status).map(|mut status| {
             // A typed status has these by default, and they would erase what `condition` set.
             if let Value::Object(fields) = &mut status
                 && fields.get("conditions").is_some_and(|all| all.is_null() || *all == json!([]))
@@ -60,14 +60,14 @@ impl Context {
     /// Merges `result` into `status.<handler id>`. With kopf's storage, the id of a handler that
     /// follows a field ends in that field, as it does in kopf.
     pub fn result(&self, result: impl Serialize) {
-        let (key, result) = (self.0.call.result_key(), serde_json::to_value(result));
+        let (key, result) = (self.0.call.result_key(), hearken_json::to_value(result));
         self.merge(Reach::Status, result.map(|result| json!({ "status": { key: result } })));
     }
 
     /// Merges `patch` into the object. A change to its spec, labels or annotations is an update
     /// like any other.
     pub fn patch(&self, patch: impl Serialize) {
-        self.merge(Reach::Object, serde_json::to_value(patch));
+        self.merge(Reach::Object, hearken_json::to_value(patch));
     }
 
     /// Edits the object's JSON, for changes that a merge cannot express, such as adding to a

@@ -37,7 +37,7 @@ impl Context {
         }
 
         let result = work.await?;
-        let value = serde_json::to_value(&result).map_err(Error::permanent)?;
+        let value = hearken_json::to_value(&result).map_err(Error::permanent)?;
         let text = value.to_string();
         if !self.steps_have_room(name.len() + text.len()) {
             return Err(too_large());
