@@ -71,6 +71,7 @@ pub(crate) async fn run(inner: &Inner, worker: &impl Worker, mut stop: Pin<&mut 
             replica.set_deafness(Deafness::new(worker.deaf_to().into_iter().chain(own)));
             next_glance = now + GLANCE;
         }
+        // While its watch fails, a holder lists the Leases once in each retry period.
         // Or a holder whose watches all fail would never learn that another wants the work.
         if watch_trouble.is_some() && !replica.is_idle() && reads.is_empty() && now >= next_read {
             reads.push(inner.store.read());

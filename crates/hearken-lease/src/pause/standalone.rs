@@ -26,6 +26,7 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 /// The server may hold a request for 15 s before it answers.
 const READ_DEADLINE: Duration = Duration::from_secs(20);
+// Each window costs two requests: a read and a watch.
 /// Under the minute after which many load balancers drop a quiet connection.
 const WINDOW_SECONDS: u32 = 55;
 /// A watch that has fallen silent must not hide the end of a pause for long.

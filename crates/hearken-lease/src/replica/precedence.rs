@@ -32,6 +32,7 @@ impl Standing {
 impl Replica {
     /// The other process that has asked for all the work, or still has it.
     pub(crate) fn taken_over_by(&self, now: Instant) -> Option<&str> {
+        // A release that does not know these marks waits for the holder too, but may be unready.
         let leader = self.view.leases.get(&Key::Shard(0)).filter(|s| s.record.notes.take_over);
         let holder = self.view.holder_of(&Key::TakeOver, now).or_else(|| leader?.holder(now));
         holder.filter(|holder| *holder != self.me.identity)
@@ -125,6 +126,7 @@ impl Replica {
 
     /// When a peer that hears more was last heard from.
     fn better_peer(&self, now: Instant) -> Option<Instant> {
+        // A member of a release that stores no deafness counts as healthy.
         let better = self.peers(now).filter(|s| self.deafness.is_worse_than(&s.record.notes.deaf));
         better.map(|seen| seen.at).max()
     }

@@ -86,6 +86,7 @@ impl Upkeep {
 
     /// Does all that it can: one step that fails does not hold up the others.
     async fn round(&mut self, client: &Client) -> Vec<Setback> {
+        // With nothing to repair, a round costs at most five requests, and one more for each CRD.
         let mut setbacks = Vec::new();
         let mut readings = Vec::new();
         for configuration in &mut self.configurations {
