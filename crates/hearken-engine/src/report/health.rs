@@ -74,6 +74,9 @@ pub(crate) fn own_checks(snapshot: &Snapshot, settings: &Settings) -> Vec<Check>
         problem: problem.clone(),
     }));
 
+    // Only fresh changes count, since a backlog is normal after a start or a take-over. The backlog
+    // goes by the most recently written. Edits that this replica saw as a standby in the last 60 s,
+    // and listed objects that look changed, count as fresh, though later changes pass them.
     let (waiting, waited) = snapshot.load.queues[Class::Fresh as usize];
     let problem = (waiting > 0 && waited >= settings.queue_alarm).then(|| {
         let oldest = snapshot.calls.iter().max_by_key(|(_, age)| *age);
