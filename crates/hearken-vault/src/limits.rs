@@ -1,4 +1,4 @@
-//! Every bound that the vault keeps. `docs/credentials.md` lists the same values.
+//! Every bound that the vault keeps. `docs/credentials.md` lists those that users meet.
 
 use std::time::Duration;
 

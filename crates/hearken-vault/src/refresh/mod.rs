@@ -3,6 +3,8 @@
 //! Sources are numbered by preference, from 0. Each successful login has a serial number, and a
 //! request remembers the serial that it was sent under.
 
+// A rejected credential is never banned, since the fault may be the server's.
+
 mod renewal;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,8 @@
 //! Halfway is best, as it leaves time to try again. But many plugins keep a cache of their own, and
 //! hand out the same token until shortly before it expires, or until it has.
 
+// The expiry is the earliest of the plugin's or function's, the JWT's and the certificate's.
+
 use std::time::Duration;
 
 use crate::limits::{COSTLY_LOGIN_GAP_CAP, LATE_RENEWAL, RENEWAL_GAP};

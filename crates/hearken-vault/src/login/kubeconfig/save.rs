@@ -1,5 +1,7 @@
 //! Writes an auth provider's new settings back to the kubeconfig, as kubectl does.
 
+// It takes kubectl's lock and replaces the file atomically, so that no reader sees half of it.
+
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, ErrorKind, Write},
