@@ -73,6 +73,7 @@ impl Manifests {
             objects.extend(operator.plain_crds().map(|crd| json!(crd)));
             #[cfg(feature = "webhook")]
             objects.extend(installation.webhooks().into_iter().flat_map(|webhooks| webhooks.crds));
+            objects.iter_mut().for_each(|crd| operator.engine.declare_state(crd));
         }
         if wants(Sort::Rbac) {
             objects.extend(installation.rbac(&rights(&installation, connect).await?));

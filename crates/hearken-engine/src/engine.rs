@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use futures::{FutureExt as _, TryFutureExt as _};
-use hearken_registry::{AnnotationStorage, Storage};
+use hearken_registry::{AnnotationStorage, Kind, Storage};
 use hearken_supervisor::Supervisor;
 use hearken_watch::{Budget, Events, Monitor};
 use jiff::Timestamp;
@@ -142,6 +142,18 @@ impl Engine {
         let mut handlers = self.setup.registry.handlers().iter();
         self.setup.storage.is_some()
             && handlers.any(|h| h.action.function().is_some() && !h.read_only)
+    }
+
+    /// Adds to a CRD, as JSON, the field for state in the status, if its kind may have state.
+    pub fn declare_state(&self, crd: &mut serde_json::Value) {
+        let spec = &crd["spec"];
+        let mut handlers = self.setup.registry.handlers().iter().filter(|h| match &h.kind {
+            Kind::Exact(it, _) => spec["group"] == it.group && spec["names"]["kind"] == it.kind,
+            _ => true,
+        });
+        if handlers.any(|h| !h.read_only && (h.cause.keeps_state() || h.cause.is_deletion())) {
+            self.setup.storage.iter().for_each(|storage| storage.declare_in(crd));
+        }
     }
 
     /// Every mistake in the set-up, found without a request.

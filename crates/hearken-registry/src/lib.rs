@@ -52,7 +52,10 @@ pub use filter::{Filter, Match};
 pub use handler::{Cause, Handler};
 pub use kind::Kind;
 pub use names::{check_label, check_namespace, check_operator_name};
-pub use object::{DecodeError, Object};
+pub use object::{
+    DecodeError, Object,
+    status::{is_state_key, without_state},
+};
 pub use outcome::{Outcome, Verdict};
 pub use path::{FieldPath, IntoFieldPath, PathError};
 pub use registry::{Register, Registry};

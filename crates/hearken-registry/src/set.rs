@@ -104,17 +104,20 @@ impl<A> HandlerSet<A> {
         essence::fingerprint(&self.operator, None, object)
     }
 
-    /// Whether a field manager other than the operator owns the annotation that holds the record.
+    /// Whether a field manager other than the operator and its handlers owns the record.
     pub(crate) fn is_overwritten(&self, object: &Object, managed_fields: &str) -> bool {
-        let Some(annotation) = self.storage.annotation(object.kind()) else { return false };
-        let field = format!("\"f:{annotation}\"");
-        let ours = format!("\"manager\":\"{}\"", self.operator);
+        let Some(key) = self.storage.annotation(object.kind()) else { return false };
+        let field = format!("\"f:{key}\"");
+        let manager = format!("\"manager\":\"{}", self.operator);
+        let is_ours = |entry: &str| {
+            entry.split_once(&manager).is_some_and(|(_, rest)| rest.starts_with(['"', '/']))
+        };
         // Most entries are of no interest, and a search is far cheaper than a parse.
         managed_fields.contains(&field)
             && hearken_json::elements(managed_fields)
                 .unwrap_or_default()
                 .iter()
-                .any(|entry| entry.contains(&field) && !entry.contains(&ours))
+                .any(|entry| entry.contains(&field) && !is_ours(entry))
     }
 
     /// Whether the object is marked as restored from a backup.

@@ -31,6 +31,7 @@ pub struct Operator {
     pub(crate) settings: Settings,
     pub(crate) namespaces: Namespaces,
     pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) in_status: Vec<ApiResource>,
     pub(crate) shared: Shared,
     pub(crate) credentials: Credentials,
     pub(crate) streams: Vec<(ApiResource, (Events, Monitor))>,
@@ -82,6 +83,7 @@ impl Operator {
         let name = name.into();
         Self {
             storage: Arc::new(AnnotationStorage::new(&name)),
+            in_status: Vec::new(),
             name,
             registry: Registry::new(),
             settings: Settings::default(),
@@ -134,6 +136,15 @@ impl Operator {
     /// list and watch, posts no Events and elects no leader.
     pub fn read_only(self) -> Self {
         Self { storage: Arc::new(MemoryStorage), ..self }
+    }
+
+    /// Keeps the record of what handlers have done for a `K`, a custom kind, in its status in place
+    /// of an annotation. A call's status and its record then take one request, and not two.
+    ///
+    /// You can add or remove this on a live installation: the records move, and no call repeats.
+    pub fn state_in_status<K: Resource<DynamicType = ()>>(mut self) -> Self {
+        self.in_status.push(ApiResource::erase::<K>(&()));
+        self
     }
 
     /// Holds no Leases, so only one replica may run. By default an operator that writes, or has a
@@ -208,6 +219,9 @@ impl Operator {
     pub(crate) fn take_engine(&mut self) -> Engine {
         #[cfg(feature = "webhook")]
         self.hand_out_conversions();
+        for resource in std::mem::take(&mut self.in_status) {
+            self.storage = self.storage.in_status(&resource);
+        }
         let engine = Engine::new(&self.name, std::mem::take(&mut self.registry))
             .settings(self.settings.clone())
             .namespaces(self.namespaces.clone())

@@ -22,13 +22,22 @@ pub struct Operator {
     pub all_namespaces: bool,
     /// Whether it has one worker and lists in pages of one.
     pub is_narrow: bool,
+    /// Whether processes with an even number keep state in the status, and whether the others do.
+    pub in_status: [bool; 2],
 }
 
 impl Operator {
     /// A standalone operator with default settings.
     pub fn new(handlers: impl Into<Vec<Handler>>) -> Self {
         let handlers = handlers.into();
-        Self { handlers, shards: None, observes: false, all_namespaces: false, is_narrow: false }
+        Self {
+            handlers,
+            shards: None,
+            observes: false,
+            all_namespaces: false,
+            is_narrow: false,
+            in_status: [false; 2],
+        }
     }
 
     /// Whether this version should have the finalizer.
@@ -309,6 +318,8 @@ impl fmt::Display for Operator {
                 (self.observes, "observes"),
                 (self.all_namespaces, "all namespaces"),
                 (self.is_narrow, "narrow"),
+                (self.in_status[0], "even processes keep state in the status"),
+                (self.in_status[1], "odd processes keep state in the status"),
             ],
         )?;
         for (position, handler) in self.handlers.iter().enumerate() {

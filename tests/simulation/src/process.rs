@@ -4,14 +4,16 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hearken_engine::{Engine, Handle, Namespaces, Settings};
 use hearken_lease::{Elector, Worker};
+use hearken_registry::{AnnotationStorage, Storage as _};
 use hearken_supervisor::{BoxError, Child, Restart, Stop, Supervisor};
+use kube_core::ApiResource;
 use tokio::{sync::oneshot, task::JoinSet};
 
 use crate::{
     Operator, Rule, handlers,
     link::Link,
     oracle,
-    widget::{NAMES, NAMESPACE, OPERATOR},
+    widget::{NAMES, NAMESPACE, OPERATOR, Widget},
 };
 
 /// The Lease duration and the renew deadline are shorter than by default, and renewals are rarer:
@@ -46,6 +48,10 @@ impl Process {
             .start_time(now);
         if operator.all_namespaces {
             engine = engine.namespaces(Namespaces::all());
+        }
+        if operator.in_status[link.process % 2] {
+            let widgets = ApiResource::erase::<Widget>(&());
+            engine = engine.storage(AnnotationStorage::new(OPERATOR).in_status(&widgets));
         }
         let [duration, deadline, retry] = LEASE_SECONDS.map(Duration::from_secs);
         let elector = operator.shards.map(|shards| {

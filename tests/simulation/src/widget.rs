@@ -79,7 +79,7 @@ pub(crate) struct View {
     /// Whether it has the operator's finalizer.
     pub(crate) held: bool,
     pub(crate) held_by_controller: bool,
-    /// The state annotation.
+    /// The state, or the later one if it is in both the annotation and the status.
     pub(crate) record: Option<String>,
 }
 
@@ -115,6 +115,11 @@ impl View {
             let keys = field.as_object()?.keys().filter_map(|key| key.parse().ok());
             Some((id.strip_prefix('h')?.parse().ok()?, keys.collect()))
         };
+        let records = [annotation(STATE), widget["status"][STATE].as_str().map(str::to_owned)];
+        let rank = |text: &String| {
+            let state: Value = serde_json::from_str(text).unwrap_or_default();
+            (state["object"]["uid"] == metadata["uid"], state["serial"].as_u64())
+        };
         Self {
             version: version_of(widget),
             essence: Essence::of(widget),
@@ -130,7 +135,7 @@ impl View {
             terminating: metadata.get("deletionTimestamp").is_some(),
             held: has(FINALIZER),
             held_by_controller: has(CONTROLLERS_FINALIZER),
-            record: annotation(STATE),
+            record: records.into_iter().flatten().max_by_key(rank),
         }
     }
 }

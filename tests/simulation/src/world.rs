@@ -229,7 +229,7 @@ impl World {
         let changes_record = before.and_then(|v| v.view.record.as_ref()) != view.record.as_ref();
         if changes_record {
             self.trace(format_args!("     state: {}", view.record.as_deref().unwrap_or("none")));
-            self.check_for_secrets("the state annotation", view.record.as_deref());
+            self.check_for_secrets("the state", view.record.as_deref());
         }
         self.journal.lives[life].versions.push(Version { at, by, view, changes_record });
     }

@@ -31,6 +31,7 @@ mod rig;
 mod shared_watches;
 mod soak;
 mod startup;
+mod state_in_status;
 mod status;
 mod stored_state;
 mod support;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 use super::{Sink, Values, Watchable};
-use crate::model::{Name, Redactor, Result};
+use crate::model::{Name, Redactor, Result, decode};
 
 /// The objects of one type, as a [`Cache`](crate::Cache) last saw them. Clones share them.
 ///
@@ -97,7 +97,7 @@ fn read<K: Watchable>(raw: &RawObject) -> Option<K> {
     if raw.json().ends_with(r#""apiVersion":"v1","kind":"Secret"}"#) {
         Redactor::learn_in_call(|| raw.decode().unwrap_or_default());
     }
-    raw.decode().ok()
+    decode(raw).ok()
 }
 
 impl<K: Watchable> Default for Store<K> {
@@ -131,7 +131,7 @@ pub(crate) struct StoreSink<K> {
 
 impl<K: Watchable> StoreSink<K> {
     pub(crate) fn new(store: Store<K>) -> Self {
-        Self { store, admit: Box::new(|raw| Ok(raw.decode::<K>().map(|_| raw.clone())?)) }
+        Self { store, admit: Box::new(|raw| Ok(decode::<K>(raw).map(|_| raw.clone())?)) }
     }
 
     pub(crate) fn trimming(store: Store<K>, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self
@@ -139,7 +139,7 @@ impl<K: Watchable> StoreSink<K> {
         K: Serialize,
     {
         let admit = move |raw: &RawObject| {
-            let mut object = raw.decode::<K>()?;
+            let mut object = decode::<K>(raw)?;
             trim(&mut object);
             Ok(RawObject::from_resource(&object)?)
         };

@@ -74,7 +74,7 @@ pub(crate) struct Served<A> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traits<'a> {
     pub(crate) hears_events: bool,
-    /// Our finalizer, and the annotation that holds our state.
+    /// Our finalizer, and the key of our state.
     marks: [Option<&'a str>; 2],
 }
 
@@ -105,6 +105,14 @@ impl<A> Served<A> {
         let storage = self.set.storage();
         let marks = [storage.finalizer(), storage.annotation(&self.resource.kind)];
         Traits { hears_events: self.hears_events(), marks }
+    }
+
+    /// Whether an object carries our state or finalizer. Its metadata is enough: state in the
+    /// status shows in the managed fields.
+    pub(crate) fn is_marked(&self, Version { raw, object }: &Version) -> bool {
+        let (storage, managed) = (self.set.storage(), raw.managed_fields());
+        let is_managed = |key| managed.contains(&format!("\"f:{key}\""));
+        storage.marks(object) || storage.annotation(&self.resource.kind).is_some_and(is_managed)
     }
 
     /// The handlers that are called, and then the sinks.

@@ -64,6 +64,10 @@ impl Author {
         Self { operator: operator.to_owned(), status: operator.to_owned(), only: false }
     }
 
+    pub(crate) fn is_engine(&self) -> bool {
+        self.status == self.operator
+    }
+
     /// Takes out of `status` what this author wrote to `object`, except the fields in `keep`.
     pub(crate) fn withdraw(&self, object: &RawObject, status: &mut Value, keep: &[&str]) {
         let is_ours = |entry: &Entry| {

@@ -41,5 +41,5 @@ pub(crate) use remote::ClusterSecret;
 pub(crate) use request::{Patch, Reply, Request};
 pub use settings::{EventLevel, Settings};
 pub(crate) use unavailable::{Obstacle, Unavailable};
-pub(crate) use version::{Version, is_newer, is_terminating, outline};
+pub(crate) use version::{Version, decode, is_newer, is_terminating, outline};
 pub(crate) use wait::{Class, Late, Load, Next, Reason, Trouble, Wait, after, elapsed};

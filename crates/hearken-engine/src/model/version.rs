@@ -2,10 +2,13 @@
 
 use std::cmp::Ordering;
 
-use hearken_registry::Object;
+use hearken_registry::{Object, without_state};
 use hearken_watch::{DecodeError, RawObject, compare_versions};
 use kube_core::ApiResource;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::json;
 
 /// One version of an object, both compact and parsed.
@@ -20,6 +23,14 @@ impl Version {
         let object = Object::lazy(raw.json()).map_or_else(|| raw.decode().map(Object::new), Ok)?;
         Ok(Self { object, raw })
     }
+}
+
+/// Decodes an object. Its type need have no room for state in the status.
+pub(crate) fn decode<K: DeserializeOwned>(raw: &RawObject) -> Result<K, DecodeError> {
+    raw.decode().or_else(|error| {
+        let bare = raw.decode().ok().and_then(|json| without_state(&json)).ok_or(error)?;
+        RawObject::from_resource(&bare)?.decode()
+    })
 }
 
 /// Versions that have no order can only be told apart, so any other one counts as newer.

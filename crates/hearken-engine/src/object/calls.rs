@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hearken_registry::{Call, Cause, Outcome, Verdict};
+use hearken_registry::{Call, Cause, Object, Outcome, Verdict};
 
 use super::{
     Flush, Invocation, Machine, Purpose, Report, Running, Step, Write, lifecycle::Outbox,
@@ -128,9 +128,21 @@ impl<A: Code> Machine<'_, A> {
                 of_handler
             }
         };
+        self.conclude(call, outcome);
+        None
+    }
+
+    fn conclude(&mut self, call: Arc<Call>, outcome: Outcome) {
         let verdict = self.life.memory.tracker.finish(&self.kind.set, &call, &outcome, self.now);
         self.reports.push(Report::Concluded { call, outcome, verdict });
-        None
+    }
+
+    /// Takes the version in which the last call's edits and its record have landed together.
+    pub(super) fn recorded(&mut self, object: &Object) {
+        if let Some(Outbox { invocation, outcome, .. }) = self.life.memory.pending().outbox.take() {
+            self.conclude(invocation.call, outcome);
+            self.life.memory.tracker.saved_in(&self.kind.set, object);
+        }
     }
 
     pub(super) fn hook_ended(&mut self, outcome: &Outcome) {

@@ -1,6 +1,6 @@
 //! Patches, worked out from what an object is and what it should be.
 
-use hearken_registry::FieldPath;
+use hearken_registry::{FieldPath, is_state_key};
 use serde_json::{Map, Value, json};
 
 /// The smallest merge patch from `from` to `to`, if they differ.
@@ -13,6 +13,16 @@ pub(super) fn between(from: &Value, to: &Value) -> Option<Value> {
         .filter_map(|key| between(&from[key], &to[key]).map(|part| (key.clone(), part)))
         .collect();
     (!patch.is_empty()).then(|| patch.into())
+}
+
+/// Undoes whatever a handler's edits have done to the state in the status.
+pub(super) fn keep_state(from: &Value, to: &mut Value) {
+    let fields = from["status"].as_object().into_iter().flatten();
+    for (key, state) in fields.filter(|(key, _)| is_state_key(key)) {
+        if to["status"][key] != *state {
+            json_patch::merge(to, &json!({ "status": { key: state } }));
+        }
+    }
 }
 
 /// What a merge patch does to the status, and what it does to the rest.

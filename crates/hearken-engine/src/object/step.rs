@@ -123,6 +123,10 @@ pub(crate) enum Report {
     Wrote(Version),
     /// The server dropped this field from a write.
     Pruned(FieldPath),
+    /// The status did not take the state, which goes to the annotation instead.
+    NotInStatus {
+        pruned: bool,
+    },
     /// The object has left, and keeps the finalizer.
     FinalizerKept,
     /// The object has the annotation that pauses it.

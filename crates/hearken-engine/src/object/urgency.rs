@@ -8,7 +8,8 @@ use crate::model::{Served, Version, guard};
 
 /// Whether [`looks_changed`] could hold. It is a search of the text, and far cheaper.
 pub(crate) fn may_look_changed(raw: &RawObject) -> bool {
-    let signs = ["\"observedGeneration\"", "\"deletionTimestamp\"", "\"annotations\""];
+    let signs =
+        ["\"observedGeneration\"", "\"deletionTimestamp\"", "\"annotations\"", "/hearken-state\""];
     signs.iter().any(|sign| raw.json().contains(sign))
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use hearken_registry::FieldPath;
+use hearken_registry::{FieldPath, is_state_key};
 use hearken_watch::RawObject;
 use serde_json::{Value, json};
 
@@ -29,12 +29,22 @@ pub(crate) struct Write {
     pub(crate) inline_status: bool,
     /// The fields that the server dropped without a word.
     pub(crate) pruned: Vec<FieldPath>,
+    /// What became of the state that it had for the status, if it sent any.
+    pub(super) state: Option<Fate>,
     sent: Option<Sent>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Stored,
+    Pruned,
+    Refused,
 }
 
 enum Change {
     /// Applied anew after each conflict, status first. `result` is the handler's key in the status.
-    Edits { edits: Edits, result: String, parts: Parts },
+    /// `record` says that the call has run. It goes along with a first request that has all edits.
+    Edits { edits: Edits, result: String, parts: Parts, record: Option<Value> },
     /// Merge patches, last to first, that are right only for the version that they were made for.
     Patches(Vec<Value>),
 }
@@ -69,13 +79,21 @@ impl Write {
     pub(crate) fn edits(base: Version, edits: Edits, author: Author, result: &str) -> Self {
         Self::new(
             base,
-            Change::Edits { edits, result: result.to_owned(), parts: Parts::Both },
+            Change::Edits { edits, result: result.to_owned(), parts: Parts::Both, record: None },
             author,
         )
     }
 
-    /// A patch of state and finalizers. kopf's state may be in the status too, and that part goes
-    /// last: the rest holds what replaces the progress that leaves the status.
+    /// Adds to the edits a patch of the state in the status, which is right only for this version.
+    pub(super) fn with_record(mut self, patch: Option<Value>) -> Self {
+        if let Change::Edits { record, .. } = &mut self.change {
+            *record = patch;
+        }
+        self
+    }
+
+    /// A patch of state and finalizers. Its part for the status goes last: the rest holds what
+    /// replaces the state that leaves the status, or takes off a finalizer that it stood for.
     pub(super) fn state(base: Version, mut patch: Value, operator: &str) -> Self {
         let status = patch.as_object_mut().and_then(|fields| fields.remove("status"));
         let rest = (patch != json!({})).then_some(patch);
@@ -94,6 +112,7 @@ impl Write {
             conflicts: 0,
             inline_status: false,
             pruned: Vec::new(),
+            state: None,
             sent: None,
         }
     }
@@ -122,12 +141,14 @@ impl Write {
     }
 
     fn next_patch(&mut self) -> Result<Option<(Value, Parts)>, Failure> {
-        let (edits, result, parts) = match &mut self.change {
+        let (edits, result, parts, record) = match &mut self.change {
             Change::Patches(patches) => {
                 return Ok(patches.pop().map(|patch| (patch, Parts::Neither)));
             }
             Change::Edits { parts: Parts::Neither, .. } => return Ok(None),
-            Change::Edits { edits, result, parts } => (edits, result, *parts),
+            Change::Edits { edits, result, parts, record } => {
+                (edits, result, *parts, record.take())
+            }
         };
         let json = &*edits.subject(&self.version.object);
         let mut wanted = json.clone();
@@ -138,12 +159,21 @@ impl Write {
             self.author.withdraw(&self.version.raw, status, &keep);
         }
         edits.apply_news(&mut wanted).map_err(Failure::invalid)?;
+        if !self.author.is_engine() {
+            patch::keep_state(json, &mut wanted);
+        }
         self.is_news = self.is_news || wanted != *json;
         edits.apply_bookkeeping(&mut wanted).map_err(Failure::invalid)?;
         let (status, rest) = patch::split(patch::between(json, &wanted));
         Ok(match (status.filter(|_| parts == Parts::Both), rest) {
             (Some(status), Some(_)) => Some((status, Parts::Rest)),
-            (Some(only), None) | (None, Some(only)) => Some((only, Parts::Neither)),
+            (Some(mut status), None) => {
+                if let Some(record) = record.filter(|_| status["status"].is_object()) {
+                    json_patch::merge(&mut status, &record);
+                }
+                Some((status, Parts::Neither))
+            }
+            (None, Some(rest)) => Some((rest, Parts::Neither)),
             (None, None) => None,
         })
     }
@@ -186,6 +216,15 @@ impl Write {
                 self.sent = Some(Sent { failure: Some(failure), ..sent });
                 return Continue(Some(Request::Read));
             }
+            (None, Reply::Failed(failure))
+                if failure.refused && state_key(&sent.patch).is_some() =>
+            {
+                self.state = Some(Fate::Refused);
+                // Edits are sent again on their own, so that the handler answers only for those.
+                if self.is_state() {
+                    return Break(End::Failed(failure));
+                }
+            }
             (Some(failure), Reply::Object(raw)) if raw.uid() == self.base.raw.uid() => {
                 self.inline_status |= is_status && failure.is(404);
                 self.overtaken(raw)?;
@@ -198,8 +237,13 @@ impl Write {
         Continue(None)
     }
 
-    fn landed(&mut self, sent: Sent, raw: RawObject) -> ControlFlow<End> {
+    fn landed(&mut self, mut sent: Sent, raw: RawObject) -> ControlFlow<End> {
         self.move_to(raw)?;
+        if let Some(key) = state_key(&sent.patch) {
+            let is_kept =
+                sent.patch["status"][&key].take() == self.version.object.head()["status"][&key];
+            self.state = Some(if is_kept { Fate::Stored } else { Fate::Pruned });
+        }
         let fields = sent.patch.as_object().into_iter().flat_map(|fields| fields.keys());
         self.pruned.extend(patch::first_dropped(&sent.patch, self.version.object.covering(fields)));
         self.alone &= !sent.guarded;
@@ -232,4 +276,10 @@ impl Write {
         }
         Continue(())
     }
+}
+
+/// The field in which a patch has state for the status.
+fn state_key(patch: &Value) -> Option<String> {
+    let mut fields = patch["status"].as_object()?.iter();
+    fields.find(|(key, value)| is_state_key(key) && value.is_string()).map(|(key, _)| key.clone())
 }

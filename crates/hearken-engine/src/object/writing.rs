@@ -2,11 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use hearken_registry::Call;
+use hearken_registry::{Call, Object, Outcome};
 use serde_json::Value;
 
 use super::{
-    End, Exchange, Machine, Report, Write, lifecycle::Presence, presence::is_older, step::Halt,
+    End, Exchange, Machine, Purpose, Report, Write, lifecycle::Presence, presence::is_older,
+    step::Halt, write::Fate,
 };
 use crate::model::{Code, Edits, Failure, Reply, Request, is_terminating};
 
@@ -20,10 +21,23 @@ impl<A: Code> Machine<'_, A> {
         match self.kind.check_editable().and(base) {
             Ok(base) => {
                 let author = self.kind.author(call.handler);
-                self.start_write(Write::edits(base, edits, author, call.result_key()));
+                let record = self.record_of_outbox(&base.object);
+                let write = Write::edits(base, edits, author, call.result_key());
+                self.start_write(write.with_record(record));
             }
             Err(refusal) => self.edits_written(Err(refusal)),
         }
+    }
+
+    /// The state that says that the call in the outbox has succeeded, if it can go with its status.
+    fn record_of_outbox(&self, object: &Object) -> Option<Value> {
+        let outbox = self.life.memory.outbox().filter(|_| self.running.is_none())?;
+        let (Purpose::Handler, Outcome::Done { .. }) =
+            (&outbox.invocation.purpose, &outbox.outcome)
+        else {
+            return None;
+        };
+        self.life.memory.tracker.state_after(&self.kind.set, &outbox.invocation.call, object)
     }
 
     /// Starts to write a patch that the tracker has made for the newest version.
@@ -55,13 +69,22 @@ impl<A: Code> Machine<'_, A> {
         };
         self.inline_status = write.inline_status;
         self.reports.extend(write.pruned.drain(..).map(Report::Pruned));
-        if write.is_state() {
+        // Where the edits are refused too, nothing shows that the state was at fault.
+        let is_certain = write.is_state() || matches!(end, End::Landed);
+        let misplaced = write.state.filter(|fate| *fate != Fate::Stored && is_certain);
+        if let Some(fate) = misplaced {
+            self.life.memory.tracker.status_refused();
+            self.reports.push(Report::NotInStatus { pruned: fate == Fate::Pruned });
+        } else if write.is_state() {
             self.state_written(&write, &end);
         }
         self.learn(&write, &end);
         match end {
             _ if write.is_state() => {}
             End::Failed(failure) => self.edits_written(Err(failure)),
+            End::Landed if write.state == Some(Fate::Stored) => {
+                self.recorded(&write.version.object)
+            }
             End::Landed if write.alone => self.edits_written(Ok(Some(*write))),
             _ => self.edits_written(Ok(None)),
         }

@@ -23,13 +23,13 @@ pub(crate) use snapshot::{Snapshot, WatchSnapshot, WatchUse};
 use crate::model::{EventLevel, Name};
 
 /// Paths can hold users' keys, so there may be no end of them.
-const MOST_PRUNED_PATHS: usize = 256;
+const MOST_SCHEMA_TROUBLES: usize = 256;
 
 pub(crate) struct Reporter {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) recorder: Recorder,
-    /// The paths that have been reported as pruned, for each kind.
-    pruned: Mutex<HashMap<String, HashSet<FieldPath>>>,
+    /// The troubles with its schema that have been reported, for each kind.
+    told: Mutex<HashMap<String, HashSet<String>>>,
 }
 
 /// The object that a report is about, and the client of its owner, which posts the Event.
@@ -55,7 +55,7 @@ pub(crate) fn object_span(kind: &str, name: &Name) -> tracing::Span {
 
 impl Reporter {
     pub(crate) fn new(recorder: Recorder) -> Self {
-        Self { metrics: Arc::default(), recorder, pruned: Mutex::default() }
+        Self { metrics: Arc::default(), recorder, told: Mutex::default() }
     }
 
     /// Reports how a call ended.
@@ -110,13 +110,28 @@ impl Reporter {
 
     /// Reports, once for each kind and path, that the server dropped a field.
     pub(crate) fn pruned(&self, about: About<'_>, path: &FieldPath) {
-        let mut pruned = self.pruned.lock();
-        let paths = pruned.entry(about.kind.to_owned()).or_default();
-        if paths.len() < MOST_PRUNED_PATHS && paths.insert(path.clone()) {
-            drop(pruned);
-            let message =
-                format!("the server dropped {path}: add it to the schema of {}", about.kind);
-            self.trouble(about, "FieldPruned", &message);
+        let message = format!("the server dropped {path}: add it to the schema of {}", about.kind);
+        self.once_for_kind(about, "FieldPruned", message);
+    }
+
+    pub(crate) fn not_in_status(&self, about: About<'_>, pruned: bool) {
+        let cause = match pruned {
+            true => "dropped it from the status: apply the CRD that `manifests` prints",
+            false => {
+                "refused it in the status, which may have a required field that is not yet set"
+            }
+        };
+        let message = format!("the state is kept in an annotation, since the server {cause}");
+        self.once_for_kind(about, "StateNotInStatus", message);
+    }
+
+    /// Tells of a trouble with a schema, which all objects of the kind would have.
+    fn once_for_kind(&self, about: About<'_>, reason: &'static str, message: String) {
+        let mut told = self.told.lock();
+        let messages = told.entry(about.kind.to_owned()).or_default();
+        if messages.len() < MOST_SCHEMA_TROUBLES && messages.insert(message.clone()) {
+            drop(told);
+            self.trouble(about, reason, &message);
         }
     }
 

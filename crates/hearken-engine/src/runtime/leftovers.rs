@@ -111,12 +111,12 @@ impl<'a> Leftovers<'a> {
     /// namespace that is not served, the marks may be those of another installation.
     fn is_leftover(&self, raw: &RawObject) -> bool {
         let kind = &self.feed.kind;
-        let is_hidden = |Version { object, .. }| {
+        let is_hidden = |version: Version| {
             // Metadata cannot tell whether a field matches, but the main feed has not shown this
             // object. If that feed is only late, the read that follows finds that it matches.
-            kind.set.storage().marks(&object)
+            kind.is_marked(&version)
                 && (self.selector.looks_beyond_metadata()
-                    || self.selector.accepts(&object) == Ok(false))
+                    || self.selector.accepts(&version.object) == Ok(false))
         };
         Version::parse(raw.clone()).is_ok_and(is_hidden)
             && self

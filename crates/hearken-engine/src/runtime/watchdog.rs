@@ -112,8 +112,7 @@ impl Runtime {
                 let abandoned = self
                     .work
                     .change(|state| state.scheduler.abandon(kind.id, &namespace, self.clock.now()));
-                let is_marked =
-                    |raw| Version::parse(raw).is_ok_and(|it| kind.set.storage().marks(&it.object));
+                let is_marked = |raw| Version::parse(raw).is_ok_and(|it| kind.is_marked(&it));
                 let marked = abandoned
                     .into_iter()
                     .filter_map(|(key, raw)| raw.is_none_or(is_marked).then_some(key));

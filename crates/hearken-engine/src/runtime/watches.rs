@@ -135,7 +135,7 @@ impl Watches {
             watch = watch.labels(selector.label_selector().unwrap_or_default());
             watch = watch.fields(selector.field_selector().unwrap_or_default());
         }
-        if is_mirrored || (key.role == Role::Main && kind.set.writes()) {
+        if is_mirrored || (key.role != Role::Demanded && kind.set.writes()) {
             watch = watch.with_managed_fields();
         }
         Ok(if kind.is_optional() { watch.optional() } else { watch }.start())

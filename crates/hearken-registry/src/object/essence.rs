@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use super::{Object, canonical, partial::is_head};
+use super::{Object, canonical, partial::is_head, status};
 use crate::{FieldPath, baseline::digest};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -63,9 +63,12 @@ fn join(fields: Fields<'_>) -> Arc<str> {
 pub(crate) fn view(object: &Object, field: Option<&FieldPath>) -> Arc<str> {
     let Some(field) = field else { return Arc::clone(object.essence()) };
     // Following our own state would make every write look like a change.
-    let value = match field.is(&["metadata", "annotations"]) {
-        true => user_annotations(object),
-        false => object.field(field).cloned(),
+    let value = if field.is(&["metadata", "annotations"]) {
+        user_annotations(object)
+    } else if field.is(&["status"]) {
+        status::users_part(&object.head()["status"])
+    } else {
+        object.field(field).cloned()
     };
     canonical(value.unwrap_or_default())
 }

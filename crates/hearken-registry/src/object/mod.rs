@@ -2,6 +2,7 @@
 
 pub(crate) mod essence;
 mod partial;
+pub(crate) mod status;
 
 use std::{
     any::Any,
@@ -12,8 +13,8 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::partial::Partial;
 pub(crate) use self::partial::is_head;
+use self::{partial::Partial, status::without_state};
 use crate::FieldPath;
 
 /// Velero puts this label on everything that it restores.
@@ -88,7 +89,9 @@ impl Object {
             return Ok(known);
         }
         let direct = self.partial().and_then(|partial| hearken_json::from_str(partial.text()).ok());
-        let typed = Arc::new(direct.map_or_else(|| decode::<K>(self.json()), Ok)?);
+        // The type may have no room for state in the status, which is none of its business.
+        let whole = || decode::<K>(without_state(self.json()).as_ref().unwrap_or(self.json()));
+        let typed = Arc::new(direct.map_or_else(whole, Ok)?);
         decoded.push(typed.clone());
         Ok(typed)
     }
@@ -96,6 +99,12 @@ impl Object {
     /// The kind, such as `Widget`.
     pub fn kind(&self) -> &str {
         self.head()["kind"].as_str().unwrap_or_default()
+    }
+
+    /// The API group, which is empty for the core kinds.
+    pub(crate) fn group(&self) -> &str {
+        let both = self.head()["apiVersion"].as_str().unwrap_or_default();
+        both.rsplit_once('/').map_or("", |(group, _)| group)
     }
 
     /// The version of its kind, such as `v1`.

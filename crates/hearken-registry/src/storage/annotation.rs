@@ -1,30 +1,50 @@
-//! State in one annotation on each object.
+//! State as one string on each object: in an annotation, or for some kinds in the status.
+//!
+//! Both places are always read, and the later record counts. So a kind can change places on a live
+//! installation, and a record that the status does not take can stay in the annotation.
 
 use std::sync::Arc;
 
+use kube_core::ApiResource;
 use serde_json::{Value, json};
 
 use super::{
     StateError, Storage,
     converter::Converter,
     format::{self, Heading, Unreadable},
-    sealed::{Codec, Stored},
+    sealed::{Codec, Move, Stored},
+    status,
 };
-use crate::{Conversions, Handler, Object, record::Record};
+use crate::{Conversions, Handler, Kind, Object, record::Record};
 
 /// Baselines past this many bytes in all are stored as digests.
 const BASELINE_BYTES: usize = 32 * 1024;
 /// The API server's limit for all of an object's annotations, less room for our progress.
 const ANNOTATION_BYTES: usize = 256 * 1024 - 16 * 1024;
 
-/// Keeps state in the annotation `<operator>/hearken-state`, and holds objects with the
-/// finalizer `<operator>/hearken`.
+/// Keeps state in the annotation `<operator>/hearken-state`, except for the kinds that have it
+/// [in the status](Storage::in_status), and holds objects with the finalizer `<operator>/hearken`.
 #[derive(Clone, Debug)]
 pub struct AnnotationStorage {
     key: String,
     replica_set_key: String,
     finalizer: String,
     converter: Converter,
+    in_status: Vec<ApiResource>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Annotation,
+    Status,
+}
+
+/// A record as it stands on an object.
+struct Found<'a> {
+    place: Place,
+    text: &'a str,
+    heading: Heading,
+    record: Record,
 }
 
 impl AnnotationStorage {
@@ -39,6 +59,7 @@ impl AnnotationStorage {
                 kinds: Vec::new(),
                 handlers: Vec::new(),
             },
+            in_status: Vec::new(),
         }
     }
 
@@ -55,6 +76,17 @@ impl AnnotationStorage {
         Self { converter: Converter { handlers, ..self.converter.clone() }, ..self.clone() }
     }
 
+    pub(super) fn with_status(&self, resource: &ApiResource) -> Self {
+        Self {
+            in_status: [&self.in_status[..], std::slice::from_ref(resource)].concat(),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn uses_any_status(&self) -> bool {
+        !self.in_status.is_empty()
+    }
+
     fn key(&self, object: &Object) -> &str {
         self.key_of(object.kind())
     }
@@ -65,8 +97,67 @@ impl AnnotationStorage {
         if kind == "ReplicaSet" { &self.replica_set_key } else { &self.key }
     }
 
-    fn patch(&self, object: &Object, state: Option<String>) -> Value {
-        json!({ "metadata": { "annotations": { self.key(object): state } } })
+    /// Where the records of a kind belong.
+    fn home(&self, group: &str, kind: &str) -> Place {
+        match self.in_status.iter().any(|it| it.group == group && it.kind == kind) {
+            true => Place::Status,
+            false => Place::Annotation,
+        }
+    }
+
+    /// What stands in a place of `json`, which is `object` or a patch for it.
+    fn at<'a>(&self, place: Place, object: &Object, json: &'a Value) -> Option<&'a str> {
+        match place {
+            Place::Annotation => json["metadata"]["annotations"][self.key(object)].as_str(),
+            Place::Status => json["status"][&self.key].as_str(),
+        }
+    }
+
+    fn has(&self, place: Place, object: &Object) -> bool {
+        self.at(place, object, object.head()).is_some()
+    }
+
+    fn patch(&self, place: Place, object: &Object, state: Option<&str>) -> Value {
+        match (place, state) {
+            (Place::Annotation, _) => {
+                json!({ "metadata": { "annotations": { self.key(object): state } } })
+            }
+            (Place::Status, Some(_)) => json!({ "status": { &self.key: state } }),
+            (Place::Status, None) => status::removal(object, &self.key),
+        }
+    }
+
+    fn store(&self, place: Place, heading: Heading, record: &Record, object: &Object) -> Value {
+        let text = format::write(heading, record, self.room_for_baselines(object));
+        self.patch(place, object, Some(&text))
+    }
+
+    fn name(&self, place: Place, object: &Object) -> String {
+        match place {
+            Place::Annotation => format!("annotation {:?}", self.key(object)),
+            Place::Status => format!("status field {:?}", self.key),
+        }
+    }
+
+    fn read<'a>(&self, place: Place, object: &'a Object) -> Result<Option<Found<'a>>, StateError> {
+        let Some(text) = self.at(place, object, object.head()) else { return Ok(None) };
+        let (heading, record) = format::read(text).map_err(|fault| {
+            let place = self.name(place, object);
+            match fault {
+                Unreadable::Corrupt(reason) => StateError::Corrupt { place, reason },
+                Unreadable::Newer(format) => StateError::Newer { place, format },
+            }
+        })?;
+        Ok(Some(Found { place, text, heading, record }))
+    }
+
+    /// The record that counts: the object's own before a copy of another's, and then the later.
+    fn latest<'a>(&self, object: &'a Object) -> Result<Option<Found<'a>>, StateError> {
+        let home = self.home(object.group(), object.kind());
+        let both = [self.read(Place::Annotation, object)?, self.read(Place::Status, object)?];
+        Ok(both.into_iter().flatten().max_by_key(|Found { place, heading, .. }| {
+            (heading.object.uid == object.uid(), heading.serial, *place == home)
+        }))
     }
 
     fn room_for_baselines(&self, object: &Object) -> usize {
@@ -88,6 +179,7 @@ impl Storage for AnnotationStorage {
     fn marks(&self, object: &Object) -> bool {
         object.finalizers().any(|name| name == self.finalizer)
             || [&self.key, &self.replica_set_key].iter().any(|key| object.annotation(key).is_some())
+            || self.has(Place::Status, object)
     }
 
     fn annotation(&self, kind: &str) -> Option<&str> {
@@ -95,7 +187,28 @@ impl Storage for AnnotationStorage {
     }
 
     fn erase(&self, object: &Object) -> Option<Value> {
-        object.annotation(self.key(object)).map(|_| self.patch(object, None))
+        let places = [Place::Annotation, Place::Status].into_iter();
+        let removals =
+            places.filter(|it| self.has(*it, object)).map(|it| self.patch(it, object, None));
+        removals.reduce(|mut both, removal| {
+            both["status"] = removal["status"].clone();
+            both
+        })
+    }
+
+    fn in_status(&self, resource: &ApiResource) -> Arc<dyn Storage> {
+        Arc::new(self.with_status(resource))
+    }
+
+    fn declare_in(&self, crd: &mut Value) {
+        let name = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (group, kind) = (name(&crd["spec"]["group"]), name(&crd["spec"]["names"]["kind"]));
+        let versions = crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut);
+        for version in versions.into_iter().flatten() {
+            if let Some(schema) = version.pointer_mut("/schema/openAPIV3Schema") {
+                status::declare(schema, &self.key, self.home(&group, &kind) == Place::Status);
+            }
+        }
     }
 
     fn converting(&self, kinds: &[Conversions]) -> Arc<dyn Storage> {
@@ -104,31 +217,27 @@ impl Storage for AnnotationStorage {
 
     /// The heading stays, so a running operator takes it for the record that it has in memory.
     fn convert(&self, object: &Object) -> Option<Value> {
-        let (mut heading, mut record) = format::read(object.annotation(self.key(object))?).ok()?;
+        let Found { place, mut heading, mut record, .. } = self.latest(object).ok()??;
         let version = heading.object.version.replace(object.kind_version().to_owned());
-        self.converter.convert(&mut record, version.as_deref(), object).then(|| {
-            self.patch(
-                object,
-                Some(format::write(heading, &record, self.room_for_baselines(object))),
-            )
-        })
+        let is_converted = self.converter.convert(&mut record, version.as_deref(), object);
+        is_converted.then(|| self.store(place, heading, &record, object))
     }
 }
 
 impl Codec for AnnotationStorage {
     fn load(&self, object: &Object) -> Result<Option<Stored>, StateError> {
-        let Some(text) = object.annotation(self.key(object)) else { return Ok(None) };
-        let (Heading { object: written_on, generation, .. }, mut record) = format::read(text)
-            .map_err(|fault| {
-                let place = format!("annotation {:?}", self.key(object));
-                match fault {
-                    Unreadable::Corrupt(reason) => StateError::Corrupt { place, reason },
-                    Unreadable::Newer(format) => StateError::Newer { place, format },
-                }
-            })?;
+        let Some(Found { heading, mut record, .. }) = self.latest(object)? else { return Ok(None) };
+        let Heading { object: written_on, generation, .. } = heading;
         self.converter.convert(&mut record, written_on.version.as_deref(), object);
         let elsewhere = !written_on.names(object);
         Ok(Some(Stored { record, uid: written_on.uid, elsewhere, generation, foreign: false }))
+    }
+
+    fn check_absent(&self, object: &Object, managed_fields: &str) -> Result<(), StateError> {
+        match status::is_owned(object, &self.key, managed_fields) {
+            true => Err(StateError::Hidden { place: self.name(Place::Status, object) }),
+            false => Ok(()),
+        }
     }
 
     fn for_handlers(
@@ -142,13 +251,55 @@ impl Codec for AnnotationStorage {
         true
     }
 
+    fn mistakes(&self, handlers: &mut dyn Iterator<Item = Handler<()>>) -> Vec<String> {
+        let handlers = Vec::from_iter(handlers);
+        let mistake = |resource: &ApiResource| {
+            let ApiResource { group, kind, .. } = resource;
+            let may_handle = |handler: &Handler<()>| match &handler.kind {
+                Kind::Exact(exact, _) => exact.group == *group && exact.kind == *kind,
+                _ => true,
+            };
+            let fault = if !group.contains('.') || group.ends_with(".k8s.io") {
+                "the status of Kubernetes' own kinds belongs to its own controllers"
+            } else if !handlers.iter().any(may_handle) {
+                "no handler is for that kind"
+            } else {
+                return None;
+            };
+            Some(format!("the state of {kind} cannot be kept in its status: {fault}"))
+        };
+        self.in_status.iter().filter_map(mistake).collect()
+    }
+
+    /// With a record in both places, only `load` can tell which of them counts.
     fn text<'a>(&self, object: &Object, json: &'a Value) -> Option<&'a str> {
-        json["metadata"]["annotations"][self.key(object)].as_str()
+        self.at(Place::Annotation, object, json).xor(self.at(Place::Status, object, json))
     }
 
     fn save(&self, record: &Record, object: &Object) -> Option<Value> {
-        let text =
-            format::write(Heading::next(record, object), record, self.room_for_baselines(object));
-        Some(self.patch(object, Some(text)))
+        Some(self.store(Place::Annotation, Heading::next(record, object), record, object))
+    }
+
+    fn uses_status(&self, object: &Object) -> bool {
+        self.home(object.group(), object.kind()) == Place::Status
+    }
+
+    fn save_in_status(&self, record: &Record, object: &Object) -> Option<Value> {
+        Some(self.store(Place::Status, Heading::next(record, object), record, object))
+    }
+
+    fn next_move(&self, object: &Object) -> Option<(Move, Value)> {
+        let (home, away) = match self.uses_status(object) {
+            true => (Place::Status, Place::Annotation),
+            false => (Place::Annotation, Place::Status),
+        };
+        if !self.has(away, object) {
+            return None;
+        }
+        let Found { place, text, .. } = self.latest(object).ok()??;
+        Some(match place == home {
+            true => (Move::Remove, self.patch(away, object, None)),
+            false => (Move::Copy, self.patch(home, object, Some(text))),
+        })
     }
 }

@@ -6,11 +6,13 @@ mod fields;
 mod format;
 mod kopf;
 mod past;
+mod status;
 
 use std::{fmt::Debug, sync::Arc};
 
 pub use annotation::AnnotationStorage;
 pub use kopf::{Kopf, KopfPlace};
+use kube_core::ApiResource;
 use serde_json::Value;
 
 use crate::{Conversions, Object, record::Record};
@@ -20,16 +22,23 @@ pub trait Storage: sealed::Codec + Debug + Send + Sync {
     /// The finalizer that holds objects, or `None` if objects are never written.
     fn finalizer(&self) -> Option<&str>;
 
-    /// Whether an object, of which the metadata is enough, carries our state or finalizer.
+    /// Whether an object carries our state or finalizer.
     fn marks(&self, object: &Object) -> bool;
 
-    /// The annotation that holds the record of an object of this kind, if one does.
+    /// The key of the annotation, or of the status field, that holds the record of an object of
+    /// this kind, if one does.
     fn annotation(&self, _kind: &str) -> Option<&str> {
         None
     }
 
     /// A merge patch that removes our state, but not the finalizer, if there is any.
     fn erase(&self, object: &Object) -> Option<Value>;
+
+    /// The same storage, which keeps the state of this custom kind in each object's status.
+    fn in_status(&self, resource: &ApiResource) -> Arc<dyn Storage>;
+
+    /// Adds to a CRD, as JSON, the field that state in the status needs.
+    fn declare_in(&self, _crd: &mut Value) {}
 
     /// The same storage, which also reads what was stored under other versions of these kinds.
     fn converting(&self, kinds: &[Conversions]) -> Arc<dyn Storage>;
@@ -58,12 +67,38 @@ pub(crate) mod sealed {
         pub(crate) foreign: bool,
     }
 
+    /// A step in taking a record to the place where it belongs.
+    pub enum Move {
+        Copy,
+        Remove,
+    }
+
     pub trait Codec {
         /// The record on an object, which may be a copy of another object's.
         fn load(&self, object: &Object) -> Result<Option<Stored>, StateError>;
 
         /// A merge patch that stores the record as its next serial, if there is anything to write.
         fn save(&self, record: &Record, object: &Object) -> Option<Value>;
+
+        /// Makes sure that an object which shows no record has none.
+        fn check_absent(&self, _: &Object, _managed_fields: &str) -> Result<(), StateError> {
+            Ok(())
+        }
+
+        /// Whether the object's record belongs in its status.
+        fn uses_status(&self, _: &Object) -> bool {
+            false
+        }
+
+        /// [`save`](Self::save), for such an object.
+        fn save_in_status(&self, _: &Record, _: &Object) -> Option<Value> {
+            None
+        }
+
+        /// The next merge patch for an object that has a record where none belongs.
+        fn next_move(&self, _: &Object) -> Option<(Move, Value)> {
+            None
+        }
 
         /// The text of `object`'s record in `json`, which is that object or a patch for it, if
         /// the storage keeps it as one string.
@@ -138,6 +173,16 @@ pub enum StateError {
         /// The format that it claims.
         format: u64,
     },
+    /// It was written, and the API server no longer shows it.
+    #[error(
+        "the state in {place} is hidden, as the CRD has lost that field; put it back and restart \
+         the operator, or clear the object's managedFields to start afresh"
+    )]
+    #[non_exhaustive]
+    Hidden {
+        /// Where it was written.
+        place: String,
+    },
     /// The storage must not be used for this object.
     #[error("its state cannot be stored: {reason}")]
     #[non_exhaustive]
@@ -162,6 +207,10 @@ impl Storage for MemoryStorage {
 
     fn erase(&self, _: &Object) -> Option<Value> {
         None
+    }
+
+    fn in_status(&self, _: &ApiResource) -> Arc<dyn Storage> {
+        Arc::new(Self)
     }
 
     fn converting(&self, _: &[Conversions]) -> Arc<dyn Storage> {

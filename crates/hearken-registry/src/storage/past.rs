@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::{Conversions, Object, object::essence};
+use crate::{
+    Conversions, Object,
+    object::{essence, status::without_state},
+};
 
 pub(super) struct Past<'a> {
     conversions: &'a Conversions,
@@ -59,7 +62,8 @@ impl<'a> Past<'a> {
     pub(super) fn forward(&self, then: &Value) -> Option<Object> {
         let converted = self.conversions.convert(then, self.now.kind_version()).ok()?;
         // The installed CRD may keep more than ours does.
-        let prunes = self.conversions.pruned(self.now.json().clone()) == *self.now.json();
+        let now = without_state(self.now.json()).unwrap_or_else(|| self.now.json().clone());
+        let prunes = self.conversions.pruned(now.clone()) == now;
         Some(Object::new(if prunes { self.conversions.pruned(converted) } else { converted }))
     }
 }

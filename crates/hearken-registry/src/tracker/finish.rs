@@ -63,7 +63,13 @@ impl Tracker {
         verdict
     }
 
-    fn complete<A>(&mut self, set: &HandlerSet<A>, call: &Call, outcome: &Outcome, now: Timestamp) {
+    pub(super) fn complete<A>(
+        &mut self,
+        set: &HandlerSet<A>,
+        call: &Call,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) {
         let handler = &set[call.handler];
         if !is_durable(call.cause) {
             let requeue = if let Outcome::Done { requeue } = outcome { *requeue } else { None };

@@ -1,7 +1,5 @@
 //! Keeping memory and the stored record in step, whatever others do to the latter.
 
-use serde_json::Value;
-
 use super::{Parked, Situation, Tracker, Unsaved, baselines};
 use crate::{
     Cause, HandlerSet, Object,
@@ -19,13 +17,13 @@ impl Tracker {
         object: &Object,
         situation: Situation<'_>,
     ) -> Result<bool, Parked> {
-        if let Some(Record { serial, written: Some((written, text)), .. }) = self.record.as_deref()
-            && serial == written
-            && set.storage().text(object, object.head()) == Some(text)
-        {
+        if self.record.as_ref().is_some_and(|record| is_as_noted(record, set, object)) {
             return Ok(false);
         }
         let mut stored = set.storage().load(object)?;
+        if stored.is_none() && !self.met {
+            set.storage().check_absent(object, situation.managed_fields)?;
+        }
         let first_sight = !std::mem::replace(&mut self.met, true);
         if stored.take_if(|stored| is_copied(set, stored, object)).is_some() && first_sight {
             // A finalizer that came with the copy stands for nothing that was done for this object.
@@ -42,6 +40,9 @@ impl Tracker {
             // Serials start anew with each record, so an old one may have a higher serial.
             (ours, Some(stored)) if is_put_back => {
                 let is_ours = ours.as_ref().is_some_and(|ours| stored.record.is_same_as(ours));
+                // Ours may be written to the other place, and must then be the later of the two.
+                ours.iter_mut()
+                    .for_each(|ours| ours.serial = ours.serial.max(stored.record.serial));
                 self.mark(Unsaved::bookkeeping_if(!is_ours));
             }
             (None, Some(mut stored)) if self.unsaved == Unsaved::Nothing || foreign => {
@@ -77,32 +78,6 @@ impl Tracker {
         }
         self.mark(Unsaved::bookkeeping_if(foreign));
         Ok(restored)
-    }
-
-    /// The merge patch that brings the stored record up to date, if it is behind.
-    pub fn pending_state<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> Option<Value> {
-        let patch = match (&self.record, self.unsaved) {
-            (_, Unsaved::Nothing) => return None,
-            (Some(record), _) => set.storage().save(record, object),
-            (None, _) => set.storage().erase(object),
-        };
-        if patch.is_none() {
-            self.unsaved = Unsaved::Nothing;
-        }
-        if let (Some(record), Some(patch)) = (&mut self.record, &patch) {
-            let text = set.storage().text(object, patch);
-            record.written = text.map(|text| (record.serial.saturating_add(1), text.into()));
-        }
-        patch
-    }
-
-    /// Reports that the last write which was handed out has landed.
-    pub fn saved(&mut self) {
-        if std::mem::take(&mut self.unsaved) != Unsaved::Nothing
-            && let Some(record) = &mut self.record
-        {
-            record.serial = record.serial.saturating_add(1);
-        }
     }
 
     /// Reports that the cluster's storage was restored, and `object` is what it now holds.
@@ -175,12 +150,19 @@ pub(super) enum Unloaded {
 }
 
 /// Notes the text that a record was read from, so that the same text is not parsed again.
-fn note_text<A>(record: &mut Record, set: &HandlerSet<A>, object: &Object) {
+pub(super) fn note_text<A>(record: &mut Record, set: &HandlerSet<A>, object: &Object) {
     let text = set.storage().text(object, object.head());
     record.written = text.map(|text| (record.serial, text.into()));
 }
 
-fn own_record<A>(set: &HandlerSet<A>, object: &Object) -> Option<Box<Record>> {
+/// Whether the object still has the text that this record was last read or written as.
+pub(super) fn is_as_noted<A>(record: &Record, set: &HandlerSet<A>, object: &Object) -> bool {
+    record.written.as_ref().is_some_and(|(serial, text)| {
+        *serial == record.serial && set.storage().text(object, object.head()) == Some(text)
+    })
+}
+
+pub(super) fn own_record<A>(set: &HandlerSet<A>, object: &Object) -> Option<Box<Record>> {
     let stored = set.storage().load(object).ok().flatten();
     stored.filter(|stored| !is_copied(set, stored, object)).map(|stored| stored.record.into())
 }

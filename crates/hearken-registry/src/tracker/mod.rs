@@ -9,6 +9,7 @@ mod explain;
 mod finish;
 mod memory;
 mod recurring;
+mod saving;
 
 pub use decision::{Decision, Parked, Presence, Setback, SetbackKind, Situation};
 use draft::Draft;
@@ -27,6 +28,7 @@ pub struct Tracker {
     /// Boxed, since an idle object's tracker has none, and there are many of those.
     record: Option<Box<Record>>,
     unsaved: Unsaved,
+    saving: saving::Saving,
     /// The last version of an object that has no record, which is the `old` of the edit that
     /// makes it match an update handler.
     unmatched: Option<Object>,
@@ -94,10 +96,11 @@ impl Tracker {
 
         let wanted = self.plan(&mut draft, gone, held);
         let mut decision = Decision { restored, ..draft.decision };
-        if !gone && (held || !object.is_terminating()) {
+        let is_writable = set.writes() && (held || !object.is_terminating());
+        if is_writable && !gone {
             self.plan_write(&mut decision, set, object, wanted, left_scope);
         }
-        if !set.writes() {
+        if !is_writable {
             self.unsaved = Unsaved::Nothing;
         }
         self.engaged |= decision.write.is_none() && !decision.calls.is_empty();
@@ -171,18 +174,33 @@ impl Tracker {
         let held = object.finalizers().any(|name| set.owns_finalizer(name));
         let (refinalize, left_scope) = (wanted != held || replace, left_scope.filter(|_| wanted));
         let remark = set.left_scope(object) != left_scope;
-        // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
-        if refinalize || remark || self.unsaved >= Unsaved::Obligation || decision.calls.is_empty()
-        {
+        let is_due = self.unsaved >= Unsaved::Obligation || decision.calls.is_empty();
+        let is_apart = self.saves_in_status(set, object);
+        self.saving.begin_write();
+        // In the annotation, the record goes along for free. In the status it takes a request,
+        // which is of no use to an object that is about to go.
+        let saves = match is_apart {
+            true => is_due && (wanted || !object.is_terminating()),
+            false => is_due || refinalize || remark,
+        };
+        if saves {
             decision.write = self.pending_state(set, object);
+        }
+        // The record says what the finalizer is for, so it comes before that does, and goes after.
+        if is_apart && wanted && decision.write.is_some() {
+            return;
         }
         if remark {
             set.set_left_scope(&mut decision.write, left_scope);
         }
+        // With the finalizer to add, nothing runs first: a deletion would go unnoticed.
         if refinalize {
             let others = object.finalizers().filter(|name| !set.owns_finalizer(name));
             let list: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
             decision.write.get_or_insert(json!({}))["metadata"]["finalizers"] = list.into();
+        }
+        if decision.write.is_none() && decision.calls.is_empty() && !decision.paused {
+            decision.write = self.next_move(set, object);
         }
     }
 

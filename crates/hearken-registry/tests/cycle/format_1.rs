@@ -133,3 +133,19 @@ fn only_a_record_that_names_its_generation_can_be_found_to_be_put_back() {
         assert_eq!(world.run(), calls);
     }
 }
+
+#[test]
+fn the_later_record_counts_in_either_place_and_with_either_setting() {
+    for object in [
+        include_str!("format_1/in_status.json"),
+        include_str!("format_1/later_in_status.json"),
+        include_str!("format_1/later_in_annotation.json"),
+    ] {
+        for in_status in [false, true] {
+            let mut world = meet(object, [handler(Create, "c"), handler(Update, "u")]);
+            assert_eq!(world.keep_in_status(in_status).run(), "");
+            assert_eq!(world.places(), if in_status { "status" } else { "annotation" });
+            assert_eq!(world.restart().resize(3).run(), "u 2>3");
+        }
+    }
+}

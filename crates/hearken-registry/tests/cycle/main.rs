@@ -4,6 +4,7 @@
 mod changes;
 mod cleanups;
 mod format_1;
+mod in_status;
 mod random;
 mod recurring;
 mod state;

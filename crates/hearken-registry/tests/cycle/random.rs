@@ -18,6 +18,8 @@ enum Step {
     /// Somebody removes the state under a running operator.
     StripState,
     Rest,
+    /// The operator restarts with its state in the status, or in the annotation.
+    Switch(bool),
     /// Performs one write, or makes one call, during which the object may be edited.
     Work {
         fails: bool,
@@ -34,6 +36,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Step::Crash),
         1 => Just(Step::StripState),
         1 => Just(Step::Rest),
+        1 => any::<bool>().prop_map(Step::Switch),
         12 => work.prop_map(|(fails, edit)| Step::Work { fails, edit }),
     ]
 }
@@ -77,7 +80,9 @@ fn work(world: &mut World, ledger: &mut Ledger, fails: bool, edit: Option<i64>) 
     let decision = world.decide();
     if let Some(patch) = decision.write {
         world.write(patch);
-        ledger.stored = ledger.finished.clone();
+        if !world.tracker.has_unsaved_results() {
+            ledger.stored = ledger.finished.clone();
+        }
     } else if let Some(call) = decision.calls.first() {
         assert!(world.is_held(), "a call ran before the finalizer was there");
         ledger.check(call);
@@ -96,23 +101,27 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(7), ..Default::default() })]
 
     #[test]
-    fn every_handler_ends_on_the_final_version(steps in prop::collection::vec(step(), 0..80)) {
+    fn every_handler_ends_on_the_final_version(steps in prop::collection::vec(step(), 0..80), prunes in prop::bool::weighted(0.2)) {
         let mut world = World::new([
             handler(Create, "c1"), handler(Create, "c2"), handler(Update, "u1"), handler(Update, "u2"),
             following(Field, "f", "spec.size"), handler(Reconcile, "r"), handler(Delete, "d"),
         ]);
+        world.prunes = prunes;
         let mut ledger = Ledger::default();
         for step in steps {
             match step {
                 Step::Resize(size) => _ = world.resize(size),
                 Step::Status => _ = world.patch(json!({ "status": { "at": world.writes } })),
                 Step::Wait(seconds) => _ = world.wait(seconds),
-                Step::Crash => {
-                    ledger.finished = if world.restart().state().is_empty() { HashMap::new() } else { ledger.stored.clone() };
+                Step::Crash | Step::Switch(_) => {
+                    if let Step::Switch(on) = step {
+                        world.keep_in_status(on);
+                    }
+                    ledger.finished = if world.restart().places() == "none" { HashMap::new() } else { ledger.stored.clone() };
                 }
                 Step::StripState => {
                     world.decide();
-                    world.annotate(STATE, ());
+                    world.annotate(STATE, ()).patch(json!({ "status": { STATE: null } }));
                 }
                 Step::Rest => {
                     let version = world.current();

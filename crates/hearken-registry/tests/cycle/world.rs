@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use hearken_registry::{
-    Call, Cause, Decision, Handler, HandlerSet, Kind, Object, Old, Outcome, Presence, Situation,
-    Tracker,
+    AnnotationStorage, Call, Cause, Decision, Handler, HandlerSet, Kind, Object, Old, Outcome,
+    Presence, Situation, Storage, Tracker,
 };
 use jiff::Timestamp;
+use kube_core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 pub(crate) const STATE: &str = "op.io/hearken-state";
@@ -27,6 +28,12 @@ pub(crate) fn labelled(cause: Cause, id: &str) -> Handler<()> {
     handler
 }
 
+/// A storage that keeps the state of Widgets in their status.
+pub(crate) fn in_status(group: &str) -> Arc<dyn Storage> {
+    let widgets = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", "Widget"));
+    AnnotationStorage::new("op.io").in_status(&widgets)
+}
+
 pub(crate) struct World {
     pub(crate) set: HandlerSet<()>,
     pub(crate) tracker: Tracker,
@@ -39,6 +46,8 @@ pub(crate) struct World {
     pub(crate) writes: usize,
     /// Whether somebody else was the last to write the state.
     pub(crate) overwritten: bool,
+    /// Whether the schema lacks the state's field in the status.
+    pub(crate) prunes: bool,
     version: u64,
 }
 
@@ -56,6 +65,7 @@ impl World {
             failing: Vec::new(),
             writes: 0,
             overwritten: false,
+            prunes: false,
             version: 0,
         }
     }
@@ -98,6 +108,26 @@ impl World {
         self.restart()
     }
 
+    /// Restarts with the state in the status, or in the annotation.
+    pub(crate) fn keep_in_status(&mut self, on: bool) -> &mut Self {
+        let (group, _) = self.object["apiVersion"].as_str().unwrap().split_once('/').unwrap();
+        self.set = match on {
+            true => HandlerSet::with_storage("op.io", self.set.to_vec(), in_status(group)),
+            false => HandlerSet::new("op.io", self.set.to_vec()),
+        };
+        self.restart()
+    }
+
+    /// Where the object has state.
+    pub(crate) fn places(&self) -> &'static str {
+        match (self.state().is_empty(), self.object["status"][STATE].is_null()) {
+            (true, true) => "none",
+            (true, false) => "status",
+            (false, true) => "annotation",
+            (false, false) => "both",
+        }
+    }
+
     pub(crate) fn current(&self) -> Object {
         Object::new(self.object.clone())
     }
@@ -125,6 +155,10 @@ impl World {
     }
 
     pub(crate) fn write(&mut self, patch: Value) {
+        if self.prunes && patch["status"][STATE].is_string() {
+            self.writes += 1;
+            return self.tracker.status_refused();
+        }
         let from = self.version.to_string();
         self.patch(patch).writes += 1;
         self.overwritten = false;
@@ -134,7 +168,7 @@ impl World {
 
     /// Performs writes until a call is due, if one is.
     pub(crate) fn next_call(&mut self) -> Option<Call> {
-        for _ in 0..3 {
+        for _ in 0..5 {
             let Decision { write, calls, .. } = self.decide();
             match write {
                 Some(patch) => self.write(patch),

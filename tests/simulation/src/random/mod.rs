@@ -14,8 +14,9 @@ impl Scenario {
     /// The scenario of this seed.
     pub fn random(seed: u64) -> Self {
         let mut dice = Dice(Rng::with_seed(seed));
-        let operator = dice.operator();
+        let mut operator = dice.operator();
         let steps = dice.script(&operator);
+        operator.in_status = dice.one_of(&[[false; 2], [false; 2], [true; 2], [false, true]]);
         Self { seed, operator, steps }
     }
 }
@@ -70,6 +71,7 @@ impl Dice {
             observes,
             all_namespaces: self.percent(30),
             is_narrow: self.percent(20),
+            in_status: [false; 2],
         }
     }
 

@@ -23,6 +23,9 @@ struct Cli {
     /// How Widgets are handled
     #[arg(long, default_value = "handlers", global = true)]
     style: Style,
+    /// Where the handlers style keeps its state
+    #[arg(long, default_value = "annotation", global = true)]
+    state: State,
     /// Also handle Secrets that have the label `findme`
     #[arg(long, global = true)]
     secrets: bool,
@@ -48,6 +51,12 @@ enum Style {
     Reconcile,
     Observe,
     Children,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum State {
+    Annotation,
+    Status,
 }
 
 #[tokio::main]
@@ -79,6 +88,9 @@ async fn main() -> ExitCode {
     };
     if let Some(port) = cli.webhook_port.filter(|_| cli.two_versions) {
         operator = operator.webhooks(loopback_webhooks(port));
+    }
+    if cli.state == State::Status {
+        operator = operator.state_in_status::<Widget>();
     }
     if cli.kopf {
         operator = operator.kopf(Kopf::compatible());

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     cache::Watchable,
-    model::{Error, Name, Readiness, Result, Version, readiness},
+    model::{Error, Name, Readiness, Result, Version, decode, readiness},
 };
 
 /// A change to a watched child ends the wait. This is only a safeguard.
@@ -27,7 +27,7 @@ pub struct Child<C> {
 
 impl<C: Watchable> Child<C> {
     pub(super) fn new(raw: RawObject, is_watched: bool) -> Result<Self> {
-        Ok(Self { typed: raw.decode()?, object: Version::parse(raw)?.object, is_watched })
+        Ok(Self { typed: decode(&raw)?, object: Version::parse(raw)?.object, is_watched })
     }
 }
 

@@ -6,7 +6,7 @@ use hearken_watch::RawObject;
 use tokio::sync::watch;
 
 use super::Context;
-use crate::cache::Watchable;
+use crate::{cache::Watchable, model::decode};
 
 /// An object that keeps itself up to date. A version that does not decode is passed over.
 pub struct Live<K> {
@@ -47,7 +47,7 @@ impl<K: Watchable> Live<K> {
 
     fn take(&mut self) -> bool {
         let raw = self.versions.as_mut().map(|versions| versions.borrow_and_update().clone());
-        let decoded = raw.and_then(|raw| raw.decode().ok());
+        let decoded = raw.and_then(|raw| decode(&raw).ok());
         decoded.map(|object| self.last = Arc::new(object)).is_some()
     }
 }

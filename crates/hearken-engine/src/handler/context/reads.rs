@@ -6,7 +6,7 @@ use kube_core::{Selector, discovery::Scope};
 use super::Context;
 use crate::{
     cache::Watchable,
-    model::{Result, Type},
+    model::{Result, Type, decode},
 };
 
 fn type_of<K: Watchable<DynamicType = ()>>() -> Result<Type> {
@@ -73,7 +73,7 @@ impl Context {
             );
         }
         let found = self.0.host.related().get(&of, self.place(&of, namespace, name)).await?;
-        Ok(found.map(|raw| raw.decode()).transpose()?)
+        Ok(found.as_ref().map(decode).transpose()?)
     }
 
     async fn select<K>(&self, namespace: Option<&str>, selector: Selector) -> Result<Vec<K>>
@@ -83,6 +83,6 @@ impl Context {
         let of = type_of::<K>()?;
         let place = self.place(&of, namespace, "");
         let found = self.0.host.related().list(&of, place, selector).await?;
-        found.iter().map(|raw| Ok(raw.decode()?)).collect()
+        found.iter().map(|raw| Ok(decode(raw)?)).collect()
     }
 }

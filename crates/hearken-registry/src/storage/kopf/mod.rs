@@ -136,6 +136,10 @@ impl Storage for KopfStorage {
         }
     }
 
+    fn in_status(&self, resource: &kube_core::ApiResource) -> Arc<dyn Storage> {
+        Arc::new(Self { own: self.own.with_status(resource), ..self.clone() })
+    }
+
     fn converting(&self, kinds: &[Conversions]) -> Arc<dyn Storage> {
         Arc::new(Self { own: self.own.with_conversions(kinds), ..self.clone() })
     }
@@ -195,6 +199,11 @@ impl Codec for KopfStorage {
 
     fn mistakes(&self, handlers: &mut dyn Iterator<Item = Handler<()>>) -> Vec<String> {
         let mut found = self.kopf.mistakes();
+        if self.own.uses_any_status() {
+            found.push(
+                "state can move to the status only once the take-over from kopf is over".into(),
+            );
+        }
         for handler in handlers.filter(|handler| !handler.read_only) {
             found.extend(self.mistakes_of(&handler).map(|rule| format!("{handler}: {rule}")));
         }
