@@ -131,9 +131,9 @@ fn cargo_test(targets: &[&str], filter: &[&str]) -> Result<()> {
 }
 
 fn for_tests(command: &mut Command) -> &mut Command {
-    // Integration tests mostly wait, so two cores can carry four. Many more would start more control
+    // Integration tests mostly wait, so two cores can carry six. Many more would start more control
     // planes at once than a small machine can.
-    let threads = env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| "4".into());
+    let threads = env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| "6".into());
     // Some handlers panic on purpose. Resolving a backtrace's symbols blocks their thread for
     // seconds, under a lock that every other backtrace in the process waits for.
     let backtrace = env::var_os("HEARKEN_TEST_BACKTRACE").unwrap_or_else(|| "0".into());

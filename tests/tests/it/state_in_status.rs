@@ -213,7 +213,7 @@ async fn a_built_in_kind_and_one_without_handlers_are_refused() {
     let operator =
         Operator::new("a.example.com").standalone().on(Create::new("c", log::<ConfigMap>));
     let operator = operator.state_in_status::<ConfigMap>().state_in_status::<Widget>();
-    let error = operator.run(async {}).await.unwrap_err().to_string();
+    let error = operator.run(std::future::pending::<()>()).await.unwrap_err().to_string();
     assert!(
         error.contains("ConfigMap cannot be kept in its status: the status of Kubernetes'"),
         "{error}"

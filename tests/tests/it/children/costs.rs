@@ -67,6 +67,8 @@ impl Audit {
     fn name(entry: &Value) -> Option<String> {
         let target = &entry["objectRef"];
         let action = match entry["verb"].as_str()? {
+            // That is the watch for a pause, which does not depend on the objects.
+            "list" | "watch" if target["resource"] == "leases" => return None,
             "get" | "list" | "watch" => target["name"].is_string().then_some("read")?,
             _ => "write",
         };

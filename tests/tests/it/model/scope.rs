@@ -32,6 +32,8 @@ async fn cluster_wide(kind: &str) -> Result<Lab> {
 
 async fn unwatched(lab: &Lab, namespace: &str) -> Result<()> {
     let watch = hearken_testkit::Matcher::watch().path_contains(format!("/{namespace}/"));
+    // The Lease that tells of a pause is in the operator's own namespace, served or not.
+    let watch = watch.when(|request| request.resource() != Some("leases"));
     let is_open = || lab.balancer().open_requests().iter().any(|open| watch.matches(open));
     until(format!("{namespace} is not watched"), || !is_open()).await
 }
