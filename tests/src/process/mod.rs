@@ -93,6 +93,11 @@ impl Process {
         self.calls.with(<[Call]>::to_vec)
     }
 
+    /// Reads the calls so far without copying them. No call is added until `read` returns.
+    pub fn with_calls<T>(&self, read: impl FnOnce(&[Call]) -> T) -> T {
+        self.calls.with(read)
+    }
+
     /// The calls so far for the object `name`, each as `create 1`, or as `create` without a size.
     pub fn history(&self, name: &str) -> Vec<String> {
         let word = |call: &Call| match call.size {

@@ -17,6 +17,7 @@ pub struct ControlPlaneBuilder {
     pub(super) controller_manager: bool,
     pub(super) watch_cache: bool,
     pub(super) apiserver_flags: Vec<String>,
+    pub(super) etcd_flags: Vec<String>,
     pub(super) ip: IpAddr,
 }
 
@@ -27,6 +28,7 @@ impl ControlPlaneBuilder {
             controller_manager: false,
             watch_cache: true,
             apiserver_flags: Vec::new(),
+            etcd_flags: Vec::new(),
             ip: Ipv4Addr::LOCALHOST.into(),
         }
     }
@@ -49,6 +51,12 @@ impl ControlPlaneBuilder {
     /// Adds a flag for kube-apiserver after the kit's own, such as `--max-requests-inflight=10`.
     pub fn apiserver_flag(mut self, flag: impl Into<String>) -> Self {
         self.apiserver_flags.push(flag.into());
+        self
+    }
+
+    /// Adds a flag for etcd after the kit's own, such as `--quota-backend-bytes=8589934592`.
+    pub fn etcd_flag(mut self, flag: impl Into<String>) -> Self {
+        self.etcd_flags.push(flag.into());
         self
     }
 

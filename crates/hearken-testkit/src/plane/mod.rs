@@ -155,6 +155,16 @@ impl ControlPlane {
         &self.binaries
     }
 
+    /// The API server's process id, unless it is stopped. A restart or a restore changes it.
+    pub async fn apiserver_pid(&self) -> Option<u32> {
+        self.servers.lock().await.apiserver_pid()
+    }
+
+    /// etcd's process id, unless it is stopped. A restore changes it.
+    pub async fn etcd_pid(&self) -> Option<u32> {
+        self.servers.lock().await.etcd_pid()
+    }
+
     /// The path of kubectl. Always pass it `--kubeconfig`.
     pub fn kubectl(&self) -> Result<&Path> {
         self.binaries.kubectl().ok_or_else(|| Error::new("KUBEBUILDER_ASSETS holds no kubectl"))

@@ -109,6 +109,10 @@ pub(super) struct Server {
 }
 
 impl Server {
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(super) fn check_alive(&mut self) -> Result<()> {
         match self.child.try_wait().cannot(format_args!("check on {}", self.name))? {
             None => Ok(()),

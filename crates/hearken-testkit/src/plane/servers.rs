@@ -97,6 +97,14 @@ impl Servers {
         &self.admin
     }
 
+    pub(super) fn apiserver_pid(&self) -> Option<u32> {
+        self.apiserver.as_ref().map(Server::id)
+    }
+
+    pub(super) fn etcd_pid(&self) -> Option<u32> {
+        self.etcd.as_ref().map(Server::id)
+    }
+
     /// Starts whichever servers are not running, and waits until they are ready.
     pub(super) async fn start(&mut self) -> Result<()> {
         let Err(error) = self.start_each().await else { return Ok(()) };
@@ -219,7 +227,7 @@ impl Servers {
 
     fn etcd_flags(&self) -> Vec<String> {
         let (client, peer) = (self.etcd_port.address, self.peer_port.address);
-        vec![
+        let mut flags = vec![
             format!("--data-dir={ETCD_DATA}"),
             format!("--listen-client-urls=http://{client}"),
             format!("--advertise-client-urls=http://{client}"),
@@ -227,7 +235,9 @@ impl Servers {
             format!("--initial-advertise-peer-urls=http://{peer}"),
             format!("--initial-cluster=default=http://{peer}"),
             "--unsafe-no-fsync".into(),
-        ]
+        ];
+        flags.extend_from_slice(&self.settings.etcd_flags);
+        flags
     }
 
     fn apiserver_flags(&self) -> Vec<String> {
