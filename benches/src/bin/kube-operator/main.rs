@@ -1,24 +1,22 @@
-//! The kube-rs peer: `widget-operator --style reconcile` as a stock `Controller`.
+//! The kube-rs peers: two styles of `widget-operator`, each as a stock or a tuned `Controller`.
 
-use std::{sync::Arc, time::Duration};
+mod children;
+mod reconcile;
+
+use std::{error::Error, sync::Arc, time::Duration};
 
 use clap::Parser;
 use futures::StreamExt as _;
 use hearken_tests::Widget;
 use kube::{
-    Api, Client, ResourceExt as _,
-    api::{Patch, PatchParams},
+    Api, Client,
     runtime::{
-        Controller,
+        Controller, Predicate as _, WatchStreamExt as _,
         controller::{self, Action},
-        finalizer::{self, Event, finalizer},
-        watcher,
+        predicates, reflector, watcher,
     },
 };
 use serde::Serialize;
-use serde_json::json;
-
-type Error = finalizer::Error<kube::Error>;
 
 /// Copies each Widget's spec.size to its status.size.
 #[derive(Parser)]
@@ -26,6 +24,12 @@ struct Cli {
     /// The namespace to serve
     #[arg(short, long)]
     namespace: String,
+    /// Make each Widget's children, and add no finalizer
+    #[arg(long)]
+    children: bool,
+    /// Store no managedFields, and do not reconcile when only a Widget's status has changed
+    #[arg(long)]
+    tuned: bool,
 }
 
 #[tokio::main]
@@ -35,44 +39,53 @@ async fn main() -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .with_max_level(tracing::Level::WARN)
         .init();
-    let api = Api::<Widget>::namespaced(Client::try_default().await?, &cli.namespace);
-    Controller::new(api.clone(), watcher::Config::default())
+    let client = Client::try_default().await?;
+    let widgets = Api::<Widget>::namespaced(client.clone(), &cli.namespace);
+    let controller = if cli.tuned {
+        tuned(widgets.clone())
+    } else {
+        Controller::new(widgets.clone(), watcher::Config::default())
+    };
+    if cli.children {
+        let apis = children::Apis::new(&client, &cli.namespace);
+        run(children::watch(controller, &apis), children::reconcile, apis).await;
+    } else {
+        run(controller, reconcile::reconcile, widgets).await;
+    }
+    Ok(())
+}
+
+fn tuned(widgets: Api<Widget>) -> Controller<Widget> {
+    // The `finalizer` helper counts on a second call once it has added the finalizer, which leaves
+    // the generation as it is. The start of a deletion does raise the generation.
+    let changed = predicates::generation.combine(predicates::finalizers);
+    let (store, writer) = reflector::store();
+    let changes = watcher(widgets, watcher::Config::default())
+        .modify(|widget| widget.metadata.managed_fields = None)
+        .reflect(writer)
+        .applied_objects()
+        .predicate_filter(changed, Default::default());
+    Controller::for_stream(changes, store)
+}
+
+async fn run<C, E, F>(
+    controller: Controller<Widget>,
+    reconcile: impl FnMut(Arc<Widget>, Arc<C>) -> F,
+    context: C,
+) where
+    E: Error + Send + 'static,
+    F: Future<Output = Result<Action, E>> + Send + 'static,
+{
+    controller
         .with_config(controller::Config::default().concurrency(32))
         .shutdown_on_signal()
-        .run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(1)), Arc::new(api))
+        .run(reconcile, |_, _, _| Action::requeue(Duration::from_secs(1)), Arc::new(context))
         .for_each(|outcome| async move {
             if let Err(error) = outcome {
                 tracing::warn!(%error, "cannot reconcile");
             }
         })
         .await;
-    Ok(())
-}
-
-async fn reconcile(widget: Arc<Widget>, api: Arc<Api<Widget>>) -> Result<Action, Error> {
-    finalizer(&api, "lab.example.com/finalizer", widget, |event| async {
-        match event {
-            Event::Apply(widget) => match widget.status.as_ref().and_then(|status| status.size) {
-                None => copy_size("create", &widget, &api).await?,
-                Some(size) if size != widget.spec.size => {
-                    copy_size("update", &widget, &api).await?
-                }
-                Some(_) => {}
-            },
-            Event::Cleanup(widget) => announce("delete", &widget),
-        }
-        Ok(Action::await_change())
-    })
-    .await
-}
-
-async fn copy_size(handler: &str, widget: &Widget, api: &Api<Widget>) -> kube::Result<()> {
-    announce(handler, widget);
-    if widget.spec.behave.as_deref() == Some("slow") {
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
-    let patch = Patch::Merge(json!({ "status": { "size": widget.spec.size } }));
-    api.patch_status(&widget.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }
 
 fn announce(handler: &str, widget: &Widget) {
