@@ -1,97 +1,93 @@
 //! A control plane full of Widgets, which can be put back as it was.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use futures::{StreamExt as _, TryStreamExt as _, stream};
+use futures::{StreamExt as _, TryStreamExt as _};
 use hearken_testkit::{ControlPlane, Snapshot};
-use hearken_tests::{Lab, Metrics, PATIENCE, Widget, WidgetStatus, eventually};
+use hearken_tests::{Lab, PATIENCE, Widget, WidgetStatus};
 use kube::{
     Api, Resource as _,
     api::{ListParams, WatchEvent, WatchParams},
-    core::{PartialObjectMeta, Request},
+    core::{ListMeta, PartialObjectMeta, Request},
 };
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
-use tokio::time::timeout;
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    figure::Case,
+    population,
+    usage::{GLANCE, Servers},
+};
+
+/// etcd keeps each version until the next compaction, and the largest cases outgrow its 2 GiB.
+const QUOTA: u64 = 8 << 30;
+/// The payload in one page of a list, in KiB.
+const PAGE: u32 = 2000;
 
 pub(crate) struct Cluster {
-    pub(crate) size: u32,
-    unhandled: Snapshot,
+    pub(crate) case: Case,
+    unhandled: Option<Snapshot>,
     pub(crate) lab: Lab,
 }
 
-pub(crate) fn name(index: usize) -> String {
-    format!("w-{index:06}")
-}
-
-/// Requests for the lab's Widgets, for callers that have no use for a decoded answer.
-pub(crate) fn requests(lab: &Lab) -> Request {
-    Request::new(Widget::url_path(&(), Some(lab.namespace())))
-}
-
-/// 20 entries of 40 random letters and digits. Hearken compresses what it keeps, so a payload that
-/// repeats, within an object or between them, would flatter it.
-fn spec(seed: usize) -> Value {
-    let mut random = fastrand::Rng::with_seed(seed as u64);
-    let entry = |index| {
-        let value = String::from_iter((0..40).map(|_| random.alphanumeric()));
-        (format!("key-{index:02}"), value.into())
-    };
-    json!({ "size": 1, "payload": (0..20).map(entry).collect::<Map<_, _>>() })
-}
-
-/// Creates Widgets of size 1.
-pub(crate) async fn create(lab: &Lab, names: impl IntoIterator<Item = String>) -> Result<()> {
-    let (client, requests) = (&lab.client(), &requests(lab));
-    let create = |(seed, name): (usize, String)| async move {
-        let spec = spec(seed);
-        let head = r#""apiVersion":"lab.example.com/v1","kind":"Widget""#;
-        let body =
-            format!(r#"{{{head},"metadata":{{"name":{}}},"spec":{spec}}}"#, Value::from(name));
-        client.request_text(requests.create(&Default::default(), body.into())?).await?;
-        anyhow::Ok(())
-    };
-    let created = stream::iter(names).enumerate().map(create).buffer_unordered(32).try_collect();
-    created.await.context("cannot create the Widgets")
-}
-
 impl Cluster {
-    pub(crate) async fn populate(size: u32) -> Result<Self> {
-        let lab = Lab::builder().private(ControlPlane::builder()).start().await?;
-        create(&lab, (0..size as usize).map(name)).await?;
-        Ok(Self { size, unhandled: lab.plane().snapshot().await?, lab })
+    /// Without a snapshot, it serves for one start of one operator.
+    pub(crate) async fn populate(case: Case, snapshot: bool) -> Result<Self> {
+        let plane = ControlPlane::builder().etcd_flag(format!("--quota-backend-bytes={QUOTA}"));
+        let lab = Lab::builder().private(plane).start().await?;
+        population::populate(&lab, case).await?;
+        let unhandled = if snapshot { Some(lab.plane().snapshot().await?) } else { None };
+        Ok(Self { case, unhandled, lab })
     }
 
     /// Brings back the unhandled objects, on a new API server whose watch cache is full.
     pub(crate) async fn reset(&self) -> Result<()> {
-        self.lab.plane().restore(&self.unhandled).await?;
-        let cached = ListParams::default().labels("absent").match_any();
-        let check = || async { Ok(self.metadata().list(&cached).await.ok().map(drop)) };
-        eventually("the watch cache is full", check).await
+        let Some(unhandled) = &self.unhandled else { return Ok(()) };
+        self.lab.plane().restore(unhandled).await?;
+        let (began, cached) = (Instant::now(), ListParams::default().labels("absent").match_any());
+        // The client's own retries would wait for ever longer.
+        let mut config = self.lab.plane().config();
+        config.default_retry = false;
+        let widgets = Api::<PartialObjectMeta<Widget>>::all(config.try_into()?);
+        while let Err(error) = widgets.list(&cached).await {
+            ensure!(began.elapsed() < 5 * PATIENCE, "the watch cache does not fill: {error}");
+            sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
     }
 
-    /// The API server's own count of writes to Widgets and Events, refused ones included.
-    pub(crate) async fn writes(&self) -> Result<f64> {
-        let request = http::Request::get("/metrics").body(Vec::new())?;
-        Ok(writes_in(&self.lab.client().request_text(request).await?))
+    pub(crate) async fn servers(&self) -> Result<Servers> {
+        Servers::read(self.lab.plane()).await
     }
 
-    /// Waits until no Widget has changed for a second, and returns when the last one did.
+    /// Waits until no Widget has changed for about a second, and returns when the last one did.
+    ///
+    /// Only time in which the servers are all but idle counts, since large writes can take longer.
     pub(crate) async fn last_write(&self) -> Result<Option<Instant>> {
         let (began, mut last) = (Instant::now(), None);
         let head = self.metadata().list(&ListParams::default().limit(1)).await?;
         let mut version = head.metadata.resource_version.context("a list has no version")?;
         let params = WatchParams::default().disable_bookmarks();
+        let (mut servers, mut calm) = (self.servers().await?, 0);
         // The server closes a watch that falls behind.
         while began.elapsed() < 5 * PATIENCE {
             let mut events = self.metadata().watch(&params, &version).await?.boxed();
-            loop {
-                match timeout(Duration::from_secs(1), events.try_next()).await {
-                    Err(_) => return Ok(last),
+            while began.elapsed() < 5 * PATIENCE {
+                match timeout(GLANCE, events.try_next()).await {
+                    Err(_) => {
+                        let earlier = mem::replace(&mut servers, self.servers().await?);
+                        calm = if servers.since(earlier).is_busy() { 0 } else { calm + 1 };
+                        if calm == 3 {
+                            return Ok(last);
+                        }
+                    }
                     Ok(Ok(None)) => break,
                     Ok(Ok(Some(WatchEvent::Modified(widget)))) => {
-                        last = Some(Instant::now());
+                        (last, calm) = (Some(Instant::now()), 0);
                         version = widget.metadata.resource_version.unwrap_or(version);
                     }
                     Ok(other) => bail!("cannot follow the writes: {:?}", other?),
@@ -101,12 +97,8 @@ impl Cluster {
         bail!("the operator never stops writing")
     }
 
-    /// How many Widgets lack a finalizer, or have a status that differs from their spec.
-    pub(crate) async fn unfinished(&self) -> Result<usize> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Vec<Item>,
-        }
+    /// Fails unless every Widget has its size in its status, and that many finalizers.
+    pub(crate) async fn check_widgets(&self, finalizers: usize) -> Result<()> {
         #[derive(Deserialize)]
         struct Item {
             metadata: Meta,
@@ -119,44 +111,39 @@ impl Cluster {
             #[serde(default)]
             finalizers: Vec<String>,
         }
-        let request = requests(&self.lab).list(&ListParams::default().match_any())?;
-        let List { items } = self.lab.client().request(request).await?;
-        ensure!(items.len() >= self.size as usize, "only {} Widgets are left", items.len());
-        let done =
-            |item: &Item| item.spec.size == item.status.size && item.metadata.finalizers.len() == 1;
-        Ok(items.iter().filter(|item| !done(item)).count())
+        let items: Vec<Item> = self.list(Widget::url_path(&(), None)).await?;
+        let done = |item: &&Item| {
+            item.spec.size == item.status.size && item.metadata.finalizers.len() == finalizers
+        };
+        let (done, all) = (items.iter().filter(done).count(), self.case.objects());
+        ensure!(done == all, "{done} of {all} Widgets are finished");
+        Ok(())
+    }
+
+    /// Reads in pages, and keeps only what `T` takes from each object.
+    pub(crate) async fn list<T: DeserializeOwned>(&self, path: String) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: ListMeta,
+            items: Vec<T>,
+        }
+        let limit = match self.case {
+            Case::Large { kibibytes, .. } => PAGE.div_ceil(kibibytes),
+            _ => PAGE,
+        };
+        let (requests, mut params) = (Request::new(path), ListParams::default().limit(limit));
+        let mut items = Vec::new();
+        loop {
+            let page: Page<T> = self.lab.client().request(requests.list(&params)?).await?;
+            items.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(items);
+            }
+        }
     }
 
     fn metadata(&self) -> Api<PartialObjectMeta<Widget>> {
-        Api::namespaced(self.lab.client(), self.lab.namespace())
-    }
-}
-
-fn writes_in(exposition: &str) -> f64 {
-    const NAME: &str = "apiserver_request_total";
-    let lines = exposition.split_inclusive('\n').filter(|line| line.starts_with(NAME));
-    let metrics = Metrics { text: lines.collect() };
-    let mut writes = 0.0;
-    for resource in ["widgets", "events"] {
-        for verb in ["POST", "PUT", "PATCH", "APPLY", "DELETE"] {
-            let labels = [format!(",resource=\"{resource}\""), format!("verb=\"{verb}\"")];
-            writes += metrics.sum(NAME, &[&labels[0], &labels[1]]).unwrap_or_default();
-        }
-    }
-    writes
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_writes_to_widgets_and_events_count() {
-        let text = r#"apiserver_request_total{code="200",resource="widgets",subresource="",verb="PATCH"} 1
-apiserver_request_total{code="409",resource="widgets",subresource="status",verb="PUT"} 2e+01
-apiserver_request_total{code="201",resource="events",subresource="",verb="POST"} 300
-apiserver_request_total{code="200",resource="widgets",subresource="",verb="LIST"} 4000
-apiserver_request_total{code="200",resource="leases",subresource="",verb="PUT"} 50000
-apiserver_request_duration_seconds_count{group="",resource="widgets",verb="PATCH"} 600000
-"#;
-        assert_eq!(super::writes_in(text), 321.0);
+        Api::all(self.lab.client())
     }
 }

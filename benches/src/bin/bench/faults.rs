@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use crate::{
     contender::{Operator, Programs},
+    handled::follows,
     results::{Outcome, Results, Scenario},
-    workloads::follows,
 };
 
 pub(crate) async fn run(
@@ -21,9 +21,8 @@ pub(crate) async fn run(
     cap: Duration,
     results: &mut Results,
 ) -> Result<()> {
-    // Both of our styles watch and log in alike.
-    let operators = operators.iter().filter(|operator| **operator != Operator::Reconcile);
-    let pairs = operators.flat_map(|&operator| Scenario::ALL.map(|scenario| (operator, scenario)));
+    let pairs =
+        operators.iter().flat_map(|&operator| Scenario::ALL.map(|scenario| (operator, scenario)));
     let prepare = |(operator, scenario)| Victim::start(programs, operator, scenario);
     let victims: Vec<_> = stream::iter(pairs).map(prepare).buffered(4).try_collect().await?;
     // A fault that came just as the watches opened would always meet the worst case.

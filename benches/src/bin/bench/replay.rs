@@ -10,12 +10,16 @@ use kube::api::{ListParams, Patch, PatchParams, WatchParams};
 use serde_json::json;
 
 use crate::{
-    cluster,
     contender::Programs,
-    results::{Figure, READERS, Results, Workload},
+    figure::{Case, Figure, Workload},
+    handled::follows,
+    population,
+    run::Run,
     usage::{self, Threads},
-    workloads::follows,
 };
+
+/// The readers of the stream.
+pub(crate) const READERS: [&str; 3] = ["hearken", "hearken-decoding", "kube-rs"];
 
 /// How many objects are recorded. Copies under other names make up the rest.
 const RECORDED: usize = 250;
@@ -24,25 +28,29 @@ const CHANGES: usize = 3;
 /// Above any version of the real server, which answers the first list.
 const FIRST_VERSION: u64 = 1_000_000;
 
-pub(crate) async fn run(
+pub(crate) async fn measure(
+    run: &mut Run,
     programs: &Programs,
     size: u32,
     rounds: usize,
-    results: &mut Results,
 ) -> Result<()> {
-    READERS.iter().for_each(|reader| results.forget(size, reader, &[Workload::Replay]));
     let (lab, objects) = (Lab::start().await?, size as usize);
     let (body, checksum) = multiply(&record(&lab).await?, objects)?;
     let empty = Lab::builder().balancer().start().await?;
     empty.balancer().inject(Matcher::watch().when(follows).when(is_behind), Fault::replay(body));
-    for reader in READERS.iter().cycle().take(rounds * READERS.len()) {
-        let launch = programs.binary(&empty, "stream-reader")?;
-        let process = launch.arg(reader).arg((CHANGES * objects).to_string()).spawn()?;
-        let held = process.nth_call("the stream is read", 1, |_| true).await?;
-        ensure!(held.size == Some(checksum.try_into()?), "{reader} holds the wrong objects");
-        let cpu = Threads::read(&process)?.since(&Threads::default());
-        results.record(size, reader, Figure::ReplayCpu, 1e6 * cpu.as_secs_f64() / objects as f64);
-        results.record(size, reader, Figure::ReplayRss, usage::peak(&process)?);
+    for reader in READERS.into_iter().cycle().take(rounds * READERS.len()) {
+        let read = async {
+            let launch = programs.binary(&empty, "stream-reader")?;
+            let process = launch.arg(reader).arg((CHANGES * objects).to_string()).spawn()?;
+            let held = process.nth_call("the stream is read", 1, |_| true).await?;
+            ensure!(held.size == Some(checksum.try_into()?), "{reader} holds the wrong objects");
+            let cpu = Threads::read(&process)?.since(&Threads::default());
+            Ok(vec![
+                (Figure::ReplayCpu, 1e6 * cpu.as_secs_f64() / objects as f64),
+                (Figure::ReplayRss, usage::peak(&process)?),
+            ])
+        };
+        run.sample(Case::Replayed(size), reader, Workload::Replay, read).await?;
     }
     Ok(())
 }
@@ -63,13 +71,14 @@ async fn record(lab: &Lab) -> Result<Vec<String>> {
         widgets.api().patch_status(&name, &PatchParams::default(), &status).await?;
         anyhow::Ok(())
     };
-    let names = (0..RECORDED).map(cluster::name);
-    cluster::create(lab, names.clone()).await?;
+    let names = (0..RECORDED).map(population::name);
+    population::create(lab, Case::Objects(RECORDED as u32), 0..RECORDED).await?;
     stream::iter(names).map(&handle).buffer_unordered(16).try_collect::<()>().await?;
 
     // Read afterwards, since the server closes a live watch that falls behind.
     let params = WatchParams::default().disable_bookmarks().timeout(30);
-    let watch = cluster::requests(lab).watch(&params, &head.context("a list has no version")?)?;
+    let watch = population::requests(lab.namespace())
+        .watch(&params, &head.context("a list has no version")?)?;
     let lines = lab.client().request_stream(watch).await?.lines();
     let lines: Vec<_> = lines.take(CHANGES * RECORDED).try_collect().await?;
     ensure!(lines.len() == CHANGES * RECORDED, "the recording ends with {:?}", lines.last());
@@ -89,7 +98,7 @@ fn multiply(lines: &[String], objects: usize) -> Result<(String, u64)> {
             if index < objects {
                 version += 1;
                 last.insert(index, version);
-                let name = cluster::name(index);
+                let name = population::name(index);
                 write!(body, r#"{a}"name":"{name}"{b}"resourceVersion":"{version}""#)?;
                 writeln!(body, r#"{c}"uid":"00000000-0000-4000-8000-{index:012}"{d}"#)?;
             }

@@ -1,52 +1,73 @@
-//! The results as Markdown tables.
+//! The figures as Markdown tables, one for each workload and case.
 
-use crate::results::{Figure, Outcome, READERS, Results, Workload};
+use clap::ValueEnum as _;
 
-pub(crate) const OPERATORS: [&str; 4] = ["reconcile", "kube-rs", "handlers", "kopf"];
-pub(crate) const AGAINST_KUBE: [&str; 2] = ["reconcile", "kube-rs"];
-pub(crate) const AGAINST_KOPF: [&str; 2] = ["handlers", "kopf"];
-pub(crate) const IN_FAULTS: [&str; 3] = ["handlers", "kube-rs", "kopf"];
+use crate::{
+    backlog::LONGEST_WAIT,
+    contender::Operator,
+    figure::{Case, Figure, Workload},
+    markdown::{number, table},
+    replay::READERS,
+    results::{Outcome, Results, quantile},
+};
 
 pub(crate) fn render(results: &Results) -> String {
     let facts = results.environment.iter().map(|(name, value)| vec![name.clone(), value.clone()]);
     let mut text = table(&["Setup", ""], facts);
-    for size in results.sizes() {
-        let (replayed, real) = Figure::ALL.iter().partition(|f| f.workload() == Workload::Replay);
-        text += &figures(results, size, real, &OPERATORS, &[AGAINST_KUBE, AGAINST_KOPF]);
-        let [raw, decoding, stock] = READERS;
-        text += &figures(results, size, replayed, &READERS, &[[raw, stock], [decoding, stock]]);
+    text += "\nEach figure is a median, with the lowest and the highest sample in parentheses.\n";
+    for case in results.cases() {
+        for &workload in Workload::value_variants() {
+            text += &figures(results, case, workload);
+        }
     }
     let rows = results.faults.iter().map(|(scenario, outcomes)| {
-        let cells = IN_FAULTS.map(|who| outcomes.get(who).map_or("-".into(), outcome));
+        let cells =
+            Operator::IN_FAULTS.map(|who| outcomes.get(who.name()).map_or("-".into(), outcome));
         [&[scenario.title().to_owned()][..], &cells].concat()
     });
-    text + &table(&["Time until an edit is handled", "Hearken", "kube-rs", "kopf"], rows)
+    text += &table(&["Time until an edit is handled", "Hearken", "kube-rs", "kopf"], rows);
+    let failed = results.series.iter().filter(|series| series.failures > 0).map(|series| {
+        vec![series.workload.title(series.case), series.who.clone(), series.failures.to_string()]
+    });
+    text + &table(&["Failed", "Operator", "Runs"], failed)
 }
 
-fn figures(
-    results: &Results,
-    size: u32,
-    figures: Vec<Figure>,
-    who: &[&str],
-    pairs: &[[&str; 2]],
-) -> String {
-    let mut head = vec![format!("{} objects", count(size))];
-    head.extend(who.iter().map(ToString::to_string));
-    head.extend(pairs.iter().map(|pair| pair.join(" / ")));
-    head.push("Runs".into());
-    let row = |figure: Figure| {
-        let runs = who.iter().map(|who| results.samples(size, who, figure).len());
-        let runs = runs.filter(|runs| *runs > 0).min()?;
-        let value =
-            |who: &&str| results.value(size, who, figure).map(|value| amount(value, figure));
-        let ratio = |pair: &[&str; 2]| results.ratio(size, *pair, figure).map(|r| number(r) + "x");
-        let cells = who.iter().map(value).chain(pairs.iter().map(ratio));
-        let mut row = vec![figure.title().to_owned()];
-        row.extend(cells.map(|cell| cell.unwrap_or_else(|| "-".into())));
-        row.push(runs.to_string());
-        Some(row)
+fn figures(results: &Results, case: Case, workload: Workload) -> String {
+    let figures: Vec<_> = Figure::ALL.iter().filter(|f| f.workload() == workload).collect();
+    let runs = |who: &str| figures.iter().map(|f| results.samples(case, who, **f).len()).max();
+    let mut columns: Vec<_> = match workload {
+        Workload::Replay => READERS.into(),
+        _ => Operator::value_variants().iter().map(|operator| operator.name()).collect(),
     };
-    table(&head.iter().map(String::as_str).collect::<Vec<_>>(), figures.into_iter().filter_map(row))
+    columns.retain(|who| runs(who) > Some(0));
+    if columns.is_empty() {
+        return String::new();
+    }
+    let row = |title: &str, cell: &dyn Fn(&str) -> String| -> Vec<String> {
+        [title.to_owned()].into_iter().chain(columns.iter().map(|who| cell(who))).collect()
+    };
+    let head = row(&workload.title(case), &|who| format!("`{who}`"));
+    let rows = figures.iter().map(|&&figure| {
+        row(figure.title(), &|who| spread(results.samples(case, who, figure), figure))
+    });
+    let samples = row("Samples", &|who| runs(who).unwrap_or_default().to_string());
+    table(&head.iter().map(String::as_str).collect::<Vec<_>>(), rows.chain([samples]))
+}
+
+fn spread(samples: &[f64], figure: Figure) -> String {
+    let [Some(lowest), Some(median), Some(highest)] =
+        [0.0, 0.5, 1.0].map(|share| quantile(samples, share))
+    else {
+        return "-".into();
+    };
+    if Figure::REPEATS.contains(&figure) {
+        return samples.iter().sum::<f64>().to_string();
+    }
+    let [lowest, highest] = [lowest, highest].map(|value| bare(value, figure));
+    if lowest == highest {
+        return amount(median, figure);
+    }
+    format!("{} ({lowest} to {highest})", amount(median, figure))
 }
 
 pub(crate) fn outcome(outcome: &Outcome) -> String {
@@ -61,39 +82,34 @@ pub(crate) fn outcome(outcome: &Outcome) -> String {
 }
 
 pub(crate) fn amount(value: f64, figure: Figure) -> String {
-    if Figure::REPEATS.contains(&figure) {
-        return value.to_string();
-    }
-    format!("{} {}", number(value), figure.unit()).trim_end().into()
+    format!("{} {}", bare(value, figure), figure.unit()).trim_end().into()
 }
 
-/// To three significant digits, and at most four decimals.
-pub(crate) fn number(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
-    format!("{value:.decimals$}")
+fn bare(value: f64, figure: Figure) -> String {
+    if figure == Figure::BacklogEdit && value >= LONGEST_WAIT.as_secs_f64() {
+        return format!("more than {}", LONGEST_WAIT.as_secs());
+    }
+    number(value)
 }
 
-pub(crate) fn count(size: u32) -> String {
-    if size < 1000 {
-        size.to_string()
-    } else {
-        format!("{},{:03}", count(size / 1000), size % 1000)
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Nothing, if there are no rows.
-pub(crate) fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut lines = vec![head.iter().map(ToString::to_string).collect::<Vec<_>>()];
-    lines.extend(rows);
-    if lines.len() == 1 {
-        return String::new();
+    #[test]
+    fn a_figure_is_its_median_and_its_range() {
+        for (samples, figure, text) in [
+            (&[9.0, 1.0, 2.0][..], Figure::Drain, "2.00 s (1.00 to 9.00)"),
+            (&[1.0, 2.0], Figure::Drain, "1.50 s (1.00 to 2.00)"),
+            (&[2.0, 2.0001], Figure::Writes, "2.00"),
+            (&[10.0], Figure::Drain, "10.0 s"),
+            (&[10.0, 3.0, 10.0], Figure::BacklogEdit, "more than 10 s (3.00 to more than 10)"),
+            (&[0.0, 1.0, 0.0], Figure::EditRepeats, "1"),
+            (&[], Figure::Drain, "-"),
+        ] {
+            assert_eq!(spread(samples, figure), text);
+        }
+        let descending: Vec<_> = (0..=200).rev().map(f64::from).collect();
+        assert_eq!(quantile(&descending, 0.99), Some(198.0));
     }
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    let widths: Vec<_> = (0..head.len()).filter_map(width).collect();
-    lines.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
-    let line = |cells: &Vec<String>| {
-        let cells = cells.iter().zip(&widths).map(|(cell, width)| format!(" {cell:width$} |"));
-        format!("|{}\n", cells.collect::<String>())
-    };
-    format!("\n{}", lines.iter().map(line).collect::<String>())
 }

@@ -1,81 +1,20 @@
 //! Every sample that has been taken, as it is saved between runs.
 
-use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
+    path::Path,
+};
 
 use anyhow::{Context as _, Result};
-use clap::ValueEnum;
 use hearken_testkit::replace_file;
 use serde::{Deserialize, Serialize};
 
-/// The readers of the replayed stream.
-pub(crate) const READERS: [&str; 3] = ["hearken", "hearken-decoding", "kube-rs"];
+use crate::figure::{Case, Figure, Workload};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Workload {
-    Backlog,
-    Edits,
-    Idle,
-    Restart,
-    Relists,
-    Replay,
-    Faults,
-}
-
-impl Workload {
-    /// Those that need a cluster full of objects.
-    pub(crate) const ON_OBJECTS: [Self; 5] =
-        [Self::Backlog, Self::Edits, Self::Idle, Self::Restart, Self::Relists];
-}
-
-macro_rules! figures {
-    ($($figure:ident, $workload:ident, $title:literal, $unit:literal;)*) => {
-        #[derive(Clone, Copy, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-        #[serde(rename_all = "kebab-case")]
-        pub(crate) enum Figure { $($figure),* }
-
-        impl Figure {
-            pub(crate) const ALL: &[Self] = &[$(Self::$figure),*];
-
-            pub(crate) fn workload(self) -> Workload {
-                [$(Workload::$workload),*][self as usize]
-            }
-
-            pub(crate) fn title(self) -> &'static str {
-                [$($title),*][self as usize]
-            }
-
-            pub(crate) fn unit(self) -> &'static str {
-                [$($unit),*][self as usize]
-            }
-        }
-    };
-}
-
-figures! {
-    BacklogCpu, Backlog, "Backlog: CPU per object", "ms";
-    BacklogRss, Backlog, "Backlog: peak RSS", "MiB";
-    Writes, Backlog, "Backlog: writes per object", "";
-    Drain, Backlog, "Backlog: time to drain", "s";
-    BacklogRepeats, Backlog, "Backlog: repeated calls", "";
-    Restart, Restart, "Restart: time to the new object", "s";
-    RestartCpu, Restart, "Restart: CPU per object", "ms";
-    RestartRss, Restart, "Restart: peak RSS", "MiB";
-    RestartRepeats, Restart, "Restart: repeated calls", "";
-    EditP50, Edits, "Edit to handler: p50", "ms";
-    EditP99, Edits, "Edit to handler: p99", "ms";
-    EditRepeats, Edits, "Edits: repeated calls", "";
-    RelistCpu, Relists, "Relist: CPU per object", "ms";
-    RelistRss, Relists, "Five relists: peak RSS", "MiB";
-    RelistRepeats, Relists, "Five relists: repeated calls", "";
-    IdleCpu, Idle, "Idle: share of a core", "%";
-    ReplayCpu, Replay, "Replay: CPU per object", "µs";
-    ReplayRss, Replay, "Replay: peak RSS", "MiB";
-}
-
-impl Figure {
-    pub(crate) const REPEATS: [Self; 4] =
-        [Self::BacklogRepeats, Self::RestartRepeats, Self::EditRepeats, Self::RelistRepeats];
-}
+/// What one run of a workload measured.
+pub(crate) type Samples = Vec<(Figure, f64)>;
 
 #[derive(Clone, Copy, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -127,15 +66,35 @@ pub(crate) enum Outcome {
     },
 }
 
+/// One operator in one workload.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Series {
+    pub(crate) case: Case,
+    pub(crate) who: String,
+    pub(crate) workload: Workload,
+    /// Runs that lost a call or broke down. They have no samples.
+    pub(crate) failures: u32,
+    pub(crate) samples: BTreeMap<Figure, Vec<f64>>,
+}
+
+impl Series {
+    pub(crate) fn record(&mut self, samples: Samples) {
+        for (figure, value) in samples {
+            self.samples.entry(figure).or_default().push(value);
+        }
+    }
+
+    fn is(&self, case: Case, who: &str, workload: Workload) -> bool {
+        self.case == case && self.who == who && self.workload == workload
+    }
+}
+
 #[derive(Default, Deserialize, Serialize)]
 pub(crate) struct Results {
     pub(crate) environment: BTreeMap<String, String>,
-    /// By number of objects, and then by operator.
-    samples: BTreeMap<u32, BTreeMap<String, Samples>>,
+    pub(crate) series: Vec<Series>,
     pub(crate) faults: BTreeMap<Scenario, BTreeMap<String, Outcome>>,
 }
-
-type Samples = BTreeMap<Figure, Vec<f64>>;
 
 impl Results {
     pub(crate) fn load(path: &Path) -> Result<Self> {
@@ -150,39 +109,42 @@ impl Results {
         Ok(replace_file(path, serde_json::to_string_pretty(self)?)?)
     }
 
-    pub(crate) fn record(&mut self, size: u32, who: &str, figure: Figure, value: f64) {
-        let samples = self.samples.entry(size).or_default().entry(who.into()).or_default();
-        samples.entry(figure).or_default().push(value);
+    pub(crate) fn entry(&mut self, case: Case, who: &str, workload: Workload) -> &mut Series {
+        let known = self.series.iter().position(|series| series.is(case, who, workload));
+        let index = known.unwrap_or_else(|| {
+            let (who, samples) = (who.into(), BTreeMap::new());
+            self.series.push(Series { case, who, workload, failures: 0, samples });
+            self.series.len() - 1
+        });
+        &mut self.series[index]
     }
 
-    pub(crate) fn forget(&mut self, size: u32, who: &str, workloads: &[Workload]) {
-        if let Some(samples) = self.samples.get_mut(&size).and_then(|all| all.get_mut(who)) {
-            samples.retain(|figure, _| !workloads.contains(&figure.workload()));
-        }
+    pub(crate) fn forget(&mut self, case: Case, who: &str, workload: Workload) {
+        self.series.retain(|series| !series.is(case, who, workload));
     }
 
-    /// From the smallest to the largest.
-    pub(crate) fn sizes(&self) -> impl DoubleEndedIterator<Item = u32> {
-        self.samples.keys().copied()
+    /// By kind, and then from the smallest to the largest.
+    pub(crate) fn cases(&self) -> BTreeSet<Case> {
+        self.series.iter().map(|series| series.case).collect()
     }
 
-    pub(crate) fn samples(&self, size: u32, who: &str, figure: Figure) -> &[f64] {
-        let samples = self.samples.get(&size).and_then(|all| all.get(who)?.get(&figure));
-        samples.map_or(&[], Vec::as_slice)
+    pub(crate) fn samples(&self, case: Case, who: &str, figure: Figure) -> &[f64] {
+        let series = self.series.iter().find(|series| series.is(case, who, figure.workload()));
+        series.and_then(|series| series.samples.get(&figure)).map_or(&[], Vec::as_slice)
     }
 
-    /// The median. For repeated calls it is the total, since a median would hide a rare one.
-    pub(crate) fn value(&self, size: u32, who: &str, figure: Figure) -> Option<f64> {
-        let samples = self.samples(size, who, figure);
-        if Figure::REPEATS.contains(&figure) {
-            return samples.iter().copied().reduce(|sum, count| sum + count);
-        }
-        quantile(samples, 0.5)
+    pub(crate) fn median(&self, case: Case, who: &str, figure: Figure) -> Option<f64> {
+        quantile(self.samples(case, who, figure), 0.5)
     }
 
-    pub(crate) fn ratio(&self, size: u32, [ours, peer]: [&str; 2], figure: Figure) -> Option<f64> {
-        let peer = self.value(size, peer, figure).filter(|value| *value > 0.0)?;
-        Some(self.value(size, ours, figure)? / peer)
+    /// For what must never happen, since a median would hide a rare case.
+    pub(crate) fn total(&self, case: Case, who: &str, figure: Figure) -> Option<f64> {
+        self.samples(case, who, figure).iter().copied().reduce(|sum, value| sum + value)
+    }
+
+    pub(crate) fn ratio(&self, case: Case, [ours, peer]: [&str; 2], figure: Figure) -> Option<f64> {
+        let peer = self.median(case, peer, figure).filter(|value| *value > 0.0)?;
+        Some(self.median(case, ours, figure)? / peer)
     }
 }
 

@@ -3,14 +3,51 @@
 use std::{collections::HashMap, ffi::OsString, fs, time::Duration};
 
 use anyhow::{Context as _, Result};
+use hearken_testkit::ControlPlane;
 use hearken_tests::Process;
 
 /// `USER_HZ` is fixed by the kernel's interface.
 const TICK: Duration = Duration::from_millis(10);
 
+/// Long enough to tell from ticks whether a process is at work.
+pub(crate) const GLANCE: Duration = Duration::from_millis(300);
+
 /// User and system time so far, of all its threads, living or not.
-pub(crate) fn cpu(process: &Process) -> Result<Duration> {
-    cpu_in(&read(process, "stat")?).context("cannot understand /proc/*/stat")
+pub(crate) fn cpu(pid: u32) -> Result<Duration> {
+    cpu_in(&read(pid, "stat")?).context("cannot understand /proc/*/stat")
+}
+
+/// The CPU time of the two servers.
+#[derive(Clone, Copy)]
+pub(crate) struct Servers {
+    pub(crate) apiserver: Duration,
+    pub(crate) etcd: Duration,
+}
+
+impl Servers {
+    pub(crate) async fn read(plane: &ControlPlane) -> Result<Self> {
+        Ok(Self {
+            apiserver: cpu(plane.apiserver_pid().await.context("the API server is stopped")?)?,
+            etcd: cpu(plane.etcd_pid().await.context("etcd is stopped")?)?,
+        })
+    }
+
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self { apiserver: self.apiserver - earlier.apiserver, etcd: self.etcd - earlier.etcd }
+    }
+
+    pub(crate) fn sum(self) -> Duration {
+        self.apiserver + self.etcd
+    }
+
+    /// Whether this is more than their own housekeeping takes in a [`GLANCE`].
+    pub(crate) fn is_busy(self) -> bool {
+        self.sum() > GLANCE / 3
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
 }
 
 /// The program's name comes second, in parentheses, and may hold anything.
@@ -21,7 +58,7 @@ fn cpu_in(stat: &str) -> Option<Duration> {
 
 /// Its peak resident set, in MiB.
 pub(crate) fn peak(process: &Process) -> Result<f64> {
-    mebibytes(&read(process, "status")?, "VmHWM")
+    mebibytes(&read(process.id(), "status")?, "VmHWM")
 }
 
 pub(crate) fn mebibytes(text: &str, name: &str) -> Result<f64> {
@@ -58,8 +95,8 @@ impl Threads {
     }
 }
 
-fn read(process: &Process, file: &str) -> Result<String> {
-    let path = format!("/proc/{}/{file}", process.id());
+fn read(pid: u32, file: &str) -> Result<String> {
+    let path = format!("/proc/{pid}/{file}");
     fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
 }
 
