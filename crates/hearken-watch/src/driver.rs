@@ -54,6 +54,7 @@ impl Driver {
         loop {
             while let Some(output) = self.cursor.output() {
                 if let Some(event) = self.perform(output) {
+                    self.lanes[Lane::Main as usize].iter_mut().for_each(Exchange::nudge);
                     self.yielded = Some(Instant::now());
                     return event;
                 }

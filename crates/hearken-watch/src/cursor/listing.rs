@@ -74,7 +74,9 @@ impl Cursor {
         } else if page.token.is_empty() {
             self.complete(page.version, now);
         } else {
+            // Ahead of this page's events, so that the server works while our consumer does.
             self.request_list(Wait::default(), now);
+            self.outputs.rotate_right(1);
         }
     }
 

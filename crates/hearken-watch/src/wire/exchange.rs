@@ -46,6 +46,8 @@ pub(crate) struct Exchange {
     state: State,
     connection: Option<Connection>,
     sent: Instant,
+    /// What a [`nudge`](Self::nudge) has brought.
+    early: Option<Reply>,
 }
 
 enum State {
@@ -73,6 +75,7 @@ impl Exchange {
             state: State::Waiting(wait.boxed()),
             connection: None,
             sent: earliest,
+            early: None,
         }
     }
 
@@ -80,8 +83,19 @@ impl Exchange {
         self.connection.iter().for_each(Connection::poison);
     }
 
+    /// Takes the request for a page as far as it can go at once. Only polling sends a request, and
+    /// nothing waits for this one until the consumer has taken the whole page before it.
+    pub(crate) fn nudge(&mut self) {
+        if matches!(self.request, Request::List { .. }) && self.early.is_none() {
+            self.early = self.next().now_or_never();
+        }
+    }
+
     /// Cancel-safe. After the last reply it never resolves.
     pub(crate) async fn next(&mut self) -> Reply {
+        if let Some(reply) = self.early.take() {
+            return reply;
+        }
         loop {
             let mut last = match &mut self.state {
                 State::Waiting(wait) => {
