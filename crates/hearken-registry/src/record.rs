@@ -97,11 +97,16 @@ impl Entry {
     }
 
     pub(crate) fn is(&self, cause: Cause, id: &str) -> bool {
-        self.key.split_once('/') == Some((cause.as_str(), id))
+        self.id_if(cause) == Some(id)
     }
 
     pub(crate) fn has(&self, cause: Cause) -> bool {
-        self.key.split_once('/').is_some_and(|(ours, _)| ours == cause.as_str())
+        self.id_if(cause).is_some()
+    }
+
+    /// Each decision asks this for every pair of a handler and an entry, so it must not search.
+    fn id_if(&self, cause: Cause) -> Option<&str> {
+        self.key.strip_prefix(cause.as_str())?.strip_prefix('/')
     }
 
     /// Names the handler's present cycle, for the idempotency key.

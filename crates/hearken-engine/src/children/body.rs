@@ -20,8 +20,9 @@ pub(crate) struct Body {
 impl Owner {
     /// A child that is kept as it is given here.
     pub(crate) fn body(&self, set: &Set, name: &Name, content: Value) -> Body {
-        let mut json = self.with_marks(set, name, content);
-        let hash = digest(json!([set.name, json]));
+        let mut both =
+            Value::Array(vec![set.name.as_str().into(), self.with_marks(set, name, content)]);
+        let (hash, mut json) = (digest(&mut both), both[1].take());
         self.sign(&mut json, set, name, &hash);
         Body { json, hash, owner_uid: self.object.uid().to_owned() }
     }

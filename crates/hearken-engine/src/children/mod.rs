@@ -87,12 +87,11 @@ impl Owner {
     }
 
     /// For a child that we [may write](Self::may_write).
-    pub(crate) fn plan(&self, body: &Body, existing: &Existing) -> Plan {
-        let Version { raw, object } = &existing.version;
+    pub(crate) fn plan(&self, body: &Body, existing: &Existing, managers: &Managers<'_>) -> Plan {
+        let object = &existing.version.object;
         if object.is_terminating() {
             return Plan::Leave;
         }
-        let managers = Managers::of(raw, &self.operator);
         let mark = Mark::on(object, &self.operator);
         // Another replica's apply, or one whose reply was lost, leaves us the same fields.
         let is_superseded = mark.as_ref().is_some_and(|mark| mark.hash != body.hash());

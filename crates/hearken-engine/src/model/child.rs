@@ -211,9 +211,11 @@ impl Inventory {
 }
 
 /// The same for equal values, in whatever order their keys are. It is stored, so it cannot change.
-pub(crate) fn digest(mut value: Value) -> String {
+pub(crate) fn digest(value: &mut Value) -> String {
     value.sort_all_objects();
-    Sha256::digest(value.to_string()).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    // Serialising fails only for maps whose keys are not strings.
+    let hash = Sha256::digest(serde_json::to_vec(value).unwrap_or_default());
+    format!("{:032x}", hash.iter().take(16).fold(0, |all, byte| all << 8 | u128::from(*byte)))
 }
 
 #[cfg(test)]

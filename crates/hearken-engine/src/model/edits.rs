@@ -76,7 +76,7 @@ impl Edits {
     pub(crate) fn subject<'a>(&self, object: &'a Object) -> Cow<'a, Value> {
         match self.has(Reach::Object) || self.has(Reach::Bookkeeping) {
             true => Cow::Borrowed(object.json()),
-            false => Cow::Owned(json!({ "status": object.head()["status"] })),
+            false => Cow::Owned(Value::from_iter([("status", object.head()["status"].clone())])),
         }
     }
 

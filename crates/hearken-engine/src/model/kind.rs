@@ -85,7 +85,10 @@ pub(crate) struct Marks([bool; 2]);
 impl Traits<'_> {
     /// It only searches the text, so the machine must confirm what follows from it.
     pub(crate) fn marks(&self, raw: &RawObject) -> Marks {
-        let has = |mark: &str| raw.json().split(mark).skip(1).any(|rest| rest.starts_with('"'));
+        let json = raw.json().as_bytes();
+        let has = |mark: &str| {
+            memchr::memmem::find_iter(json, mark).any(|at| json.get(at + mark.len()) == Some(&b'"'))
+        };
         Marks(self.marks.map(|mark| mark.is_some_and(has)))
     }
 }

@@ -64,10 +64,9 @@ impl Site {
         let task = self.runtime.work.lock(|state| {
             state.scheduler.wrote(&self.key, self.runtime.clock.now());
             is_watched.then_some(())?;
+            state.topology.count_work(&self.key);
             let (key, _) = state.topology.covering(self.key.kind, raw.namespace())?;
-            let task = Arc::clone(state.feeds.get(key)?);
-            state.topology.feed_mut(&task.key, task.serial)?.count_write();
-            Some(task)
+            state.feeds.get(key).cloned()
         });
         let monitor = task.and_then(|task| task.monitor.lock().clone());
         monitor.inspect(|monitor| monitor.expect(raw.uid(), raw.resource_version()));

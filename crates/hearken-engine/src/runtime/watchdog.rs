@@ -135,9 +135,11 @@ impl Runtime {
     async fn sort_backlog(&self) {
         loop {
             let now = self.clock.now();
-            let (catalog, objects) = self.work.lock(|state| {
-                (Arc::clone(&state.catalog), state.scheduler.unsorted(SORTED_AT_ONCE, now))
-            });
+            let (catalog, objects) =
+                self.work.lock(|State { catalog, scheduler, topology, .. }| {
+                    let is_outpaced = |key: &_| topology.is_outpaced(key);
+                    (Arc::clone(catalog), scheduler.unsorted(SORTED_AT_ONCE, is_outpaced, now))
+                });
             if objects.is_empty() {
                 return;
             }

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     handler::Callback,
-    model::{Key, Next, Reason, Reply, Request, Wait, after},
+    model::{Class, Key, Next, Reason, Reply, Request, Wait, after},
     object::{Conditions, Input, Invocation, Machine, Purpose, Report, Step},
     report::object_span,
     schedule::{Turn, Verdict},
@@ -55,6 +55,9 @@ impl Worker {
                 Err(alarm) => alarm.unwrap_or(Timestamp::MAX),
             };
             let turn = taken?;
+            if turn.class != Class::Fresh {
+                topology.count_work(&turn.key);
+            }
             let (term, kind) =
                 (Arc::clone(&terms[&turn.shard]), Arc::clone(&catalog.kinds[&turn.key.kind]));
             let bell = Arc::new(Notify::new());

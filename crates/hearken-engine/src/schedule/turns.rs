@@ -243,15 +243,21 @@ impl<X> Scheduler<X> {
 
     /// Up to `most` objects that a first list has kept waiting, and that may show a change. The
     /// caller looks at them, and [promotes](Self::promote) those that do.
-    pub(crate) fn unsorted(&mut self, most: usize, now: Timestamp) -> Vec<Unsorted> {
+    pub(crate) fn unsorted(
+        &mut self,
+        most: usize,
+        is_outpaced: impl Fn(&Key) -> bool,
+        now: Timestamp,
+    ) -> Vec<Unsorted> {
         let mut found = Vec::new();
         let is_due = |(_, since): &mut (Key, Timestamp)| elapsed(*since, now) >= SORT_AFTER;
         while found.len() < most
             && let Some((key, since)) = self.unsorted.pop_front_if(is_due)
         {
-            if let Some(State::Unhandled(object, _)) =
-                self.ids.get(&key).map(|id| &self.entries[*id].state)
-            {
+            // One that waits for the rest of its list comes here again when it is let through.
+            let id =
+                self.ids.get(&key).filter(|id| !(is_outpaced(&key) && self.held.contains_key(id)));
+            if let Some(State::Unhandled(object, _)) = id.map(|id| &self.entries[*id].state) {
                 let (raw, had_owner) =
                     (self.table.peek(key.kind, object), self.inherited.contains(&key.kind));
                 found.extend(raw.map(|raw| Unsorted { key, raw, had_owner, since }));

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::model::KindId;
 
-/// Writes that may be made before a first list is complete. No edit is seen until then, and each
-/// write slows that list.
-const EARLY_WRITES: u64 = 256;
+/// Writes and listed objects' turns that may come before a first list is complete. No edit is seen
+/// until then, and all other work slows that list.
+const EARLY_WORK: u64 = 256;
 
 /// One watch.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,8 +36,8 @@ pub(crate) struct Feed {
     pub(crate) listed: bool,
     /// It has all that was written before the term of this epoch began.
     pub(crate) epoch: u64,
-    /// Those made since it was last whole.
-    early_writes: u64,
+    /// The work since it was last whole.
+    early_work: u64,
     pub(crate) trouble: Option<FeedTrouble>,
     /// If it is [shared](super::sharing), the namespaces that it speaks for.
     pub(crate) members: Option<BTreeSet<String>>,
@@ -72,17 +72,17 @@ impl Feed {
 
     /// Notes the end of a list, and says whether the feed was not whole before.
     pub(super) fn end_list(&mut self) -> bool {
-        self.early_writes = 0;
+        self.early_work = 0;
         !std::mem::replace(&mut self.listed, true)
     }
 
     /// Whether the work must wait for the rest of the list.
     pub(super) fn is_outpaced(&self) -> bool {
-        self.early_writes >= EARLY_WRITES
+        self.early_work >= EARLY_WORK
     }
 
-    pub(crate) fn count_write(&mut self) {
-        self.early_writes += u64::from(!self.listed);
+    pub(super) fn count_work(&mut self) {
+        self.early_work += 1;
     }
 
     pub(crate) fn is_excused(&self) -> bool {

@@ -259,6 +259,14 @@ impl Topology {
         own.is_some_and(|(_, feed)| feed.is_outpaced())
     }
 
+    /// Notes work on an object, which may hold up the first list of its feed.
+    pub(crate) fn count_work(&mut self, key: &Key) {
+        let listing = self.covering(key.kind, key.name.namespace()).filter(|(_, it)| !it.listed);
+        if let Some(feed) = listing.map(|(feed, _)| feed.clone()) {
+            self.feeds.entry(feed).and_modify(Feed::count_work);
+        }
+    }
+
     /// Why a change to this dependency would go unnoticed, if that is its dependent's trouble and
     /// not the operator's.
     pub(crate) fn blind_spot(&self, dependency: &Key) -> Option<String> {

@@ -153,11 +153,12 @@ impl AnnotationStorage {
 
     /// The record that counts: the object's own before a copy of another's, and then the later.
     fn latest<'a>(&self, object: &'a Object) -> Result<Option<Found<'a>>, StateError> {
-        let home = self.home(object.group(), object.kind());
         let both = [self.read(Place::Annotation, object)?, self.read(Place::Status, object)?];
-        Ok(both.into_iter().flatten().max_by_key(|Found { place, heading, .. }| {
-            (heading.object.uid == object.uid(), heading.serial, *place == home)
-        }))
+        let rank = |Found { place, heading, .. }: &Found<'_>| {
+            let is_home = *place == self.home(object.group(), object.kind());
+            (heading.object.uid == object.uid(), heading.serial, is_home)
+        };
+        Ok(both.into_iter().flatten().max_by(|one, other| rank(one).cmp(&rank(other))))
     }
 
     fn room_for_baselines(&self, object: &Object) -> usize {

@@ -2,13 +2,12 @@
 
 use std::{ops::Deref, time::Duration};
 
-use hearken_registry::Object;
 use hearken_watch::RawObject;
 use serde::{Serialize, Serializer};
 
 use crate::{
     cache::Watchable,
-    model::{Error, Name, Readiness, Result, Version, decode, readiness},
+    model::{Error, Name, Readiness, Result, Version, decode, is_terminating, readiness},
 };
 
 /// A change to a watched child ends the wait. This is only a safeguard.
@@ -21,13 +20,13 @@ const MOST_NAMED: usize = 5;
 #[derive(Clone, Debug)]
 pub struct Child<C> {
     typed: C,
-    object: Object,
+    raw: RawObject,
     is_watched: bool,
 }
 
 impl<C: Watchable> Child<C> {
     pub(super) fn new(raw: RawObject, is_watched: bool) -> Result<Self> {
-        Ok(Self { typed: decode(&raw)?, object: Version::parse(raw)?.object, is_watched })
+        Ok(Self { typed: decode(&raw)?, raw, is_watched })
     }
 }
 
@@ -39,7 +38,7 @@ impl<C> Child<C> {
 
     /// Whether [`ready`](Self::ready) would pass.
     pub fn is_ready(&self) -> bool {
-        matches!(readiness(self.object.json()), Readiness::Ready)
+        self.ready().is_ok()
     }
 
     /// Passes if the child is ready, by the rules of kstatus. A custom object that has no status,
@@ -49,7 +48,7 @@ impl<C> Child<C> {
     /// [`Error::waiting`] while it is not ready, so that `?` ends the call and a change to the child
     /// starts the next. A child that has failed fails the call, until it changes.
     pub fn ready(&self) -> Result<()> {
-        match readiness(self.object.json()) {
+        match readiness(&hearken_json::parse(self.raw.json())?) {
             Readiness::Ready => Ok(()),
             Readiness::Pending(why) => Err(self.waiting(&why)),
             Readiness::Failed(why) => {
@@ -64,7 +63,7 @@ impl<C> Child<C> {
     /// # Errors
     /// [`Error::waiting`] while the test fails, or the child is being deleted.
     pub fn ready_if(&self, test: impl FnOnce(&C) -> bool) -> Result<()> {
-        if self.object.is_terminating() {
+        if is_terminating(&self.raw) {
             return Err(self.waiting("it is being deleted"));
         }
         test(&self.typed).then_some(()).ok_or_else(|| self.waiting("it does not pass its test"))
@@ -76,8 +75,8 @@ impl<C> Child<C> {
     }
 
     fn name(&self) -> String {
-        let name = Name::new(self.object.namespace(), self.object.name());
-        format!("{} {name}", self.object.kind())
+        let object = Version::parse(self.raw.clone()).map(|version| version.object);
+        format!("{} {}", object.as_ref().map_or("", |it| it.kind()), Name::of(&self.raw))
     }
 }
 

@@ -10,7 +10,7 @@ const TEMPLATES: [&str; 2] = ["/spec/template", "/spec/jobTemplate/spec/template
 pub(super) fn digest_of(inputs: Vec<Value>) -> String {
     let mut inputs = inputs.into();
     keep_content(&mut inputs);
-    digest(inputs)
+    digest(&mut inputs)
 }
 
 /// Leaves of each Kubernetes object in `value` only its content.

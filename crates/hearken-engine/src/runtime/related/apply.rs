@@ -151,7 +151,7 @@ impl<'a> Attempt<'a> {
     async fn update(&mut self, body: &Body, existing: &Existing) -> Result<bool, Failure> {
         let Version { raw, object } = &existing.version;
         let managers = Managers::of(raw, &self.relatives.operator);
-        let plan = self.relatives.owner.plan(body, existing);
+        let plan = self.relatives.owner.plan(body, existing, &managers);
         if plan == Plan::Leave {
             if !object.is_terminating() {
                 self.look.applied(Applied { hash: body.hash().into(), fields: managers.digest() });

@@ -33,7 +33,7 @@ impl Relatives {
         }
         let mut lasting = content.clone();
         json_patch::merge(&mut lasting, &json!({ "spec": { TTL: null } }));
-        let (hash, key) = (digest(lasting.clone()), name.to_string());
+        let (hash, key) = (digest(&mut lasting), name.to_string());
         let recorded =
             self.inventory.lock().finished.get(&set.name).and_then(|it| it.get(&key).cloned());
         let finished = match recorded.filter(|job| job.hash == hash) {

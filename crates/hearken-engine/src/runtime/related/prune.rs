@@ -43,8 +43,9 @@ impl Relatives {
     }
 
     pub(super) async fn prune_set(&self, set: &Set, wanted: &BTreeSet<Name>) -> Result<()> {
-        let unwanted = |name: &Name, mark: &Mark| mark.set == set.name && !wanted.contains(name);
-        self.remove(&set.of, &unwanted, false).await.map(drop)
+        let mut others = self.find(&set.of).await?;
+        others.retain(|child| !wanted.contains(&Name::of(child)));
+        self.remove_among(&set.of, others, &|_, mark| mark.set == set.name, false).await.map(drop)
     }
 
     /// Gives the children that have yet to go.
@@ -109,8 +110,18 @@ impl Relatives {
 
     /// Gives those of the unwanted that have yet to go. `in_order` has them outlast their own Pods.
     async fn remove(&self, of: &Type, unwanted: Unwanted<'_>, in_order: bool) -> Result<Vec<Name>> {
+        self.remove_among(of, self.find(of).await?, unwanted, in_order).await
+    }
+
+    async fn remove_among(
+        &self,
+        of: &Type,
+        children: Vec<RawObject>,
+        unwanted: Unwanted<'_>,
+        in_order: bool,
+    ) -> Result<Vec<Name>> {
         let mut remaining = Vec::new();
-        for child in self.find(of).await? {
+        for child in children {
             let name = Name::of(&child);
             let removed = self.remove_one(of, child, unwanted, in_order).await;
             let remains = removed.map_err(|failure| self.failed("delete", of, &name, failure))?;
