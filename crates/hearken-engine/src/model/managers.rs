@@ -122,6 +122,9 @@ pub(crate) fn last_write(object: &RawObject) -> Option<Timestamp> {
 pub(crate) fn of_interest(object: &RawObject, operator: &str) -> String {
     let (state, ours) =
         (format!("\"f:{operator}/hearken-state"), format!("\"manager\":\"{operator}"));
+    if ![&state, &ours].into_iter().any(|sign| object.managed_fields().contains(sign)) {
+        return String::new();
+    }
     let mut kept = split(object);
     let is_status = |entry: &str| entry.contains("\"f:status\"");
     let shares_status = kept.iter().any(|entry| entry.contains(&ours) && is_status(entry));
