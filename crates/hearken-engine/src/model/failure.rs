@@ -32,6 +32,15 @@ pub(crate) enum Culprit {
     Rule(Option<String>),
 }
 
+/// Why state that belongs in the status does not stay there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Eviction {
+    Pruned,
+    Refused,
+    /// By somebody else's write.
+    Dropped,
+}
+
 impl Failure {
     pub(crate) fn other(message: impl fmt::Display) -> Self {
         Self { code: None, message: message.to_string(), retry_after: None, refused: false }

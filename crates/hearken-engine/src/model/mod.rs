@@ -28,7 +28,7 @@ pub(crate) use condition::Phase;
 pub(crate) use edits::{Edits, FinishedStep, Reach};
 pub(crate) use error::{BoxError, guard, with_causes};
 pub use error::{Error, Result, ResultExt};
-pub(crate) use failure::{Culprit, Failure};
+pub(crate) use failure::{Culprit, Eviction, Failure};
 pub(crate) use kind::{Code, Mirrored, Offer, Served, Traits};
 pub(crate) use name::{Key, KindId, Name};
 pub use namespaces::Namespaces;

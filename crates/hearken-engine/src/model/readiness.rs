@@ -3,6 +3,7 @@
 //! kstatus asks whether an apply has been taken up. We ask whether the next stage may start, so a
 //! custom object with no status, a Job that has not finished and a failed Pod are not ready here.
 
+use hearken_registry::is_state_key;
 use serde_json::Value;
 
 #[cfg(test)]
@@ -240,8 +241,9 @@ fn is_true(condition: &&Value) -> bool {
     condition["status"] == "True"
 }
 
+/// An operator's state in the status says nothing of how far it has got.
 fn is_empty(status: &Value) -> bool {
-    status.is_null() || status.as_object().is_some_and(|fields| fields.is_empty())
+    status.is_null() || status.as_object().is_some_and(|it| it.keys().all(|key| is_state_key(key)))
 }
 
 /// The API server requires a dot in a custom group.

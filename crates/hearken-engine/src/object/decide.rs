@@ -6,7 +6,7 @@ use hearken_registry::{Cause, Decision, Object, Parked, SetbackKind};
 use jiff::Timestamp;
 
 use super::{Machine, Purpose, Report, Step, patch, step::Halt, worst};
-use crate::model::{Class, Code, Failure, Next, Reason, Trouble, Wait, guard};
+use crate::model::{Class, Code, Eviction, Failure, Next, Reason, Trouble, Wait, guard};
 
 /// State writes in a row that may leave the tracker wanting another. More means that something,
 /// such as a mutating webhook, is undoing them.
@@ -82,6 +82,8 @@ impl<A: Code> Machine<'_, A> {
             }
         }
         self.reports.extend(decision.restored.then_some(Report::Restored));
+        let dropped = decision.dropped_from_status.then_some(Eviction::Dropped);
+        self.reports.extend(dropped.map(Report::NotInStatus));
         Ok(decision)
     }
 

@@ -17,6 +17,9 @@ pub(super) fn between(from: &Value, to: &Value) -> Option<Value> {
 
 /// Undoes whatever a handler's edits have done to the state in the status.
 pub(super) fn keep_state(from: &Value, to: &mut Value) {
+    if let Some(Value::Object(status)) = to.get_mut("status") {
+        status.retain(|key, _| !is_state_key(key) || from["status"].get(key).is_some());
+    }
     let fields = from["status"].as_object().into_iter().flatten();
     for (key, state) in fields.filter(|(key, _)| is_state_key(key)) {
         if to["status"][key] != *state {
@@ -101,6 +104,14 @@ mod tests {
         let expected = json!({ "a": { "gone": null }, "list": [1, 2], "new": { "x": 1 } });
         assert_eq!(between(&from, &to), Some(expected));
         assert_eq!(between(&from, &from), None);
+    }
+
+    #[test]
+    fn edits_neither_change_state_in_the_status_nor_bring_any() {
+        let from = json!({ "status": { "a.io/hearken-state": "ours" } });
+        let mut to = json!({ "status": { "b.io/hearken-state": "copied", "size": 1 } });
+        keep_state(&from, &mut to);
+        assert_eq!(to, json!({ "status": { "a.io/hearken-state": "ours", "size": 1 } }));
     }
 
     #[test]

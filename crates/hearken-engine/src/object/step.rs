@@ -7,8 +7,8 @@ use hearken_watch::RawObject;
 use jiff::Timestamp;
 
 use crate::model::{
-    Edits, Error, EventType, Failure, FinishedStep, Notice, Reply, Request, StopReason, Verify,
-    Version, Wait,
+    Edits, Error, EventType, Eviction, Failure, FinishedStep, Notice, Reply, Request, StopReason,
+    Verify, Version, Wait,
 };
 
 /// Something that has happened.
@@ -123,10 +123,8 @@ pub(crate) enum Report {
     Wrote(Version),
     /// The server dropped this field from a write.
     Pruned(FieldPath),
-    /// The status did not take the state, which goes to the annotation instead.
-    NotInStatus {
-        pruned: bool,
-    },
+    /// The state goes to the annotation, though it belongs in the status.
+    NotInStatus(Eviction),
     /// The object has left, and keeps the finalizer.
     FinalizerKept,
     /// The object has the annotation that pauses it.

@@ -7,7 +7,9 @@ use hearken_watch::RawObject;
 use serde_json::{Value, json};
 
 use super::patch;
-use crate::model::{Edits, Failure, Patch, Reach, Reply, Request, Version, managers::Author};
+use crate::model::{
+    Edits, Eviction, Failure, Patch, Reach, Reply, Request, Version, managers::Author,
+};
 
 /// After this many conflicts in a row, the object waits its turn again.
 const MOST_CONFLICTS: u32 = 12;
@@ -29,16 +31,9 @@ pub(crate) struct Write {
     pub(crate) inline_status: bool,
     /// The fields that the server dropped without a word.
     pub(crate) pruned: Vec<FieldPath>,
-    /// What became of the state that it had for the status, if it sent any.
-    pub(super) state: Option<Fate>,
+    /// Whether the status took the state, if it was sent any.
+    pub(super) state: Option<Result<(), Eviction>>,
     sent: Option<Sent>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
-    Stored,
-    Pruned,
-    Refused,
 }
 
 enum Change {
@@ -219,7 +214,7 @@ impl Write {
             (None, Reply::Failed(failure))
                 if failure.refused && state_key(&sent.patch).is_some() =>
             {
-                self.state = Some(Fate::Refused);
+                self.state = Some(Err(Eviction::Refused));
                 // Edits are sent again on their own, so that the handler answers only for those.
                 if self.is_state() {
                     return Break(End::Failed(failure));
@@ -242,7 +237,7 @@ impl Write {
         if let Some(key) = state_key(&sent.patch) {
             let is_kept =
                 sent.patch["status"][&key].take() == self.version.object.head()["status"][&key];
-            self.state = Some(if is_kept { Fate::Stored } else { Fate::Pruned });
+            self.state = Some(is_kept.then_some(()).ok_or(Eviction::Pruned));
         }
         let fields = sent.patch.as_object().into_iter().flat_map(|fields| fields.keys());
         self.pruned.extend(patch::first_dropped(&sent.patch, self.version.object.covering(fields)));
@@ -278,7 +273,7 @@ impl Write {
     }
 }
 
-/// The field in which a patch has state for the status.
+/// The field in which a patch has state for the status. No edit of a handler's can bring one.
 fn state_key(patch: &Value) -> Option<String> {
     let mut fields = patch["status"].as_object()?.iter();
     fields.find(|(key, value)| is_state_key(key) && value.is_string()).map(|(key, _)| key.clone())

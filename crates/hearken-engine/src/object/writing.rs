@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     End, Exchange, Machine, Purpose, Report, Write, lifecycle::Presence, presence::is_older,
-    step::Halt, write::Fate,
+    step::Halt,
 };
 use crate::model::{Code, Edits, Failure, Reply, Request, is_terminating};
 
@@ -71,10 +71,10 @@ impl<A: Code> Machine<'_, A> {
         self.reports.extend(write.pruned.drain(..).map(Report::Pruned));
         // Where the edits are refused too, nothing shows that the state was at fault.
         let is_certain = write.is_state() || matches!(end, End::Landed);
-        let misplaced = write.state.filter(|fate| *fate != Fate::Stored && is_certain);
-        if let Some(fate) = misplaced {
+        let misplaced = write.state.and_then(Result::err).filter(|_| is_certain);
+        if let Some(eviction) = misplaced {
             self.life.memory.tracker.status_refused();
-            self.reports.push(Report::NotInStatus { pruned: fate == Fate::Pruned });
+            self.reports.push(Report::NotInStatus(eviction));
         } else if write.is_state() {
             self.state_written(&write, &end);
         }
@@ -82,9 +82,7 @@ impl<A: Code> Machine<'_, A> {
         match end {
             _ if write.is_state() => {}
             End::Failed(failure) => self.edits_written(Err(failure)),
-            End::Landed if write.state == Some(Fate::Stored) => {
-                self.recorded(&write.version.object)
-            }
+            End::Landed if write.state == Some(Ok(())) => self.recorded(&write.version.object),
             End::Landed if write.alone => self.edits_written(Ok(Some(*write))),
             _ => self.edits_written(Ok(None)),
         }

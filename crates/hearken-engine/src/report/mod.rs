@@ -20,15 +20,15 @@ pub(crate) use metrics::Metrics;
 use parking_lot::Mutex;
 pub(crate) use snapshot::{Snapshot, WatchSnapshot, WatchUse};
 
-use crate::model::{EventLevel, Name};
+use crate::model::{EventLevel, Eviction, Name};
 
 /// Paths can hold users' keys, so there may be no end of them.
-const MOST_SCHEMA_TROUBLES: usize = 256;
+const MOST_KIND_TROUBLES: usize = 256;
 
 pub(crate) struct Reporter {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) recorder: Recorder,
-    /// The troubles with its schema that have been reported, for each kind.
+    /// The troubles that have been reported once for each kind.
     told: Mutex<HashMap<String, HashSet<String>>>,
 }
 
@@ -114,22 +114,21 @@ impl Reporter {
         self.once_for_kind(about, "FieldPruned", message);
     }
 
-    pub(crate) fn not_in_status(&self, about: About<'_>, pruned: bool) {
-        let cause = match pruned {
-            true => "dropped it from the status: apply the CRD that `manifests` prints",
-            false => {
-                "refused it in the status, which may have a required field that is not yet set"
-            }
+    pub(crate) fn not_in_status(&self, about: About<'_>, eviction: Eviction) {
+        let cause = match eviction {
+            Eviction::Pruned => "the server dropped it: apply the CRD that `manifests` prints",
+            Eviction::Refused => "the server refused it: a required field may not be set yet",
+            Eviction::Dropped => "a write removed it: some client may replace the whole status",
         };
-        let message = format!("the state is kept in an annotation, since the server {cause}");
+        let message = format!("the state is in an annotation and not the status, since {cause}");
         self.once_for_kind(about, "StateNotInStatus", message);
     }
 
-    /// Tells of a trouble with a schema, which all objects of the kind would have.
+    /// Tells of a trouble that all objects of the kind are likely to have.
     fn once_for_kind(&self, about: About<'_>, reason: &'static str, message: String) {
         let mut told = self.told.lock();
         let messages = told.entry(about.kind.to_owned()).or_default();
-        if messages.len() < MOST_SCHEMA_TROUBLES && messages.insert(message.clone()) {
+        if messages.len() < MOST_KIND_TROUBLES && messages.insert(message.clone()) {
             drop(told);
             self.trouble(about, reason, &message);
         }

@@ -200,7 +200,7 @@ impl Driver<'_> {
             }
             Report::Wrote(version) => site.landed(&version),
             Report::Pruned(path) => reporter.pruned(about, &path),
-            Report::NotInStatus { pruned } => reporter.not_in_status(about, pruned),
+            Report::NotInStatus(eviction) => reporter.not_in_status(about, eviction),
             Report::FinalizerKept => reporter.finalizer_kept(about),
             Report::Paused => tracing::info!("paused by its annotation, so no call starts for it"),
             Report::Restored => {

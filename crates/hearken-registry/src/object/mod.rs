@@ -89,8 +89,8 @@ impl Object {
             return Ok(known);
         }
         let direct = self.partial().and_then(|partial| hearken_json::from_str(partial.text()).ok());
-        // The type may have no room for state in the status, which is none of its business.
-        let whole = || decode::<K>(without_state(self.json()).as_ref().unwrap_or(self.json()));
+        let bare = |error| decode(&without_state(self.json()).ok_or(error)?);
+        let whole = || decode::<K>(self.json()).or_else(bare);
         let typed = Arc::new(direct.map_or_else(whole, Ok)?);
         decoded.push(typed.clone());
         Ok(typed)

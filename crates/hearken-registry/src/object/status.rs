@@ -7,11 +7,15 @@ pub fn is_state_key(key: &str) -> bool {
     key.ends_with("/hearken-state")
 }
 
-/// The object as it would be with no state in its status, if it has any there.
+/// The object as it would be with no state in its status, for a type that has no room for any. A
+/// status that is empty goes too: it is what a schema leaves of state that it prunes.
 pub fn without_state(object: &Value) -> Option<Value> {
-    object["status"].as_object()?.keys().find(|key| is_state_key(key))?;
+    let status = object["status"].as_object()?;
+    if !status.is_empty() && !status.keys().any(|key| is_state_key(key)) {
+        return None;
+    }
     let mut fields = object.as_object()?.clone();
-    if let Some(status) = users_part(&object["status"]) {
+    if let Some(status) = users_part(&object["status"]).filter(|_| !status.is_empty()) {
         fields.insert("status".to_owned(), status);
     } else {
         fields.remove("status");

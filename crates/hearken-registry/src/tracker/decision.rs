@@ -65,6 +65,9 @@ pub struct Decision {
     pub owes: bool,
     /// Whether this decision has taken the object for a restored backup. Only the first can.
     pub restored: bool,
+    /// Whether this decision has found that somebody took the record out of the status. It goes to
+    /// the annotation from now on.
+    pub dropped_from_status: bool,
 }
 
 /// Why a handler has not finished its work. It lasts until an attempt succeeds, or an edit comes.

@@ -73,7 +73,11 @@ impl Tracker {
                 }
             }
             // Somebody dropped the record, or put back an old copy. Memory knows better.
-            (Some(_), _) if set.writes() => self.mark(Unsaved::Bookkeeping),
+            (Some(ours), stored) if set.writes() => {
+                self.saving.was_dropped |=
+                    stored.is_none() && ours.serial > 0 && set.storage().uses_status(object);
+                self.mark(Unsaved::Bookkeeping);
+            }
             _ => {}
         }
         self.mark(Unsaved::bookkeeping_if(foreign));

@@ -81,6 +81,7 @@ impl Tracker {
             return Ok(Decision::default());
         }
         self.hold.marked = marked;
+        let was_dropped = self.saving.was_dropped;
         let restored = match self.adopt(set, object, situation) {
             Err(_) if gone => false,
             adopted => adopted?,
@@ -95,7 +96,8 @@ impl Tracker {
         }
 
         let wanted = self.plan(&mut draft, gone, held);
-        let mut decision = Decision { restored, ..draft.decision };
+        let dropped_from_status = self.saving.was_dropped && !was_dropped;
+        let mut decision = Decision { restored, dropped_from_status, ..draft.decision };
         let is_writable = set.writes() && (held || !object.is_terminating());
         if is_writable && !gone {
             self.plan_write(&mut decision, set, object, wanted, left_scope);
@@ -179,15 +181,17 @@ impl Tracker {
         self.saving.begin_write();
         // In the annotation, the record goes along for free. In the status it takes a request,
         // which is of no use to an object that is about to go.
+        let goes = object.is_terminating() && !wanted && object.finalizers().count() == 1;
         let saves = match is_apart {
-            true => is_due && (wanted || !object.is_terminating()),
+            true => is_due && !goes,
             false => is_due || refinalize || remark,
         };
         if saves {
             decision.write = self.pending_state(set, object);
         }
-        // The record says what the finalizer is for, so it comes before that does, and goes after.
-        if is_apart && wanted && decision.write.is_some() {
+        // The record says what the finalizer is for, and whether a deletion has been dealt with. So
+        // it comes first, unless it would say that a leave handler has run while the finalizer is on.
+        if is_apart && (wanted || object.is_terminating()) && decision.write.is_some() {
             return;
         }
         if remark {

@@ -17,6 +17,8 @@ pub(super) struct Saving {
     /// A record in the wrong place stays there until it next changes. So two processes that
     /// disagree about the place do not pass it back and forth.
     stays: bool,
+    /// A client that replaces the whole status would drop the record each time that it came back.
+    pub(super) was_dropped: bool,
 }
 
 /// What the last write that was handed out does to the record.
@@ -69,7 +71,7 @@ impl Tracker {
     /// Reports, in place of [`saved`](Self::saved), that the API server dropped or refused the state
     /// that the last write had for the status. The next write then has it for the annotation.
     pub fn status_refused(&mut self) {
-        self.saving = Saving { out: Out::Nothing, avoids_status: true, stays: true };
+        self.saving = Saving { out: Out::Nothing, avoids_status: true, stays: true, ..self.saving };
     }
 
     /// A merge patch for the status of `object` that records `call` as a success, if the record
@@ -111,13 +113,16 @@ impl Tracker {
 
     /// Whether the record is written by a request that cannot change the metadata too.
     pub(super) fn saves_in_status<A>(&self, set: &HandlerSet<A>, object: &Object) -> bool {
-        self.record.is_some() && !self.saving.avoids_status && set.storage().uses_status(object)
+        let Saving { avoids_status, was_dropped, .. } = self.saving;
+        self.record.is_some()
+            && !(avoids_status || was_dropped)
+            && set.storage().uses_status(object)
     }
 
     /// The next write that takes the record to where it belongs. It is removed from the old place
     /// only once the new one shows it.
     pub(super) fn next_move<A>(&mut self, set: &HandlerSet<A>, object: &Object) -> Option<Value> {
-        self.record.as_ref().filter(|_| !self.saving.stays)?;
+        self.record.as_ref().filter(|_| !(self.saving.stays || self.saving.was_dropped))?;
         let (step, patch) = set.storage().next_move(object)?;
         if let Move::Remove = step {
             self.saving.out = Out::EndsMove;

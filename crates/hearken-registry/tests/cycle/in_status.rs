@@ -1,6 +1,8 @@
 //! State in the status.
 
-use hearken_registry::{AnnotationStorage, Cause::*, Outcome, Situation, Storage as _, Tracker};
+use hearken_registry::{
+    AnnotationStorage, Cause::*, Outcome, Presence, Situation, Storage as _, Tracker,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -58,6 +60,27 @@ fn a_record_that_the_status_does_not_take_is_in_the_annotation_until_it_does() {
 }
 
 #[test]
+fn a_record_that_is_dropped_from_the_status_stays_out_of_it() {
+    let mut world = world();
+    assert_eq!(world.run(), "c 1");
+    assert!(world.patch(json!({ "status": null })).decide().dropped_from_status);
+    assert!(!world.decide().dropped_from_status);
+    assert_eq!((world.run(), world.places()), (String::new(), "annotation"));
+    assert_eq!((world.resize(2).run(), world.places()), ("u 1>2".into(), "annotation"));
+    assert_eq!((world.restart().run(), world.places()), (String::new(), "status"));
+}
+
+#[test]
+fn a_deletion_that_another_finalizer_outlasts_is_recorded() {
+    let mut world = world();
+    world.patch(json!({ "metadata": { "finalizers": ["other.io/keep"] } }));
+    assert_eq!((world.run(), world.delete().run()), ("c 1".into(), "d 1".into()));
+    assert_eq!((world.restart().run(), world.is_held()), (String::new(), false));
+    world.presence = Presence::Gone;
+    assert_eq!(world.run(), "");
+}
+
+#[test]
 fn two_processes_that_disagree_about_the_place_come_to_rest() {
     let (mut one, mut other) = (world(), world());
     other.keep_in_status(false);
@@ -107,6 +130,8 @@ fn a_type_needs_no_room_for_the_record() {
     };
     let mut world = world();
     assert_eq!((world.run(), phase(&world)), ("c 1".into(), None));
+    assert_eq!(phase(world.patch(json!({ "status": { STATE: null } }))), None);
+    world.patch(json!({ "status": { STATE: "" } }));
     assert_eq!(phase(world.patch(json!({ "status": { "phase": "up" } }))).unwrap(), "up");
 }
 

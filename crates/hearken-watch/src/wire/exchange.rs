@@ -83,11 +83,30 @@ impl Exchange {
         self.connection.iter().for_each(Connection::poison);
     }
 
-    /// Takes the request for a page as far as it can go at once. Only polling sends a request, and
+    /// Sends the request for a page, and leaves its body unread. Only polling sends a request, and
     /// nothing waits for this one until the consumer has taken the whole page before it.
     pub(crate) fn nudge(&mut self) {
         if matches!(self.request, Request::List { .. }) && self.early.is_none() {
-            self.early = self.next().now_or_never();
+            self.early = self.headers().now_or_never().flatten();
+        }
+    }
+
+    /// Waits for the response's headers, unless there is something to tell first. Cancel-safe.
+    async fn headers(&mut self) -> Option<Reply> {
+        if let State::Waiting(wait) = &mut self.state {
+            wait.await;
+            self.sent = Instant::now();
+            self.state = State::Racing(Box::new(Race::start(&self.wire, &self.request)));
+        }
+        let State::Racing(race) = &mut self.state else { return None };
+        match race.next(&self.wire, &self.request).await {
+            Progress::Late { very } => Some(Reply::Late { very }),
+            Progress::Failed(failure) => Some(self.end(Reply::Failed(failure))),
+            Progress::Answered(answer) => {
+                let overtook = answer.overtook;
+                self.state = State::Answered(answer);
+                overtook.then_some(Reply::Overtaken)
+            }
         }
     }
 
@@ -97,24 +116,10 @@ impl Exchange {
             return reply;
         }
         loop {
-            let mut last = match &mut self.state {
-                State::Waiting(wait) => {
-                    wait.await;
-                    self.sent = Instant::now();
-                    self.state = State::Racing(Box::new(Race::start(&self.wire, &self.request)));
-                    continue;
-                }
-                State::Racing(race) => match race.next(&self.wire, &self.request).await {
-                    Progress::Late { very } => return Reply::Late { very },
-                    Progress::Failed(failure) => Reply::Failed(failure),
-                    Progress::Answered(answer) => {
-                        let overtook = answer.overtook;
-                        self.state = State::Answered(answer);
-                        if overtook {
-                            return Reply::Overtaken;
-                        }
-                        continue;
-                    }
+            let last = match &mut self.state {
+                State::Waiting(_) | State::Racing(_) => match self.headers().await {
+                    Some(reply) => return reply,
+                    None => continue,
                 },
                 State::Answered(_) => match self.open() {
                     Some(opened) => return opened,
@@ -131,12 +136,16 @@ impl Exchange {
                 State::Collecting(reply) => reply.await,
                 State::Done => future::pending().await,
             };
-            if let Reply::Failed(failure) = &mut last {
-                failure.overlong |= is_timeout(failure.kind, self.sent.elapsed());
-            }
-            self.state = State::Done;
-            return last;
+            return self.end(last);
         }
+    }
+
+    fn end(&mut self, mut last: Reply) -> Reply {
+        if let Reply::Failed(failure) = &mut last {
+            failure.overlong |= is_timeout(failure.kind, self.sent.elapsed());
+        }
+        self.state = State::Done;
+        last
     }
 
     /// Starts to read the answer's body.

@@ -73,6 +73,21 @@ async fn a_refused_stream_is_paged_and_not_asked_for_again() {
     assert!(scene.balancer.count(&Matcher::list().query("limit", "500")) >= 2);
 }
 
+#[tokio::test]
+async fn the_next_page_is_asked_for_before_the_last_one_is_taken() {
+    let names = Vec::from_iter((0..41).map(|index| format!("n{index:02}")));
+    let scene = Scene::with(&Vec::from_iter(names.iter().map(String::as_str))).await;
+    let (mut events, _monitor) = scene.watch().page_size(40).start();
+    for _ in 0..40 {
+        futures::StreamExt::next(&mut events).await.unwrap();
+        if scene.balancer.count(&Matcher::list().has_query("continue")) == 1 {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    panic!("the second page waited for the consumer");
+}
+
 async fn scene_with_watch_list(on: bool) -> Scene<'static> {
     let plane = ControlPlane::builder().apiserver_flag(format!("--feature-gates=WatchList={on}"));
     Scene::on(plane.shared().await.unwrap(), &["a", "b"]).await

@@ -126,7 +126,10 @@ impl Request {
 
 /// Gives `raw` its type. A denial names the field, and never its value, which may be a secret.
 pub(crate) fn decode<K: DeserializeOwned>(raw: &Value, what: &str) -> Result<K, Denial> {
-    hearken_json::from_value(raw).map_err(|error| {
+    let decoded = hearken_json::from_value(raw).or_else(|error| {
+        hearken_json::from_value(&hearken_registry::without_state(raw).ok_or(error)?)
+    });
+    decoded.map_err(|error| {
         let text = error.cause().to_string();
         let standard = ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant "];
         let cause = match text.rsplit_once(", expected ") {

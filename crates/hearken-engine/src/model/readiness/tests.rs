@@ -185,3 +185,12 @@ fn nothing_is_ready_while_it_is_being_deleted() {
     let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata });
     assert_eq!(readiness(&secret), pending("it is being deleted"));
 }
+
+#[test]
+fn state_in_the_status_is_no_status() {
+    let mut object =
+        json!({ "apiVersion": "x.io/v1", "kind": "X", "status": { "x.io/hearken-state": "{}" } });
+    assert!(matches!(readiness(&object), Readiness::Pending(_)));
+    object["status"]["size"] = 1.into();
+    assert!(matches!(readiness(&object), Readiness::Ready));
+}

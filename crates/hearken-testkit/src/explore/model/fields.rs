@@ -9,7 +9,7 @@ pub(crate) type Fields = BTreeMap<String, String>;
 
 /// What [`flatten`] leaves out, for the report.
 pub(crate) const ALWAYS_MASKED: &str =
-    "times, uids, versions, generations, managedFields, and annotations that hold JSON";
+    "times, uids, versions, generations, managedFields, and records in JSON that frameworks keep";
 
 /// An object's key holds the first two. The rest depend on the way by which a state was reached.
 const SKIPPED_METADATA: [&str; 6] =
@@ -50,10 +50,12 @@ fn add(fields: &mut Fields, path: &str, value: &Value) {
 }
 
 fn is_skipped(parent: &str, name: &str, value: &Value) -> bool {
+    // Frameworks keep their records so, with counts of calls and retries.
+    let is_record = value.as_str().is_some_and(|text| text.starts_with("{\""));
     match parent {
         "metadata" => SKIPPED_METADATA.contains(&name),
-        // Frameworks keep their records so, with counts of calls and retries.
-        "metadata.annotations" => value.as_str().is_some_and(|text| text.starts_with("{\"")),
+        "metadata.annotations" => is_record,
+        "status" if name.contains('/') => is_record,
         _ => name == "observedGeneration",
     }
 }
@@ -77,4 +79,16 @@ fn is_time(text: &str) -> bool {
     const SHAPE: &[u8] = b"0000-00-00T00:00:00";
     let shape = text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
     shape.take(SHAPE.len()).eq(SHAPE.iter().copied())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_record_in_the_status_is_left_out_and_other_json_there_is_not() {
+        let status = json!({ "op.io/state": r#"{"serial":1}"#, "config": r#"{"a":1}"# });
+        let fields = super::flatten(&json!({ "status": status }));
+        assert_eq!(Vec::from_iter(fields.keys()), ["status.config"]);
+    }
 }
