@@ -75,11 +75,11 @@ async fn writes_do_not_run_far_ahead_of_the_first_list() -> Result<()> {
     let rule = lab.balancer().inject(later_pages, Fault::delay_request(Duration::from_secs(600)));
     let operator = lab.operator().standalone().args(["--style", "reconcile"]).spawn()?;
 
-    // 256 writes are 128 objects, and 32 more may be under way.
-    operator.nth_call("the first page is begun", 128, |_| true).await?;
+    // With a turn and two writes each, 85 objects use up the allowance. 32 more may be under way.
+    operator.nth_call("the first page is begun", 85, |_| true).await?;
     sleep(Duration::from_secs(3)).await;
     let calls = operator.count(|_| true);
-    assert!(calls <= 160, "there were {calls} calls");
+    assert!(calls <= 117, "there were {calls} calls");
     rule.lift();
     operator.nth_call("all are handled", 501, |_| true).await.map(drop)
 }

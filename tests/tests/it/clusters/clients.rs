@@ -71,7 +71,10 @@ async fn a_cluster_is_closed_when_unused_but_not_while_an_object_waits_for_it() 
     let (operator, probes) = with_probes(operator)?;
     let secret_watches = || {
         let open = lab.balancer().open_requests().into_iter();
-        open.filter(|it| it.is_watch() && it.query("fieldSelector").is_some()).count()
+        open.filter(|it| {
+            it.is_watch() && it.resource() == Some("secrets") && it.query("fieldSelector").is_some()
+        })
+        .count()
     };
     put_kubeconfig(&lab, "prod", &there.kubeconfig()).await?;
 
