@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{Cursor, Frame, Lane, Mark, Output, Page, Phase, Reply, Request, emit};
+use super::{Cursor, EarlyWatch, Frame, Lane, Mark, Output, Page, Phase, Reply, Request, emit};
 use crate::{
     Event, ListStrategy, RawObject, TroubleKind, Verb,
     failure::Failure,
@@ -17,13 +17,15 @@ pub(super) struct Listing {
     began: Mark,
     /// Of the page that is being read. `None` while the list is streamed.
     token: Option<String>,
+    /// From the first page on.
+    pub(super) early: Option<EarlyWatch>,
 }
 
 impl Cursor {
     pub(super) fn list(&mut self, strategy: ListStrategy, wait: Wait, now: Instant) {
         let streamed = strategy == ListStrategy::Streamed && self.streaming_strikes < STRIKES_OUT;
         let token = (!streamed).then(String::new);
-        self.phase = Phase::Listing(Listing { began: self.mark(now), token });
+        self.phase = Phase::Listing(Listing { began: self.mark(now), token, early: None });
         self.side.abandon();
         self.cancel_read();
         self.outputs.extend([Output::Cancel(Lane::Side), Output::ForgetEchoes]);
@@ -58,13 +60,20 @@ impl Cursor {
         }
     }
 
-    fn on_page(&mut self, page: Page, now: Instant) {
-        let Phase::Listing(Listing { token: Some(token), .. }) = &mut self.phase else { return };
+    fn on_page(&mut self, mut page: Page, now: Instant) {
+        let Phase::Listing(Listing { token: Some(token), early, began }) = &mut self.phase else {
+            return;
+        };
         if page.repeats(token) {
             return self.list_failed(&Failure::endless_list(), now);
         }
+        // Without a version, a watch would begin with every object.
+        if token.is_empty() && !page.token.is_empty() && !page.version.is_empty() {
+            *early = Some(EarlyWatch::new(&page.version, began.at));
+        }
         token.clone_from(&page.token);
         self.page_size.on_page(&page, now);
+        early.iter().for_each(|early| page.objects.retain(|it| !early.has_overtaken(it)));
         self.health.listed();
         self.streak.not_found = 0;
         if precedes(&page.version, &self.version)
@@ -120,8 +129,10 @@ impl Cursor {
     }
 
     fn complete(&mut self, version: String, now: Instant) {
-        let Phase::Listing(Listing { began, .. }) = self.phase else { return };
-        self.version = version;
+        let Phase::Listing(Listing { began, early, .. }) = &mut self.phase else { return };
+        let began = *began;
+        self.version = early.take().and_then(EarlyWatch::into_progress).unwrap_or(version);
+        self.outputs.push_back(Output::Cancel(Lane::Side));
         self.table.sweep(emit(&mut self.outputs));
         self.outputs.push_back(Output::Event(Event::Synced));
         self.prove(began, now);

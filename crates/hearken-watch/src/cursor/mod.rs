@@ -1,6 +1,7 @@
 //! The watch as a pure state machine: replies and the time go in, [`Output`]s come out.
 
 mod audit;
+mod early;
 mod following;
 mod freshness;
 mod listing;
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::message::{Frame, Lane, Mark, Output, Page, Reply, Request};
 use self::{
+    early::EarlyWatch,
     following::{Open, Streak},
     freshness::Freshness,
     listing::Listing,
@@ -114,7 +116,8 @@ impl Cursor {
         match self.phase {
             Phase::New => self.list(self.policy.strategy, Wait::default(), now),
             Phase::Open(_) => self.start_side(now),
-            Phase::Listing(_) | Phase::Connecting => {}
+            Phase::Listing(_) => self.start_early_watch(now),
+            Phase::Connecting => {}
         }
         self.review_freshness(now);
         !self.outputs.is_empty()
@@ -123,10 +126,15 @@ impl Cursor {
     /// When to call [`on_silence`](Self::on_silence) if nothing comes. Until a watch is open, the
     /// request under way has deadlines of its own.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let freshness = self.freshness_deadline();
-        let Phase::Open(open) = &self.phase else { return freshness };
-        let own = open.deadline(self.health.is_failing() || self.health.trouble().is_some());
-        [Some(own), self.side.deadline(), freshness].into_iter().flatten().min()
+        let recovering = self.health.is_failing() || self.health.trouble().is_some();
+        let own = match &self.phase {
+            Phase::Open(open) => [Some(open.deadline(recovering)), self.side.deadline()],
+            Phase::Listing(listing) => {
+                [listing.early.as_ref().and_then(EarlyWatch::deadline), None]
+            }
+            Phase::New | Phase::Connecting => [None, None],
+        };
+        own.into_iter().flatten().chain(self.freshness_deadline()).min()
     }
 
     pub(crate) fn on_reply(&mut self, lane: Lane, reply: Reply, now: Instant) {
@@ -135,6 +143,7 @@ impl Cursor {
                 self.outputs.push_back(Output::Stalled);
                 self.side.unchecked = true;
             }
+            (Lane::Side, reply, Phase::Listing(_)) => self.on_early_reply(reply),
             (Lane::Side, reply, _) => self.on_side_reply(reply, now),
             (Lane::Read, reply, _) => self.on_read_reply(reply, now),
             (Lane::Main, Reply::Late { very }, phase) => {

@@ -120,6 +120,25 @@ fn a_relist_reports_only_differences() {
 }
 
 #[test]
+fn a_long_list_is_overtaken_by_the_changes_that_happen_meanwhile() {
+    let mut script = Script::following(&["a:1:1", "b:2:2", "c:3:3", "d:4:4", "e:5:5"]);
+    script.main(status(410));
+    assert_eq!(script.main(page("20", &["a:1:1"], "2")), "list2");
+    assert_eq!(script.silence(), (Duration::from_millis(500), "watch@20".into()));
+    let edits = ["a:1:21", "b:2:22", "new:8:23"].map(|it| Frame::Applied(object(it)));
+    assert_eq!(script.side(Reply::Frames(edits.into())), "+a +b +new");
+    // The second has taken the name of one that is held, and the third was never yielded.
+    let deletions = ["c:3:24", "d:6:25", "f:7:26"].map(|it| Frame::Deleted(object(it)));
+    assert_eq!(script.side(Reply::Frames(deletions.into())), "-c");
+    script.side(Reply::Ended);
+    assert_eq!(script.silence().1, "watch@26");
+    assert_eq!((script.side(status(403)), script.trouble()), (String::new(), None));
+
+    let rest = page("20", &["b:2:12", "c:3:3", "d:6:13", "e:5:14", "f:7:15"], "");
+    assert_eq!(script.main(rest), "+e ?d Synced watch@26");
+}
+
+#[test]
 fn a_partial_list_deletes_nothing() {
     let mut script = Script::following(&["a:1:1", "b:2:2"]);
     script.main(status(410));

@@ -6,7 +6,10 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::time::timeout;
 
-use super::server::{Fault, PageFault, Server};
+use super::{
+    Operator, assert_current, seconds,
+    server::{Fault, PageFault, Server},
+};
 use crate::{Event, Events, Monitor, Watch};
 
 fn start(objects: usize) -> (Server, Events, Monitor) {
@@ -62,5 +65,40 @@ async fn a_server_that_is_away_is_no_reason_for_smaller_pages() {
         server.heal();
         assert_eq!(list(&mut events).await, 3);
         assert_eq!(server.state().limits, [500]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_during_slow_lists_arrive_before_their_end_and_in_order() {
+    for seed in 0..200 {
+        println!("seed {seed}");
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut operator = Operator::start(1, Duration::ZERO);
+        let server = operator.server.clone();
+        (0..40).for_each(|name| _ = server.write(&name.to_string(), false));
+        server.state().latency = Duration::from_millis(200);
+        seconds(1.0).await;
+        server.write("last", false);
+        seconds(0.3).await;
+        assert!(operator.holds("last") && !operator.monitors[0].status().synced);
+
+        for _ in 0..100 {
+            match rng.u8(..20) {
+                0 => {
+                    let mut state = server.state();
+                    (state.compacted, state.epoch) = (state.version(), state.epoch + 1);
+                }
+                1 => server.state().fault = Some(Fault::Refuse),
+                2..=6 => server.state().fault = None,
+                _ => _ = server.write(&rng.u8(..6).to_string(), rng.bool()),
+            }
+            seconds(rng.f64() / 2.0).await;
+        }
+        server.heal();
+        seconds(90.0).await;
+        let now = server.state().version();
+        assert_current(&operator.mirror.lock(), &server, now);
+        assert_eq!(operator.monitors[0].status().trouble, None);
+        assert!(operator.tasks.try_join_next().is_none(), "the consumer failed");
     }
 }
