@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use futures::{FutureExt as _, TryFutureExt as _};
-use hearken_registry::{AnnotationStorage, Kind, Storage};
+use hearken_registry::{AnnotationStorage, Storage};
 use hearken_supervisor::Supervisor;
 use hearken_watch::{Budget, Events, Monitor};
 use jiff::Timestamp;
@@ -146,11 +146,10 @@ impl Engine {
 
     /// Adds to a CRD, as JSON, the field for state in the status, if its kind may have state.
     pub fn declare_state(&self, crd: &mut serde_json::Value) {
-        let spec = &crd["spec"];
-        let mut handlers = self.setup.registry.handlers().iter().filter(|h| match &h.kind {
-            Kind::Exact(it, _) => spec["group"] == it.group && spec["names"]["kind"] == it.kind,
-            _ => true,
-        });
+        let [group, kind] = [&crd["spec"]["group"], &crd["spec"]["names"]["kind"]]
+            .map(|name| name.as_str().unwrap_or_default());
+        let mut handlers =
+            self.setup.registry.handlers().iter().filter(|h| h.kind.may_be(group, kind));
         if handlers.any(|h| !h.read_only && (h.cause.keeps_state() || h.cause.is_deletion())) {
             self.setup.storage.iter().for_each(|storage| storage.declare_in(crd));
         }

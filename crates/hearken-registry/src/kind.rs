@@ -7,6 +7,33 @@ use std::{
 
 use kube_core::{ApiResource, ClusterResourceScope, Resource, discovery::Scope};
 
+/// The API server's own groups below `k8s.io`. Other groups there, such as the Gateway API's, are
+/// custom.
+const BUILT_IN: [&str; 16] = [
+    "admissionregistration",
+    "apiextensions",
+    "apiregistration",
+    "authentication",
+    "authorization",
+    "certificates",
+    "coordination",
+    "discovery",
+    "events",
+    "flowcontrol.apiserver",
+    "networking",
+    "node",
+    "rbac.authorization",
+    "resource",
+    "scheduling",
+    "storage",
+];
+
+/// Whether an API group is that of custom resources, and not one of Kubernetes' own.
+pub fn is_custom_group(group: &str) -> bool {
+    // The API server requires a dot in a custom group.
+    group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(|it| BUILT_IN.contains(&it))
+}
+
 /// A kind of object: known exactly, or to be found through discovery.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -37,6 +64,14 @@ impl Kind {
     /// See [`Kind::Category`].
     pub fn category(name: impl Into<String>) -> Self {
         Self::Category(name.into())
+    }
+
+    /// Whether it may stand for this group and kind. Only discovery can rule out one that is not exact.
+    pub fn may_be(&self, group: &str, kind: &str) -> bool {
+        match self {
+            Self::Exact(resource, _) => resource.group == group && resource.kind == kind,
+            Self::Named(_) | Self::Category(_) => true,
+        }
     }
 
     pub(crate) fn mistake(&self) -> Option<String> {

@@ -50,7 +50,7 @@ pub use call::Call;
 pub use diff::{Difference, diff};
 pub use filter::{Filter, Match};
 pub use handler::{Cause, Handler};
-pub use kind::Kind;
+pub use kind::{Kind, is_custom_group};
 pub use names::{check_label, check_namespace, check_operator_name};
 pub use object::{
     DecodeError, Object,

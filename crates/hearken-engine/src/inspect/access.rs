@@ -48,7 +48,7 @@ impl Inspector<'_> {
             if kind.set.writes() {
                 rights.add(&to(&["patch"]));
                 // The status of Kubernetes' own kinds belongs to its own controllers.
-                if group.contains('.') && !group.ends_with(".k8s.io") {
+                if hearken_registry::is_custom_group(group) {
                     rights.add(&to(&["patch"]).subresource("status"));
                 }
             }

@@ -3,7 +3,7 @@
 //! kstatus asks whether an apply has been taken up. We ask whether the next stage may start, so a
 //! custom object with no status, a Job that has not finished and a failed Pod are not ready here.
 
-use hearken_registry::is_state_key;
+use hearken_registry::{is_custom_group, is_state_key};
 use serde_json::Value;
 
 #[cfg(test)]
@@ -19,27 +19,6 @@ pub(crate) enum Readiness {
 }
 
 use Readiness::{Failed, Pending, Ready};
-
-/// The API server's own groups below `k8s.io`. Other groups there, such as the Gateway API's, are
-/// custom.
-const BUILT_IN: [&str; 16] = [
-    "admissionregistration",
-    "apiextensions",
-    "apiregistration",
-    "authentication",
-    "authorization",
-    "certificates",
-    "coordination",
-    "discovery",
-    "events",
-    "flowcontrol.apiserver",
-    "networking",
-    "node",
-    "rbac.authorization",
-    "resource",
-    "scheduling",
-    "storage",
-];
 
 const NO_STATUS: &str = "its controller has not reported on it yet";
 const NO_REASON: &str = "it gives no reason";
@@ -74,7 +53,7 @@ pub(crate) fn readiness(object: &Value) -> Readiness {
             "it has no cluster IP",
         ),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(status),
-        _ if is_custom(group) && is_empty(status) => Some(Pending(NO_STATUS.into())),
+        _ if is_custom_group(group) && is_empty(status) => Some(Pending(NO_STATUS.into())),
         _ => condition(status, "Ready").and_then(|ready| {
             let unmet = || Pending(explained("its Ready condition is not true", ready));
             outdated(metadata, ready).or_else(|| (!is_true(&ready)).then(unmet))
@@ -244,11 +223,6 @@ fn is_true(condition: &&Value) -> bool {
 /// An operator's state in the status says nothing of how far it has got.
 fn is_empty(status: &Value) -> bool {
     status.is_null() || status.as_object().is_some_and(|it| it.keys().all(|key| is_state_key(key)))
-}
-
-/// The API server requires a dot in a custom group.
-fn is_custom(group: &str) -> bool {
-    group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(|it| BUILT_IN.contains(&it))
 }
 
 fn text(value: &Value) -> &str {

@@ -15,7 +15,7 @@ use super::{
     sealed::{Codec, Move, Stored},
     status,
 };
-use crate::{Conversions, Handler, Kind, Object, record::Record};
+use crate::{Conversions, Handler, Object, is_custom_group, record::Record};
 
 /// Baselines past this many bytes in all are stored as digests.
 const BASELINE_BYTES: usize = 32 * 1024;
@@ -256,13 +256,9 @@ impl Codec for AnnotationStorage {
         let handlers = Vec::from_iter(handlers);
         let mistake = |resource: &ApiResource| {
             let ApiResource { group, kind, .. } = resource;
-            let may_handle = |handler: &Handler<()>| match &handler.kind {
-                Kind::Exact(exact, _) => exact.group == *group && exact.kind == *kind,
-                _ => true,
-            };
-            let fault = if !group.contains('.') || group.ends_with(".k8s.io") {
+            let fault = if !is_custom_group(group) {
                 "the status of Kubernetes' own kinds belongs to its own controllers"
-            } else if !handlers.iter().any(may_handle) {
+            } else if !handlers.iter().any(|handler| handler.kind.may_be(group, kind)) {
                 "no handler is for that kind"
             } else {
                 return None;

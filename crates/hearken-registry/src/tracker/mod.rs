@@ -179,8 +179,8 @@ impl Tracker {
         let is_due = self.unsaved >= Unsaved::Obligation || decision.calls.is_empty();
         let is_apart = self.saves_in_status(set, object);
         self.saving.begin_write();
-        // In the annotation, the record goes along for free. In the status it takes a request,
-        // which is of no use to an object that is about to go.
+        // In the annotation, the record goes along with another write. In the status it takes a
+        // request, which is of no use to an object that is about to go.
         let goes = object.is_terminating() && !wanted && object.finalizers().count() == 1;
         let saves = match is_apart {
             true => is_due && !goes,
