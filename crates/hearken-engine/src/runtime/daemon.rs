@@ -177,7 +177,7 @@ async fn write(site: &Site, cx: &Context, edits: Edits) -> Result<(), Failure> {
         .for_each(|path| site.runtime.reporter.pruned(site.about(&call.object), path));
     match end {
         End::Failed(failure) => return Err(failure),
-        End::Landed => site.landed(&write.version),
+        End::Landed => _ = site.landed(&write.version),
         End::Overtaken | End::Gone => {}
     }
     Ok(())

@@ -129,6 +129,9 @@ impl<'a> Ingest<'a> {
         self.vanished.remove(&name);
         // What a relist finds is news.
         let class = if listed && !self.listed { Class::Backlog } else { Class::Fresh };
+        // A change may overtake the first list, and does not then mean that the object is new.
+        let is_watched = || self.runtime.work.lock(|it| it.scheduler.is_watched(&self.key(&name)));
+        let is_first = listed || (!self.listed && is_watched() != Some(true));
         if !self.kind.sinks.is_empty() {
             let _span = object_span(&self.kind.label, &name).entered();
             match Version::parse(raw.clone()) {
@@ -151,7 +154,7 @@ impl<'a> Ingest<'a> {
         }
         self.disputed = self.disputed || selectors::warn_if_disputed(self.kind, &raw);
         if self.is_in_place(&raw) {
-            self.deliver(name, Notice::Version { raw, listed }, class);
+            self.deliver(name, Notice::Version { raw, listed: is_first }, class);
         } else if was_known {
             // It may have taken the name of one of ours.
             self.deliver(name, Notice::Missing { last: None, deleted: false }, class);

@@ -7,6 +7,7 @@ mod daemon;
 mod denials;
 mod discovery;
 mod dispatch;
+mod echo;
 mod extras;
 mod feed;
 mod host;

@@ -58,17 +58,20 @@ impl Site {
         reply
     }
 
-    /// Notes a version that we wrote, and has the watch look out for it.
-    pub(super) fn landed(&self, Version { raw, object }: &Version) {
+    /// Notes a version that we wrote, and has the watch look out for it. Says whether a watch should
+    /// show it soon.
+    pub(super) fn landed(&self, Version { raw, object }: &Version) -> bool {
         let is_watched = self.kind.served.selector.accepts(object) == Ok(true);
-        let task = self.runtime.work.lock(|state| {
+        let feed = self.runtime.work.lock(|state| {
             state.scheduler.wrote(&self.key, self.runtime.clock.now());
             is_watched.then_some(())?;
             state.topology.count_work(&self.key);
-            let (key, _) = state.topology.covering(self.key.kind, raw.namespace())?;
-            state.feeds.get(key).cloned()
+            let (key, feed) = state.topology.covering(self.key.kind, raw.namespace())?;
+            Some((Arc::clone(state.feeds.get(key)?), feed.listed && feed.trouble.is_none()))
         });
-        let monitor = task.and_then(|task| task.monitor.lock().clone());
+        let Some((task, is_following)) = feed else { return false };
+        let monitor = task.monitor.lock().clone();
         monitor.inspect(|monitor| monitor.expect(raw.uid(), raw.resource_version()));
+        is_following
     }
 }

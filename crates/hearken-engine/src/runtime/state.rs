@@ -140,7 +140,7 @@ impl Work {
         let result = self.change(|state| {
             let result = change(state);
             let State { scheduler, topology, terms, .. } = state;
-            scheduler.readmit(|key, shard| admits(topology, terms, key, shard));
+            scheduler.readmit(|key, shard, class| admits(topology, terms, key, shard, class));
             result
         });
         self.replanned.notify_waiters();
@@ -165,11 +165,12 @@ pub(super) fn admits(
     terms: &BTreeMap<u32, Arc<Term>>,
     key: &Key,
     shard: u32,
+    class: Class,
 ) -> bool {
     let is_open = |term: &Arc<Term>| {
         term.closing.reason().is_none() && topology.obstacle(key, term.epoch).is_none()
     };
-    terms.get(&shard).is_some_and(is_open) && !topology.is_outpaced(key)
+    terms.get(&shard).is_some_and(is_open) && (class == Class::Fresh || !topology.is_outpaced(key))
 }
 
 impl State {

@@ -7,7 +7,10 @@ use std::{
 
 use futures::FutureExt as _;
 use jiff::Timestamp;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{Instrument as _, Span};
 
@@ -15,6 +18,7 @@ use super::{
     Runtime,
     call::RunningCall,
     daemon,
+    echo::{self, Echo},
     extras::Extras,
     site::Site,
     state::{OpenTurn, State, admits},
@@ -44,8 +48,8 @@ impl Worker {
     pub(super) fn next(runtime: &Arc<Runtime>) -> Result<Self, Option<Timestamp>> {
         runtime.work.lock(|state| {
             let State { scheduler, next_look, topology, terms, catalog, turns, .. } = state;
-            let admits = |key: &Key, shard| {
-                admits(topology, terms, key, shard) && catalog.kinds.contains_key(&key.kind)
+            let admits = |key: &Key, shard, class| {
+                admits(topology, terms, key, shard, class) && catalog.kinds.contains_key(&key.kind)
             };
             let hears = |key: &Key| catalog.kinds[&key.kind].served.hears_events();
             let now = runtime.clock.now();
@@ -81,7 +85,9 @@ impl Worker {
         let work = async {
             let machine = Machine::new(&site.kind.served, &mut turn.life, turn.class);
             let trace = Trace::new(turn.class, turn.since, *taken);
-            Driver { site, bell, machine, extras, call: None, trace }.drive().await
+            Driver { site, bell, machine, extras, call: None, echo: Echo::default(), trace }
+                .drive()
+                .await
         };
         *verdict = site.term.lost.run_until_cancelled(subject.around(work).instrument(span)).await;
     }
@@ -110,6 +116,7 @@ struct Driver<'a> {
     extras: &'a mut Extras,
     /// The call that is running, and since when.
     call: Option<(RunningCall, Instant)>,
+    echo: Echo,
     trace: Trace,
 }
 
@@ -176,6 +183,11 @@ impl Driver<'_> {
             };
             (state.scheduler.news(key, self.machine.life()), conditions)
         });
+        for input in &news {
+            if let Input::Noticed(notice) = input {
+                self.echo.hear(notice);
+            }
+        }
         let inline_status = kind.inline_status.load(Relaxed);
         self.machine.inline_status = inline_status;
         let step =
@@ -198,7 +210,9 @@ impl Driver<'_> {
             Report::Trouble { reason, message } => {
                 reporter.trouble(about, reason, &self.extras.redactor.redact(&message, &object));
             }
-            Report::Wrote(version) => site.landed(&version),
+            Report::Wrote(version) => {
+                self.echo.expect(site.landed(&version).then_some(version.raw))
+            }
             Report::Pruned(path) => reporter.pruned(about, &path),
             Report::NotInStatus(eviction) => reporter.not_in_status(about, eviction),
             Report::FinalizerKept => reporter.finalizer_kept(about),
@@ -214,11 +228,34 @@ impl Driver<'_> {
     }
 
     async fn request(&mut self, request: Request) -> Reply {
+        if matches!(request, Request::Write { .. }) && self.echo.is_owed() {
+            self.await_echo().await;
+        }
         let root = self.root_span();
         self.site
             .perform(request, |text| self.extras.redactor.redact(text, &self.machine.subject()))
             .instrument(root)
             .await
+    }
+
+    /// The news stays where it is, for the next step.
+    async fn await_echo(&mut self) {
+        let Site { runtime, term, key, .. } = &**self.site;
+        let shown = async {
+            while self.echo.is_owed() {
+                self.bell.notified().await;
+                runtime.work.lock(|state| {
+                    state.scheduler.notice(key).inspect(|notice| self.echo.hear(notice));
+                });
+            }
+        };
+        tokio::select! {
+            biased;
+            () = shown => {}
+            _ = term.closing.wait() => {}
+            () = sleep(echo::PATIENCE) => {}
+        }
+        self.echo.expect(None);
     }
 
     /// Gives the call's first input, if it has one at once.

@@ -164,14 +164,17 @@ impl<X> Scheduler<X> {
     /// Gets a turn for an entry, or tells the worker that has it.
     fn request_turn(&mut self, id: Id, class: Class, now: Timestamp) {
         let entry = &mut self.entries[id];
-        match (&mut entry.state, self.held.get_mut(&id)) {
+        match (&mut entry.state, self.held.get(&id)) {
             (State::Running { news, .. }, _) => {
                 *news = Some(news.map_or(class, |earlier| earlier.min(class)));
                 self.effects.rung.push(entry.key.clone());
             }
-            (_, Some(held)) if class < held.0 => *held = (class, now),
-            (_, Some(_)) => {}
-            (_, None) => self.queue.push(id, class, now),
+            (_, Some((held, _))) if *held <= class => {}
+            // What held it back may let a more urgent class through.
+            _ => {
+                self.held.remove(&id);
+                self.queue.push(id, class, now);
+            }
         }
     }
 

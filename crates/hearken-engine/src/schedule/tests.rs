@@ -28,7 +28,7 @@ fn deliver(scheduler: &mut Scheduler<()>, name: &str, version: u64, class: Class
 /// Gives each turn's name, class and news.
 fn work_off(scheduler: &mut Scheduler<()>, now: Timestamp) -> Vec<(String, Class, Vec<Input>)> {
     let next = || {
-        let turn = scheduler.take(|_, _| true, |_| true, now).ok()?;
+        let turn = scheduler.take(|_, _, _| true, |_| true, now).ok()?;
         let told = (turn.key.name.to_string(), turn.class, scheduler.news(&turn.key, &turn.life));
         scheduler.put(turn, Verdict::Wait(Wait::default()), now);
         Some(told)
@@ -85,7 +85,7 @@ fn what_the_caller_keeps_is_handed_back_and_never_dropped_here() {
     let mut scheduler = Scheduler::new("op.io");
     scheduler.begin_term(0, NOW);
     deliver(&mut scheduler, "a", 1, Class::Fresh);
-    let mut turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    let mut turn = scheduler.take(|_, _, _| true, |_| false, NOW).ok().unwrap();
     turn.extras = Some(Box::new(()));
     scheduler.put(turn, Verdict::Wait(Wait::default()), NOW);
     scheduler.end_term(0, NOW);
@@ -97,7 +97,7 @@ fn a_failing_handler_shows_again_once_the_write_that_hid_it_has_landed() {
     let mut scheduler = Scheduler::new("op.io");
     scheduler.begin_term(0, NOW);
     deliver(&mut scheduler, "a", 1, Class::Fresh);
-    let turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    let turn = scheduler.take(|_, _, _| true, |_| false, NOW).ok().unwrap();
     let trouble = Some(Reason::WriteFailing.because("denied"));
     scheduler.put(turn, Verdict::Wait(Wait { trouble, ..Wait::default() }), NOW);
 
@@ -113,7 +113,7 @@ fn nothing_is_due_while_a_worker_has_the_only_object() {
     deliver(&mut scheduler, "a", 1, Class::Fresh);
     assert_eq!(scheduler.next_due(), Some(Timestamp::MIN));
 
-    let turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    let turn = scheduler.take(|_, _, _| true, |_| false, NOW).ok().unwrap();
     scheduler.code_begins(&key("a"), &turn.life);
     scheduler.written(&key("a"), None, NOW);
     scheduler.news(&key("a"), &turn.life);
@@ -131,7 +131,7 @@ fn a_pause_holds_each_change_once_and_none_is_late_for_it() {
     scheduler.pause(NOW);
     for (name, version) in [("a", 1), ("b", 2), ("a", 3)] {
         deliver(&mut scheduler, name, version, Class::Fresh);
-        scheduler.readmit(|_, _| true);
+        scheduler.readmit(|_, _, _| true);
         assert!(work_off(&mut scheduler, NOW).is_empty());
     }
     let load = scheduler.load(limit, NOW + hour);
@@ -139,7 +139,7 @@ fn a_pause_holds_each_change_once_and_none_is_late_for_it() {
     assert_eq!(load.states[&KindId(0)][Reason::Paused.state()], 2);
 
     scheduler.resume(NOW + hour);
-    scheduler.readmit(|_, _| true);
+    scheduler.readmit(|_, _, _| true);
     let later = NOW + hour + limit;
     assert_eq!(scheduler.load(limit, later).queues[Class::Fresh as usize], (2, limit));
     assert_eq!(work_off(&mut scheduler, later).len(), 2);
@@ -150,7 +150,7 @@ fn an_unwritten_result_is_counted_and_readmitted_in_a_pause() {
     let mut scheduler = Scheduler::<()>::new("op.io");
     scheduler.begin_term(0, NOW);
     deliver(&mut scheduler, "a", 1, Class::Fresh);
-    let mut turn = scheduler.take(|_, _| true, |_| false, NOW).ok().unwrap();
+    let mut turn = scheduler.take(|_, _, _| true, |_| false, NOW).ok().unwrap();
     scheduler.news(&key("a"), &turn.life);
     scheduler.pause(NOW);
     assert_eq!(scheduler.unwritten(), 0);
@@ -158,8 +158,8 @@ fn an_unwritten_result_is_counted_and_readmitted_in_a_pause() {
     turn.life.memory = Memory::with_unwritten_result();
     let wait = Wait { next: Next::Turn(Class::Fresh), trouble: None };
     scheduler.put(turn, Verdict::Wait(wait), NOW);
-    assert!(scheduler.take(|_, _| false, |_| false, NOW).is_err());
+    assert!(scheduler.take(|_, _, _| false, |_| false, NOW).is_err());
     assert_eq!(scheduler.unwritten(), 1);
-    scheduler.readmit(|_, _| true);
-    assert!(scheduler.take(|_, _| true, |_| false, NOW).is_ok());
+    scheduler.readmit(|_, _, _| true);
+    assert!(scheduler.take(|_, _, _| true, |_| false, NOW).is_ok());
 }

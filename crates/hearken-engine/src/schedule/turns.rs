@@ -46,10 +46,10 @@ pub(crate) enum Verdict {
 
 impl<X> Scheduler<X> {
     /// The next object that may be worked on, or else when to look again. `admits` is asked with
-    /// an object's key and shard. `hears` says whether a kind has raw event handlers.
+    /// an object's key, shard and class. `hears` says whether a kind has raw event handlers.
     pub(crate) fn take(
         &mut self,
-        admits: impl Fn(&Key, u32) -> bool,
+        admits: impl Fn(&Key, u32, Class) -> bool,
         hears: impl Fn(&Key) -> bool,
         now: Timestamp,
     ) -> Result<Turn<X>, Option<Timestamp>> {
@@ -63,7 +63,7 @@ impl<X> Scheduler<X> {
                 // A request that failed before the pause is not late during it.
                 self.stalls.remove(id);
             }
-            if is_paused || !admits(&entry.key, entry.shard) {
+            if is_paused || !admits(&entry.key, entry.shard, class) {
                 self.held.insert(id, (class, since));
                 continue;
             }
@@ -126,6 +126,11 @@ impl<X> Scheduler<X> {
             *news = None;
         }
         inputs
+    }
+
+    /// What the watch has said of an object since its worker last took the [news](Self::news).
+    pub(crate) fn notice(&self, key: &Key) -> Option<&Notice> {
+        self.entries[*self.ids.get(key)?].inbox.as_ref()?.notice.as_ref()
     }
 
     /// Notes that the worker begins to wait for the user's code. However long that takes, the
@@ -225,10 +230,11 @@ impl<X> Scheduler<X> {
     }
 
     /// Lets the held objects through that `admits` now does.
-    pub(crate) fn readmit(&mut self, admits: impl Fn(&Key, u32) -> bool) {
-        let admitted = self.held.extract_if(.., |id, _| {
+    pub(crate) fn readmit(&mut self, admits: impl Fn(&Key, u32, Class) -> bool) {
+        let admitted = self.held.extract_if(.., |id, (class, _)| {
             let entry = &self.entries[*id];
-            !(self.paused && entry.state.waits_in_pause()) && admits(&entry.key, entry.shard)
+            !(self.paused && entry.state.waits_in_pause())
+                && admits(&entry.key, entry.shard, *class)
         });
         let mut admitted = Vec::from_iter(admitted);
         admitted.sort_by_key(|(_, (_, since))| *since);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::model::KindId;
 
-/// Writes and listed objects' turns that may come before a first list is complete. No edit is seen
-/// until then, and all other work slows that list.
+/// Writes and listed objects' turns that may come before a first list is complete. More would slow
+/// that list, whose rest may have what is most urgent. Changes that happen meanwhile do not wait.
 const EARLY_WORK: u64 = 256;
 
 /// One watch.
