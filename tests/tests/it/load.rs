@@ -67,7 +67,7 @@ async fn an_edit_during_a_reconcile_goes_ahead_of_the_backlog() -> Result<()> {
 }
 
 #[tokio::test]
-async fn writes_do_not_run_far_ahead_of_the_first_list() -> Result<()> {
+async fn only_changes_run_far_ahead_of_the_first_list() -> Result<()> {
     let lab = Lab::builder().balancer().start().await?;
     // One more than a page.
     lab.widgets().create_many("w", 501, json!({ "spec": { "size": 1 } })).await?;
@@ -80,6 +80,14 @@ async fn writes_do_not_run_far_ahead_of_the_first_list() -> Result<()> {
     sleep(Duration::from_secs(3)).await;
     let calls = operator.count(|_| true);
     assert!(calls <= 117, "there were {calls} calls");
+
+    // A list is sorted by name, so no page has had this one.
+    lab.widgets().create("z", 1).await?;
+    lab.widgets().handled("z", 1).await?;
+    lab.widgets().resize("z", 2).await?;
+    lab.widgets().handled("z", 2).await?;
     rule.lift();
-    operator.nth_call("all are handled", 501, |_| true).await.map(drop)
+    operator.nth_call("all are handled", 503, |_| true).await?;
+    assert_eq!(operator.history("z"), ["create 1", "update 2"]);
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hearken::{Context, Create, Operator, Update};
-use hearken_testkit::{ControlPlane, Matcher};
+use hearken_testkit::ControlPlane;
 use hearken_tests::{Lab, Launch, Result, Widget, eventually, widget_crd};
 use k8s_openapi::{
     api::core::v1::ConfigMap,
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use crate::{
     rig::{STATE, event, reference},
     support::{log, not_ours, note, ours, run, set_up, successor},
+    writes::writes,
 };
 
 fn keeping(lab: &Lab, place: &str) -> Launch {
@@ -35,16 +36,6 @@ async fn only_in(lab: &Lab, name: &str, place: &str, text: &str) -> Result<Dynam
         _ => false,
     };
     lab.widgets().wait_until(name, &format!("has {text} only in its {place}"), is_there).await
-}
-
-/// What was written to since the last call, once the writes have stopped.
-async fn writes(lab: &Lab) -> Result<Vec<String>> {
-    lab.writes_settled().await?;
-    let requests = lab.balancer().take_requests().into_iter();
-    let writes = requests.filter(|request| Matcher::write().matches(request));
-    Ok(writes
-        .filter_map(|write| Some(write.path().split_once("/widgets/")?.1.to_owned()))
-        .collect())
 }
 
 /// Gives Widgets this schema for their status, and waits until the server goes by it.

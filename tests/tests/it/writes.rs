@@ -1,14 +1,16 @@
 //! What handling costs the API server.
 
-use hearken_testkit::Matcher;
+use std::time::Duration;
+
+use hearken_testkit::{Fault, Matcher};
 use hearken_tests::{Lab, Result};
 
-/// The writes since the last call, once they have stopped.
-async fn writes(lab: &Lab) -> Result<Vec<String>> {
+/// What was written to since the last call, once the writes have stopped. A Widget goes by its name.
+pub(crate) async fn writes(lab: &Lab) -> Result<Vec<String>> {
     lab.writes_settled().await?;
     let requests = lab.balancer().take_requests().into_iter();
     let writes = requests.filter(|request| Matcher::write().matches(request));
-    Ok(writes.map(|write| format!("{} {}", write.method(), write.path())).collect())
+    Ok(writes.filter_map(|it| it.path().rsplit("/widgets/").next().map(str::to_owned)).collect())
 }
 
 #[tokio::test]
@@ -38,5 +40,32 @@ async fn a_widgets_life_takes_few_writes() -> Result<()> {
     let delete = writes(&lab).await?;
     assert_eq!(delete.len(), 1, "a delete took {delete:#?}");
     assert_eq!(operator.history("a"), ["resume 2", "delete 2"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_waits_until_the_watch_has_shown_the_last_one_but_not_for_ever() -> Result<()> {
+    const LAG: Duration = Duration::from_millis(150);
+    let lab = Lab::builder().balancer().start().await?;
+    let (balancer, widgets) = (lab.balancer(), lab.widgets());
+    let watches = || Matcher::watch().resource("widgets").including_open();
+    let lagging = balancer.inject(watches(), Fault::delay_body(LAG));
+    let operator = lab.operator().standalone().start().await?;
+    widgets.create("a", 1).await?;
+    widgets.handled("a", 1).await?;
+    lab.writes_settled().await?;
+    let writes = balancer.requests().into_iter().filter(|request| request.is_write());
+    let sent = Vec::from_iter(writes.map(|write| write.at()));
+    assert_eq!(sent.len(), 3);
+    assert!(sent.windows(2).all(|pair| pair[1] - pair[0] >= LAG), "{sent:?}");
+    lagging.lift();
+
+    // The watch falls silent between the creation and the first write.
+    let first = balancer.inject(Matcher::write().times(1), Fault::delay_request(10 * LAG));
+    widgets.create("b", 1).await?;
+    first.wait_for_hits(1).await?;
+    balancer.inject(watches(), Fault::swallow_events());
+    widgets.handled("b", 1).await?;
+    assert_eq!(operator.history("b"), ["create 1"]);
     Ok(())
 }
