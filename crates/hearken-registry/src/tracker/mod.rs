@@ -179,12 +179,13 @@ impl Tracker {
         let is_due = self.unsaved >= Unsaved::Obligation || decision.calls.is_empty();
         let is_apart = self.saves_in_status(set, object);
         self.saving.begin_write();
-        // In the annotation, the record goes along with another write. In the status it takes a
+        // In the annotation, the record goes along with another write, unless that only prepares for
+        // a call: it would make each write until the call's own larger. In the status it takes a
         // request, which is of no use to an object that is about to go.
         let goes = object.is_terminating() && !wanted && object.finalizers().count() == 1;
         let saves = match is_apart {
             true => is_due && !goes,
-            false => is_due || refinalize || remark,
+            false => is_due || (refinalize && !wanted) || remark,
         };
         if saves {
             decision.write = self.pending_state(set, object);
