@@ -36,7 +36,7 @@ Usage: cargo xtask <command>
   bench [options]           Measure the reference operator beside kube-rs and kopf
   bench micro [filter]      Run the Criterion benchmarks
   cluster                   Keep a control plane up, and print its kubeconfig
-  tidy                      Check dependencies, imports, hidden items and the sizes of files
+  tidy                      Check dependencies, imports, files, and the docs' links and samples
   python                    Check the Python files with ruff and mypy
   ci                        Run rustfmt's check, clippy, cargo check, tidy, doc, python and the tests
   doc                       Build the API docs with all features, and fail on a warning

@@ -12,7 +12,7 @@ const MAX_LINES: usize = 500;
 
 pub(super) fn too_long(dir: &Path) -> io::Result<Vec<String>> {
     let mut problems = Vec::new();
-    for path in rust_files(dir)? {
+    for path in with_extension(dir, "rs")? {
         let lines = fs::read_to_string(&path)?.lines().count();
         if lines > MAX_LINES {
             problems
@@ -25,7 +25,7 @@ pub(super) fn too_long(dir: &Path) -> io::Result<Vec<String>> {
 /// A hidden item that joins two crates keeps everybody else from replacing either of them.
 pub(super) fn hidden_items(dir: &Path) -> Result<Vec<String>> {
     let mut problems = Vec::new();
-    for path in rust_files(dir)? {
+    for path in with_extension(dir, "rs")? {
         let cannot_read = || format!("cannot read {}", path.display());
         let text = fs::read_to_string(&path).with_context(cannot_read)?;
         if !text.contains("hidden") {
@@ -55,7 +55,8 @@ fn hiding_lines(tokens: TokenStream) -> Vec<usize> {
     lines
 }
 
-fn rust_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+/// All such files under `dir`, but for those in hidden or generated folders.
+pub(super) fn with_extension(dir: &Path, wanted: &str) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
@@ -63,9 +64,9 @@ fn rust_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
         if entry.file_type()?.is_dir() {
             let generated = name == "target" || path.join("CACHEDIR.TAG").exists();
             if !generated && !name.to_string_lossy().starts_with('.') {
-                files.extend(rust_files(&path)?);
+                files.extend(with_extension(&path, wanted)?);
             }
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
+        } else if path.extension().is_some_and(|extension| extension == wanted) {
             files.push(path);
         }
     }

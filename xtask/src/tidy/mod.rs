@@ -1,6 +1,7 @@
 //! `cargo xtask tidy`: the rules of the workspace's structure that the compiler does not check.
 
 mod cycles;
+mod docs;
 mod engine;
 mod files;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     let mut problems = layers::check(workspace);
     problems.extend(files::too_long(root).context("cannot read the source files")?);
     problems.extend(files::hidden_items(&root.join("crates"))?);
+    problems.extend(docs::check(root)?);
     for package in workspace.members() {
         for crate_root in &package.crate_roots {
             let source = Crate::load(crate_root)?;
@@ -33,6 +35,6 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     }
     let report = problems.join("\n  ").replace(&format!("{}/", root.display()), "");
     ensure!(problems.is_empty(), "the workspace is not tidy\n  {report}");
-    eprintln!("tidy: dependencies, imports and files all keep to the rules");
+    eprintln!("tidy: dependencies, imports, files and docs all keep to the rules");
     Ok(())
 }
