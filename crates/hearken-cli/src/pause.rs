@@ -1,4 +1,16 @@
 //! The commands `pause` and `resume`, and what the other commands make of a pause.
+//!
+//! A pause holds for every shard and for a laptop that takes over, and `release` removes it. A call
+//! that has begun runs its hook for giving up too. Raw events are kept, up to their usual limit. An
+//! object that is created and deleted within one pause gets no create or delete handler.
+//!
+//! | The error says | Cause | What to do |
+//! |---|---|---|
+//! | Replicas hold Leases and have not confirmed it | They are of a release without `pause` | Upgrade them, or scale them to zero |
+//! | No replica has confirmed it | The operator runs in a namespace that `pause` could not find. A standalone one has no Lease to show where it runs | Give that namespace with `--lease-namespace` |
+//! | | It is standalone, and lacks the right to read the pause | Apply its `manifests` again. It obeys within a minute |
+//! | | It is not running, and `pause` cannot be sure of that | Nothing: it will start paused |
+//! | Found no installation for these namespaces | The flags select other namespaces than the operator serves. Nothing was stored | Give its own `-n`, or `--lease-namespace` |
 
 use hearken_engine::Namespaces;
 use hearken_lease::{Installations, PauseRequest, Paused};

@@ -1,4 +1,12 @@
 //! The command `status`.
+//!
+//! It needs `list` on the operator's kinds, and on Leases to tell of those. The API server may be
+//! unable to list a kind whose versions the operator converts while no replica runs. If a list
+//! fails, the rest is printed all the same, and the exit code is 1.
+//!
+//! With `--output json`, remarks go to standard error. `namespace`, `handler`, `since` and
+//! `next_try` are `null` where they do not apply, and `terminating` is true for any object that is
+//! being deleted. Both formats escape control characters.
 
 use std::{cmp::Reverse, process::ExitCode, time::Duration};
 

@@ -1,4 +1,16 @@
 //! What a replica cannot hear, and how two replicas compare in that.
+//!
+//! A replica is *deaf* while one of its `watch/` or `discovery/` checks fails. It hands its work to
+//! one that fails none of those checks, or only some of them. If there is neither, nothing moves.
+//!
+//! With up to five watches, the work moves within 20 s. A call that hangs adds 15 s. With more
+//! watches, replicas notice a fault later, and a fault that strikes them all can move the work
+//! once. A replica that recovers takes its share of the shards again, but a former leader stays a
+//! standby.
+//!
+//! Watches that only an object's owner runs, such as those on what a reconciler refers to, do not
+//! count. A process with `--take-over` never hands over. Nor does a release that predates this
+//! feature. With one shard, work is not handed to such a release either.
 
 use std::{collections::BTreeSet, fmt};
 

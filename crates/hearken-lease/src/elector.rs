@@ -1,4 +1,6 @@
 //! The task that holds Leases.
+//!
+//! A process that starts after a holder has died waits a whole Lease duration from its own start.
 
 use std::{fmt, sync::Arc};
 

@@ -1,4 +1,47 @@
 //! What a Lease stores. Later releases must go on reading this.
+//!
+//! This is version 1. Later releases read it. With more than one shard, each replica also announces
+//! itself in a *membership Lease*.
+//!
+//! ```yaml
+//! apiVersion: coordination.k8s.io/v1
+//! kind: Lease
+//! metadata:
+//!   name: widgets.example.com-shard-3
+//!   labels:
+//!     hearken-operator: widgets.example.com
+//!   annotations:
+//!     hearken-layout: '{"v":1,"shards":12,"namespaces":"lab,shop"}'
+//! spec:
+//!   holderIdentity: operator-7d9c-x2b4_5f0c3a91d27e8b46
+//!   leaseDurationSeconds: 15
+//!   leaseTransitions: 2
+//!   acquireTime: "2026-01-05T10:00:00.000000Z"
+//!   renewTime: "2026-01-05T10:20:02.000000Z"
+//! ```
+//!
+//! | Part | Rule |
+//! |---|---|
+//! | `STEM` | The operator's name, if that is a DNS subdomain of at most 63 characters without `-shard-` or `-member-`. Otherwise its first 46 characters in lower case, with `-` for all but ASCII letters and digits, then `-` and the name's hash; leading `-` are dropped. |
+//! | Names | `STEM` for shard 0, `STEM-shard-I` for the others, and `STEM-member-HASH` for a membership Lease, with the hash of the replica's identity. The label's value is `STEM`. |
+//! | `STEM-shard-takeover` | Its holder asks all others to stand by. It then holds `STEM`, as a leader of one shard. |
+//! | `STEM-shard-standby` | With one shard, its holder offers to replace a deaf leader. |
+//! | `STEM-shard-pause` | Nobody holds it. The operator is paused while it has the annotation `hearken-pause`, whatever the value. Its `hearken-layout` has the namespaces that the command `pause` was given. |
+//! | `hearken-pause` | JSON with the time, the host and the reason: `{"since":"2026-01-05T10:00:00Z","by":"laptop","reason":""}`. |
+//! | `hearken-pause-confirmed` | On the same Lease, the last 512 replicas that have paused, each with the work that it still has under way: `[{"replica":"operator-7d9c-x2b4_5f0c3a91d27e8b46","running":0}]`. |
+//! | `holderIdentity` | The host name, `_` and 16 random hex digits. A released Lease has none. |
+//! | `namespaces` | Sorted and joined with commas, or `*` for all. Past 200 bytes it is cut, and ends in `#` and the hash of the whole. |
+//! | `deaf` | Optional, in `hearken-layout`: the sorted names of the holder's failing checks, such as `["watch/widgets.example.com/shop"]`. More than 16 are stored as `["*"]`. |
+//! | `takeOver` | Optional, in `hearken-layout`: `true` if the holder runs with `--take-over`. |
+//! | Unknown names | A Lease with the label and any other name is ignored. |
+//! | Unknown fields | Ignored in `hearken-layout`. Other labels and annotations are kept. |
+//! | Another `v`, or damaged JSON | Its holder counts as a replica that differs. |
+//! | No `hearken-layout` | Its holder counts as a leader of one shard, so another election library's Lease of the same name is waited out. |
+//! | Hash | 64-bit FNV-1a of the UTF-8 bytes, then MurmurHash3's 64-bit finalizer. In text it is 16 hex digits. |
+//! | An object's shard | The hash of `NAMESPACE/NAME`, modulo N. The namespace is empty for a cluster-scoped object. |
+//!
+//! A replica deletes its membership Lease when it stops or stands by, and the holder of shard 0
+//! deletes those that have expired. All other Leases are released, never deleted.
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 

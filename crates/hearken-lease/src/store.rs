@@ -17,6 +17,9 @@ pub(crate) const GROUP: &str = "coordination.k8s.io";
 
 /// The RBAC rules that an [`Elector`](crate::Elector) with this many shards needs in the
 /// namespace of its Leases.
+///
+/// A replica that is refused a request is not ready, and prints these. With one shard, a standby
+/// may learn of a missing `create` or `update` only when its turn comes.
 pub fn rules(shards: u32) -> Vec<PolicyRule> {
     vec![PolicyRule {
         api_groups: Some(vec![GROUP.into()]),

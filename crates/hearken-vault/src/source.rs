@@ -22,6 +22,38 @@ type LoginFn = dyn Fn() -> BoxFuture<'static, Result<Credentials, BoxError>> + S
 /// });
 /// let sources = [broker.priority(10), Source::kubeconfig("spare.yaml").context("staging")];
 /// ```
+///
+/// Of several sources, the vault moves on to the next when credentials are rejected twice, or
+/// expire and cannot be renewed. It goes back when the preferred source recovers.
+///
+/// As in kubectl, `tokenFile` comes before `token`. Either one, or a client certificate, comes
+/// before a plugin. If the context names a missing user, the vault warns and connects without
+/// credentials. `proxy-url` (http, https or socks5), `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`
+/// apply, except to `in_cluster`. Unlike kubectl, the vault does not read `kuberc`, and never asks
+/// for compressed responses.
+///
+/// A client key must be unencrypted PEM: PKCS #1, PKCS #8 or SEC 1. It may be Ed25519, ECDSA
+/// (P-256, P-384 or P-521) or RSA (2048, 3072 or 4096 bits). It may share a file with its
+/// certificate and chain.
+///
+/// The *bundle* is the list of CA certificates that you trust. The server's certificate must lead
+/// to an unexpired CA in it, or be in it itself. Without a bundle, the system's roots apply.
+///
+/// The cryptography comes from ring, unless your program installs another rustls provider before
+/// the first login. A provider in FIPS mode is used alone, so it may lack P-521 and ECDSA with
+/// SHA-512.
+///
+/// An exec plugin may use `client.authentication.k8s.io/v1` or `v1beta1`. You see its standard
+/// error. In a terminal it can also ask you questions, unless its `interactiveMode` is `Never`.
+/// Without a terminal, `Always` is an error. The cluster information that it gets has no
+/// `disable-compression`, and only the bundle's usable certificates.
+///
+/// The `oidc` auth provider works, and other auth providers are refused. The vault saves refreshed
+/// tokens to your kubeconfig, so that kubectl keeps working too. The file keeps its owner and
+/// permissions. It also keeps its comments, unless a token is a YAML alias or is folded over lines.
+///
+/// If the file is locked or read-only, the vault warns and uses the tokens from memory. It tries to
+/// save them again at each login.
 #[derive(Clone)]
 #[must_use]
 pub struct Source {

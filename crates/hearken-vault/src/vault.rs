@@ -26,6 +26,24 @@ use crate::{
 ///
 /// Clones share everything. The vault owns its background tasks: they end, and a running plugin
 /// is killed, when the last clone, client and open response are dropped.
+///
+/// After a 401 a request is sent once more, and a second 401 goes to the caller. Otherwise it is
+/// sent again only when that is safe:
+///
+/// | Event | A read | A write, exec or port-forward |
+/// |---|---|---|
+/// | No connection can be opened | Fails | Fails, unsent |
+/// | No response begins in time, or the connection breaks first | Sent again | Fails, and may have been applied |
+/// | The server says that it did not start on the request | Sent again | Sent again |
+/// | The response goes silent midway | Fails | Fails |
+/// | 429 with `Retry-After` | Sent again after the delay | Sent again after the delay |
+/// | 503 with `Retry-After` | Sent again after the delay | Goes to the caller |
+///
+/// Watches, followed logs, proxied responses, execs and port-forwards may stay silent once they
+/// have begun.
+///
+/// Lists and watches get a 429 or 503 at once, so that their caller can report the delay. To get
+/// the same for another request, send the header `Prefer: wait=0`.
 #[derive(Clone)]
 pub struct Vault(Arc<Owner>);
 
@@ -138,6 +156,8 @@ impl VaultBuilder {
 
     /// The limit for one login, after which a plugin is killed. The default is 30 s. Outside a pod
     /// a plugin gets 15 minutes, since it may be waiting for a person.
+    ///
+    /// The vault takes itself to be in a pod wherever `KUBERNETES_SERVICE_HOST` is set.
     pub fn login_timeout(mut self, limit: Duration) -> Self {
         self.timeouts.login = Some(limit.min(LONGEST_WAIT));
         self

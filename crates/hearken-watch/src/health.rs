@@ -1,4 +1,17 @@
 //! The failure policy: when failures become a trouble, and how long to wait before a retry.
+//!
+//! | Cause | It is reported | Longest pause between tries |
+//! |---|---|---|
+//! | 401 or 403 | At once | 2 s |
+//! | 404: the kind is not served | At once, unless all its handlers are `optional()` | 2 s |
+//! | A connection error | If the first retry fails too | 2 s |
+//! | 429, or another error status | If the first retry fails too | 4 s |
+//! | A response that is too large or malformed | If the first retry fails too | 30 s |
+//! | A stall | If the first retry stalls too, or a request has had no answer for 8 s | None |
+//!
+//! A `Retry-After` header lengthens any pause, up to 5 minutes. The status 410 means that the
+//! server has forgotten the watch's place. That is routine: Hearken lists the objects again, and
+//! handles what differs.
 
 use std::{sync::Arc, time::Duration};
 

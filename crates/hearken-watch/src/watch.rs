@@ -12,6 +12,9 @@ use crate::{
 ///
 /// Turn the client's `default_retry` off. Otherwise kube retries 429, 503 and 504 unseen: the watch
 /// then reports a stall in place of the status, and sends more tries than `Retry-After` allows.
+///
+/// A quiet kind that the API server does not cache, such as Events, is listed again whenever etcd
+/// compacts its history. That raises no alarm.
 #[derive(Clone)]
 #[must_use = "nothing is watched until `start` is called"]
 pub struct Watch {

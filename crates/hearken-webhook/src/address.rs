@@ -15,6 +15,9 @@ impl Address {
     }
 
     /// An `https://host:port` URL with no path, for a server outside the cluster.
+    ///
+    /// A laptop's host is `host.k3d.internal` for k3d, `host.minikube.internal` for minikube, and
+    /// `host.docker.internal` for Docker Desktop.
     pub fn url(url: impl Into<String>) -> Self {
         Self(Place::Url(url.into()))
     }

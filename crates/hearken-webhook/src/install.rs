@@ -21,6 +21,13 @@ use crate::{
 };
 
 /// What must be in the cluster for the webhooks to work, from [`Webhooks::installation`].
+///
+/// | A replica's rights on | Verbs |
+/// |---|---|
+/// | The self-signed certificate's Secret, in `resourceNames` | get, create, patch |
+/// | The configurations, by both names | get, patch, and create if it manages one that has handlers |
+/// | Namespaces, for a scope of labels | list |
+/// | A CRD with versions, by name | get, patch |
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Installation {

@@ -16,6 +16,16 @@ const SYSTEM: [&str; 2] = ["kube-node-lease", "kube-system"];
 /// `kube-system` and `kube-node-lease` are in a scope only if it, or a handler's
 /// [`namespace_labels`](crate::Handler::namespace_labels), names them. A Namespace counts as being
 /// in itself. Other cluster-scoped objects are always reviewed.
+///
+/// Under a selector, a Namespace's labels after the change decide. Handlers never see these objects
+/// in the replicas' own namespace:
+///
+/// - The replicas' service account, and the Pods and workloads that run as it.
+/// - The webhook's Service and its endpoints.
+/// - The certificate's Secret. With `Files`, that means every Secret of type `kubernetes.io/tls`.
+/// - The ConfigMap `kube-root-ca.crt`.
+/// - Leases with the label `hearken-operator`. Leases that the account writes are exempt in every
+///   namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope(Choice);
 

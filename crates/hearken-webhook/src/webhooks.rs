@@ -20,6 +20,19 @@ use crate::{
 /// By default they listen on port 9443 behind a Service, with a self-signed certificate in a
 /// Secret, and manage their own webhook configurations. For `widgets.example.com` the Service is
 /// `widgets-example-com-webhook`, and the Secret `widgets-example-com-webhook-tls`.
+///
+/// The server speaks HTTP/1.1. Each handler is a webhook named `<id>.<name>`, at `/validate/<id>`
+/// or `/mutate/<id>`.
+///
+/// | Limit | Value | Past it |
+/// |---|---|---|
+/// | Body (`max_body_bytes`) | 8 MiB | 413 |
+/// | All large bodies together | 8 times that | 503 |
+/// | Nesting of an object | 127 levels | A denial |
+/// | Connections (`max_connections`) | 512 | A waiting one is closed, or else the new one |
+/// | Receiving a body | The handler's timeout | 408 |
+/// | TLS handshake | 10 s | Closed |
+/// | Idle connection | 120 s | Closed |
 #[derive(Clone)]
 #[must_use]
 pub struct Webhooks {

@@ -1,4 +1,13 @@
 //! The look at the deployed replicas that comes before `--standalone` or `--take-over`.
+//!
+//! It ignores an installation that serves only other namespaces, unless the operator handles a
+//! cluster-scoped kind.
+//!
+//! `--take-over` exits if the search fails. If it cannot tell which namespace is right, it asks for
+//! `--lease-namespace`.
+//!
+//! `--standalone` exits if it finds a Lease being renewed, and names the holder. If the server does
+//! not answer, it warns and starts. It looks only once.
 
 use hearken_engine::Engine;
 use hearken_lease::{Search, SearchError};

@@ -142,6 +142,16 @@ impl Operator {
     /// of an annotation. A call's status and its record then take one request, and not two.
     ///
     /// You can add or remove this on a live installation: the records move, and no call repeats.
+    ///
+    /// The record is a string in `status["<operator>/hearken-state"]`. It takes a write of its own
+    /// when the call fails, or edits more than the status. It also does so before the first call
+    /// for an object that could leave and return, because of filters or a pattern of namespaces. If
+    /// the status does not take it, or a client replaces the whole status, it goes to the
+    /// annotation. After a refusal, it is tried in the status again when it next changes, and at
+    /// the next start.
+    ///
+    /// `manifests` keeps the field in a strict schema even when this is off, so the order of
+    /// applying the CRD and the Deployment does not matter.
     pub fn state_in_status<K: Resource<DynamicType = ()>>(mut self) -> Self {
         self.in_status.push(ApiResource::erase::<K>(&()));
         self
@@ -180,6 +190,8 @@ impl Operator {
     /// Uses this client in place of the vault, so renewing credentials is up to it. Turn its
     /// `default_retry` off, or it hides the server's refusals from the health checks. Any
     /// [`login`](Self::login), earlier or later, is then unused, and the log says so.
+    ///
+    /// There are then no metrics of logins, connections or credentials.
     pub fn client(mut self, client: Client) -> Self {
         self.credentials.client = Some(client);
         self
@@ -211,6 +223,15 @@ impl Operator {
     }
 
     /// Sets the one deadline for a shutdown, whatever started it: 25 s by default.
+    ///
+    /// These steps share it:
+    ///
+    /// 1. `/readyz` starts to fail, and no new call starts.
+    /// 2. Running calls and daemons are asked to stop, and their results are written.
+    /// 3. The Leases are released, so that a standby takes over. A Lease holder's calls get two
+    ///    fifths of the timeout. If one has to be cancelled, its Lease is released 5 s later.
+    /// 4. The webhook server and your background tasks stop.
+    /// 5. Shutdown handlers run, and then the probes stop.
     pub fn shutdown_timeout(self, timeout: Duration) -> Self {
         Self { shutdown_timeout: timeout, ..self }
     }

@@ -45,6 +45,9 @@ impl Operator {
     }
 
     /// Adds your own check to `/readyz`. The value that it returns shows with `?verbose`.
+    ///
+    /// It runs on every request, and fails on an error, on a panic, or after 3 s. So does a
+    /// liveness check.
     pub fn readiness_check<F, Fut, T>(mut self, name: impl Into<String>, check: F) -> Self
     where
         F: Fn() -> Fut + Send + Sync + 'static,

@@ -28,6 +28,9 @@ impl Operator {
     ///
     /// It finds their Leases by itself, unless [`lease_namespace`](Self::lease_namespace) says where
     /// they are. It does all the work, whatever the number of shards, and serves no webhooks.
+    ///
+    /// Of two such processes, the second is not ready until the first stops. It waits for a replica
+    /// of a release that lacks this feature, and names it: upgrade that, or scale it to zero.
     pub fn take_over(mut self) -> Self {
         self.replicas.take_over = true;
         self

@@ -18,6 +18,17 @@ type Feeder = Box<dyn FnOnce(bool, &mut Registry) + Send + Sync>;
 ///
 /// All filters must hold, and none may block. Mistakes are reported together when the operator
 /// starts.
+///
+/// The operator watches each kind once. If all of the kind's handlers, stores and indexes have the
+/// same `label` or `select_field` condition, the server checks it, and does not send the other
+/// objects. Such conditions are the watch's *selector*. A `Match::when` is never among them. A kind
+/// that a reconciler owns, reads or watches has no selector.
+///
+/// An edit that makes an object match is an update, unless a create handler begins to match with
+/// it. The operator must have seen the object before that edit. It has not if the selector hid the
+/// object, or if it restarted in between while no handler kept state on the object. A condition on
+/// the followed field, as in `.field("spec.size").having("spec.size", 2)`, holds across restarts
+/// too.
 #[must_use = "a handler does nothing until it is passed to `on`"]
 pub struct Handler<K, C> {
     pub(super) spec: Spec,
@@ -98,6 +109,17 @@ impl<K: Watchable, C> Handler<K, C> {
     ///
     /// The server must support the field for this kind. For any other, use
     /// [`having`](Self::having). Values are compared as text, and an absent field is `""`.
+    ///
+    /// A Pod's absent `spec.hostNetwork` and a Node's `spec.unschedulable` are `false` instead, and
+    /// a Job's `status.successful` is `0`. A CRD's `selectableFields` need Kubernetes 1.31. If the
+    /// server refuses a field, the log and `check` name it, and the operator is not ready while
+    /// that field is in the watch's selector.
+    ///
+    /// An object whose field changes so that it no longer matches has left, as it has when it loses
+    /// a label. The operator knows such an object by its finalizer or state, so installations that
+    /// select different objects need different names. But no object can change its name or
+    /// namespace, and no Pod its node. If all of a kind's handlers select one of those, every other
+    /// object is left alone.
     #[doc(alias = "field_selector")]
     pub fn select_field(mut self, path: impl IntoFieldPath, value: impl fmt::Display) -> Self {
         let path = self.path(path);
@@ -121,6 +143,9 @@ impl<K: Watchable, C> Handler<K, C> {
 
 impl<K: Watchable, C: cause::Calls> Handler<K, C> {
     /// Cancels a call that takes longer than this, which counts as a failure.
+    ///
+    /// Deleting the object cancels a call too, unless it is that of a delete handler, a cleanup, a
+    /// `RawEvent` handler or `from_controller`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.spec.retry.timeout = Some(timeout);
         self
@@ -135,6 +160,9 @@ impl<K: Watchable, C: cause::Retries> Handler<K, C> {
     }
 
     /// Gives up after this many failed attempts at one version.
+    ///
+    /// A right that is missing for a child or a tracked read counts as one failure at most, and
+    /// never as the last.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.spec.retry.attempts = Some(attempts);
         self
@@ -161,6 +189,10 @@ impl<K: Watchable, C: cause::Retries> Handler<K, C> {
 impl<K: Watchable, C: cause::Holds> Handler<K, C> {
     /// Takes the finalizer off an object that stops matching, so that nothing is called when it is
     /// deleted. By default it keeps the finalizer, until a [`Leave`](crate::Leave) handler has run.
+    ///
+    /// An object that keeps it gets a `FinalizerKept` Event. To find such objects outside the
+    /// watch's selector, the operator lists the metadata of the whole kind as it starts. It goes on
+    /// watching that while any of them is owed something.
     pub fn release_on_leave(mut self) -> Self {
         self.spec.release_on_leave = true;
         self

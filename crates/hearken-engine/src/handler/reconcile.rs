@@ -16,6 +16,16 @@ use crate::{
 
 /// Makes the world match an object. It runs when the object is first seen, after every change
 /// that is not its own write through the [`Context`], and when something related wakes it.
+///
+/// Each related kind must exist, and needs the rights `list` and `watch`.
+///
+/// | The reconciler is | It runs at once after |
+/// |---|---|
+/// | Waiting, after `Error::waiting` | Any change |
+/// | Backing off after an error, or has given up | An edit of the object, or a change to a related object. A change to the object's status alone is not enough |
+///
+/// A requeue is kept in memory only, and a change of the system's clock does not move it. A failure
+/// replaces it with the retry. Giving up drops it.
 pub type Reconcile<K> = Handler<K, cause::Reconcile>;
 
 impl<K: Watchable> Reconcile<K> {
@@ -80,6 +90,9 @@ impl<K: Watchable> Reconcile<K> {
 
     /// Declares a kind of [children](Context::children). A change to one wakes its owner, and one
     /// that is up to date costs no request. Every `C` is watched, and only the children are kept.
+    ///
+    /// When a release drops a kind from here, its children are pruned at the next success, except
+    /// those that are kept.
     pub fn owns<C: Watchable<DynamicType = ()>>(self) -> Self {
         self.owning::<C>(Kind::of::<C>())
     }
@@ -105,6 +118,10 @@ impl<K: Watchable> Reconcile<K> {
     /// Wakes an object when an `O` that it names appears, changes or goes, such as the Secret in
     /// its spec. A reference without a namespace means the object's own. Only the metadata of
     /// `O` is watched, in whichever namespaces the references lead to, and `references` must not block.
+    ///
+    /// `check` asks for the rights that the existing references need. Without them, the object gets
+    /// a `NotWatched` Event. So does a cluster-scoped object with a reference that has no
+    /// namespace.
     pub fn refers_to<O, I>(self, references: impl Fn(&K) -> I + Send + Sync + 'static) -> Self
     where
         O: Watchable<DynamicType = ()>,

@@ -1,4 +1,13 @@
 //! Where a reconciler stands with an object. Its attempts are not stored, so only conditions can tell.
+//!
+//! Conditions that the reconciler sets itself count too. Those of another controller do not, and
+//! nor do those from before the last edit of the spec.
+//!
+//! | Condition | State |
+//! |---|---|
+//! | `Stalled` is true | `gave_up` |
+//! | `Ready` is false, with the reason `Failing` | `failing` |
+//! | `Ready` is false, with any other reason | `waiting` |
 
 use hearken_registry::{Cause, SetbackKind};
 use jiff::Timestamp;

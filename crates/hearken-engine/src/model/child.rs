@@ -1,4 +1,47 @@
 //! What is asked of a set of children, and the marks that they and their owner carry.
+//!
+//! Each child in a set has the annotation `hearken-child`:
+//!
+//! ```json
+//! { "format": 1, "owner": "Widget.example.com/shop/a", "child": "ConfigMap/shop/a", "set": "app", "hash": "9f2c…" }
+//! ```
+//!
+//! | Field | Meaning |
+//! |---|---|
+//! | `owner` | The owner's kind, group, namespace and name. These outlast a restore, which a uid does not |
+//! | `child` | The same for the child. An annotation that names another object is a copy, and is ignored |
+//! | `set` | The name of the set. It is empty for `apply_children` |
+//! | `hash` | The hash of the set's name and of what was applied. A child from `create_once` has none |
+//! | `kept` | True if the set has `keep`. Otherwise it is left out |
+//!
+//! A child that has the label, the handler's id and an owner reference, but not this annotation, is
+//! in the set that has no name. A hash is the first 16 bytes, in hexadecimal, of SHA-256 over
+//! compact JSON with sorted keys.
+//!
+//! The owner's annotation `hearken-children` holds what a later process could not learn from the
+//! children:
+//!
+//! ```json
+//! {
+//!   "format": 1,
+//!   "uid": "fd98…",
+//!   "handlers": {
+//!     "tenant": {
+//!       "kinds": [{ "apiVersion": "batch/v1", "kind": "Job", "plural": "jobs", "namespaced": true }],
+//!       "namespaces": ["monitoring"],
+//!       "finished": { "migration": { "shop/a": { "hash": "41b0…" } } }
+//!     }
+//!   }
+//! }
+//! ```
+//!
+//! | Field | Meaning |
+//! |---|---|
+//! | `uid` | The owner that it was written on. A copy of that owner starts afresh, and a restored backup keeps the record |
+//! | `handlers` | One entry for each reconciler, by id. Fields that are empty are left out |
+//! | `kinds` | The kinds that the reconciler owns, and those that it once owned and has yet to prune |
+//! | `namespaces` | Where it has children that no owner reference can reach. The empty name stands for cluster-scoped ones |
+//! | `finished` | Finished Jobs that have a TTL, by set and by name. `hash` is of the Job's content, and `failure` says why it failed, if it did |
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -12,6 +12,9 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a handler did not finish. `?` makes one of any error or string, and that means "retry".
+///
+/// Since it takes any error, it cannot be one itself. `?` turns it into a `Box<dyn Error>`. For
+/// other types, use `.map_err(Error::into_source)`.
 pub struct Error {
     source: BoxError,
     then: Then,

@@ -9,6 +9,12 @@ use wildmatch::WildMatch;
 /// The namespaces that an operator serves. The default is the one that its client names.
 ///
 /// Cluster-scoped kinds are served whole, whatever this says.
+///
+/// The log warns of a name, glob or selector that matches no namespace.
+///
+/// More than three namespaces share one cluster-wide watch of each kind, if the operator has the
+/// right, which `manifests` grants for globs and selectors. Objects in other namespaces reach no
+/// handler, store, index or log. Without the right, each namespace has a watch of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Namespaces(Scope);
 

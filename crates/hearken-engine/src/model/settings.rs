@@ -18,6 +18,16 @@ pub struct Settings {
     pub call_timeout: Duration,
     /// The operator is not ready while owed work has waited this long, for a worker or for the
     /// API server. 10 s.
+    ///
+    /// Whether a failed write counts depends on its cause:
+    ///
+    /// | Cause | The operator is not ready |
+    /// |---|---|
+    /// | A missing right | At once |
+    /// | The network, 429, 502, 503, or no answer | After `queue_alarm` |
+    /// | An unexplained 500 or 504 | After `queue_alarm`, if ten objects of a kind fail or no write to that kind succeeds |
+    /// | A webhook, a policy or validation | After `queue_alarm`, if the same one refuses ten objects of a kind |
+    /// | The object's size | Never |
     pub queue_alarm: Duration,
     /// The operator ends with an error once it has been locked out for this long. 60 s.
     pub access_deadline: Duration,

@@ -1,4 +1,23 @@
 //! Whether the engine is keeping up, and when to stop trying.
+//!
+//! A watch's check also fails once a filter or an index has blocked it for `queue_alarm`. The
+//! watches of objects that have left (`watch/…/left`), and of references outside the served
+//! namespaces, do not fail for a missing right. Nor does `children` outside those namespaces.
+//!
+//! A change that has just happened is *fresh*, and what a replica finds as it starts is *backlog*.
+//! Fresh changes get most of the workers' turns, and only they fail `queue`. A found object counts
+//! as fresh if it shows a change that nobody has handled, such as a pending deletion.
+//!
+//! These troubles affect only some objects:
+//!
+//! | Trouble | What happens |
+//! |---|---|
+//! | A handler or a filter fails, panics or times out, or the server refuses a handler's edits | The object gets an Event, and is retried with backoff. |
+//! | The server refuses Hearken's state or finalizer, or a webhook is unreachable | The object waits, with an Event. If it is being deleted, its cleanup goes on without the state. |
+//! | An object or its stored state cannot be read | The object is *parked*: it gets an Event, and is not handled until you repair it. |
+//! | The server sends a warning | It is logged once. After a write, the object gets the Event `ServerWarning`. |
+//! | A kind in a store is no longer served | Handlers wait for it, and the operator is not ready. The store keeps its contents. |
+//! | A namespace is no longer served, and access to it is gone | A warning names the objects that keep Hearken's finalizer or state. Run `release`. |
 
 use std::{collections::BTreeMap, time::Duration};
 

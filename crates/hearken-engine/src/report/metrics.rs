@@ -1,5 +1,10 @@
 //! Prometheus metrics. Labels hold kinds, served namespaces, handler ids and fixed words, and
 //! never the name of an object or the text of an error.
+//!
+//! They appear after the first login, and a counter with a `handler`, `verb` or `reason` label with
+//! its first count. A watch that is fed by a stock watcher has no staleness and no bound. An object
+//! with several states counts as the last of them in `STATES`, and keeps its state while a retry
+//! runs.
 
 use std::{borrow::Cow, fmt, time::Duration};
 

@@ -53,6 +53,10 @@ const OPERATOR: &str = "test.example.com";
 /// assert_eq!(test.object()?["status"]["phase"], "Running");
 /// # Ok(()) }
 /// ```
+///
+/// Without a reconciler every kind is allowed, but a namespaced object's children must be in its
+/// own namespace. Only the best-known immutable fields are enforced. A workload that `delete()`
+/// removes stays until the end of that call, as if it waited for its Pods.
 pub struct TestContext {
     handler: Handler<()>,
     object: Object,

@@ -1,4 +1,9 @@
 //! What counts as a change.
+//!
+//! The *essence* of an object is its raw JSON without `apiVersion`, `kind`, `status`, and all
+//! metadata but labels and annotations. These annotations are left out too: kubectl's last applied
+//! configuration, any whose name starts with `hearken-`, and kopf's. An update is a difference in
+//! the essence. A handler with a field compares only that field, which may be in the status.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 

@@ -2,6 +2,25 @@
 //!
 //! Both places are always read, and the later record counts. So a kind can change places on a live
 //! installation, and a record that the status does not take can stay in the annotation.
+//!
+//! A reconciler uses the record only for its cleanup: for the progress of a deletion and, if it has
+//! a filter and shares the finalizer, for whether it is owed. An object that matches no handler and
+//! is owed nothing loses both the finalizer and the record, unless the record lists ids that this
+//! build does not know.
+//!
+//! ReplicaSets have an annotation of another name, since the Deployment controller keeps copying
+//! its own annotations over theirs.
+//!
+//! The value of `hearken-left` names what the operator serves. Whoever serves or releases the
+//! object removes it, and the operator then lets go.
+//!
+//! | The record | The object is |
+//! |---|---|
+//! | names another kind, namespace, name or uid | new. Its create handlers run, and `cx.is_copy()` is true |
+//! | names only another uid, and the object has the label `velero.io/restore-name` or the annotation `<operator>/hearken-restored` | a restored backup: it resumes, with a log line |
+//! | was put back by somebody else while no operator ran, as `kubectl rollout undo` does | edited. Update and field handlers run, with `Old::Unknown`. The operator tells this from `managedFields`, for records that have a `generation` |
+//! | was put back by somebody else while the operator runs | handled by what the operator remembers, which it stores again |
+//! | does not parse, or has a higher `format` | parked, with an Event and a log line. The record is left as it is, and a deletion waits |
 
 use std::sync::Arc;
 

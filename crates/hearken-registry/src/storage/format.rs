@@ -2,6 +2,58 @@
 //!
 //! Baselines stay text, which is quick and keeps a deep object within the parser's nesting limit.
 //! What else holds any JSON is read field by field, since a derived reader would refuse some keys.
+//!
+//! ```json
+//! {
+//!   "format": 1,
+//!   "serial": 3,
+//!   "object": { "kind": "Widget", "namespace": "shop", "name": "a", "uid": "fd98…", "version": "v1" },
+//!   "generation": 4,
+//!   "handlers": {
+//!     "create/provision": { "runs": 1, "done": true },
+//!     "update/resize": {
+//!       "field": "spec.size",
+//!       "baseline": 0,
+//!       "progress": { "on": "3q2-…", "since": "2026-01-01T10:00:00Z", "failures": 2,
+//!                     "retryAt": "2026-01-01T10:00:03Z", "message": "the disk is busy" }
+//!     }
+//!   },
+//!   "baselines": [{ "value": 1 }]
+//! }
+//! ```
+//!
+//! | Field | Meaning |
+//! |---|---|
+//! | `serial` | Grows with each write. A running operator replaces a record that is missing or older than its own |
+//! | `object` | Whom the record was written on. `version` is the version of its kind, which the baselines are in. Optional: see below |
+//! | `generation` | The object's generation at that write, or 0 if its kind counts none. Optional |
+//! | `epoch` | The object's resource version when the record was made, if the object can leave and return. Part of the idempotency key |
+//! | `copy` | The object came with the record of another |
+//! | `salt` | For digests, when it is not the uid: the record was restored from a backup |
+//! | `handlers` | One entry for each known `<cause>/<id>`. Fields that are false, zero or empty are left out |
+//! | `runs` | Completed cycles. Part of the idempotency key |
+//! | `done` | A create or delete handler needs no further call |
+//! | `idle` | The object did not match the handler's filters, and is owed no call of it. A delete handler with no entry is owed if it matches, or if nothing else accounts for the finalizer |
+//! | `field`, `baseline` | The followed path, and the position in `baselines` of what the handler last finished on |
+//! | `progress` | An unfinished cycle. `on` is a digest of the version that was tried; any other version is tried at once. `gaveUp` and `message` (256 characters at most) say why it stopped, and `waiting` that it waits after earlier failures. `steps` holds finished steps, and `outdated` says that one of them saw an earlier version. `key` is the idempotency key of attempts that began under another version of the kind |
+//! | `baselines` | Each distinct baseline once: `{"value": …}`, where `null` is an absent field, or `{"digest": "…"}` |
+//!
+//! A digest is the first 16 bytes, as unpadded base64url, of SHA-256 over the salt, a zero byte,
+//! the compact JSON with sorted keys, and a zero byte. Digests stand in for all baselines of a
+//! Secret, and for baselines past 32 KiB in all or past the room that the object's other
+//! annotations leave. After a restart, `old` is then `Old::Unknown`. `on` is the same hash over
+//! four parts, each followed by a zero byte: the uid, the essence, the followed field and the value
+//! of `hearken-retry`. The last two are empty if the handler follows no field, or the annotation is
+//! not set.
+//!
+//! Ids and fields that a build does not know survive its writes, so a rollback loses nothing.
+//!
+//! A record of another version is converted when it is read. It is stored in the new version with
+//! the object's next write, or by `migrate`.
+//!
+//! Early releases noted no version, and kopf notes none. Such state is taken to be of the version
+//! in which it describes the object as it is now. If the object has been edited since, it is of the
+//! version whose Rust type its baselines fit best.
 
 use std::collections::BTreeMap;
 

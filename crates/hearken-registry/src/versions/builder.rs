@@ -18,6 +18,13 @@ use super::{
 ///
 /// A conversion gets and returns a whole object. Of the metadata it can change only labels and
 /// annotations. Fields that the Rust type does not know are carried over unchanged.
+///
+/// If a conversion builds its result with `Widget::new`, the object keeps the labels and
+/// annotations that it had.
+///
+/// A required field may be absent, because the API server converts partial objects during a
+/// server-side apply. Your function then gets a placeholder such as `1`, and whatever it makes of
+/// that is left out of the result.
 #[must_use]
 pub struct Versions<Hub> {
     crd: CustomResourceDefinition,
@@ -103,6 +110,9 @@ impl<Hub: CustomResourceExt + Serialize + DeserializeOwned + 'static> Versions<H
 
     /// A property test. It makes objects from each version's schema, converts them to every other
     /// version and back, and compares. Each run makes the same objects.
+    ///
+    /// A random string seldom matches a `pattern` or a validation rule, so a conversion may refuse
+    /// objects that have such fields. Test those with `check_round_trip`.
     ///
     /// # Errors
     /// A field was lost or changed, or a conversion failed.

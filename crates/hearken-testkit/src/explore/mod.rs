@@ -23,6 +23,20 @@ use crate::{ControlPlane, StandIn, error::Result};
 /// A search for an operator's bugs, from [`ControlPlane::explore`]. Await it.
 ///
 /// It fails with the text of each failure that it has found, and otherwise gives a [`Report`].
+///
+/// Names and values that differ between the reference runs are *masked*, and the report lists them.
+/// A masked value, such as a password, is not compared. But outside the metadata and the status, it
+/// may not change more often than in the reference. `.mask("status.restarts")` leaves a field out
+/// altogether.
+///
+/// Plans run side by side, each in a namespace of its own. A list or a watch of all namespaces
+/// shows only that one. If the operator or the workload writes anywhere else, even a Lease, plans
+/// run one at a time and see the whole cluster. Give such a test its own `ControlPlane::start()`.
+/// They also run one at a time if two operators cannot run at once, as when they listen on one
+/// port.
+///
+/// The kit collects garbage itself, and deletes a killed operator's Leases so that the next need
+/// not wait. Events and Leases are not compared.
 #[must_use = "an exploration does nothing until it is awaited"]
 pub struct Exploration<'a> {
     plane: &'a ControlPlane,

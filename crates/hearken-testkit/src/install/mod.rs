@@ -29,6 +29,20 @@ const ENVTEST_INDEX: &str =
 /// `micromamba`, `mamba` or `conda`; and the upstream envtest archive, whose checksum it verifies.
 /// Unless you choose one, etcd is 3.5.13 or later, from that archive or from Debian's package.
 /// Any number of processes may install at once.
+///
+/// | Program | Source | Version | Needs |
+/// |---|---|---|---|
+/// | kube-apiserver, kubectl, kube-controller-manager | conda-forge | 1.34.3 | `micromamba`, `mamba` or `conda` on `PATH`, on x86-64 |
+/// | kube-apiserver, kubectl | The envtest archive of kubernetes-sigs/controller-tools, checked against the SHA-512 in that project's index | 1.34.1 | Linux or macOS, on x86-64 or ARM |
+/// | etcd | The archive that kube-apiserver came in | | |
+/// | etcd | Debian 13's `etcd-server`, unpacked from the mirror that apt uses. This needs no root, and installs nothing in the system | 3.5.16 | Debian 12 or 13 |
+/// | etcd | The envtest archive for 1.34.1 | | |
+///
+/// Downloads trust the system's root certificates, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`
+/// if either is set. They go through the proxy in the first of `ALL_PROXY`, `HTTPS_PROXY` and
+/// `HTTP_PROXY` that is set, except to loopback and to the hosts in `NO_PROXY`. The kit's own tests
+/// run on x86-64 Linux. For the other platforms, they check only that it asks for the right
+/// archive.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Installer {

@@ -32,6 +32,9 @@ use crate::{
 ///
 /// There is no kubelet and no scheduler. Dropping it kills the servers and removes their files, and
 /// so does the end of the process, however it comes. It is tied to no runtime.
+///
+/// Each wait gives up after three minutes. Waits use the caller's clock, so do not pause it. A
+/// failed start reports the end of each server's log.
 pub struct ControlPlane {
     servers: Arc<Mutex<Servers>>,
     address: SocketAddr,

@@ -6,6 +6,10 @@
 //! - A consistent read gives the version that storage had, and the watch reaches that version.
 //! - A response ends on time with no change still on its way, and a consistent read shows that the
 //!   server is in touch with its storage. Any stream of the budget may have made that read.
+//!
+//! With up to five watches, the alarm comes about 12 s after a fault begins. With more, a slow link
+//! is noticed within the bound plus 5 s, and a server without etcd within about 13 s. A busy watch
+//! makes a consistent read of its own in each window.
 
 use std::{cmp::Ordering, time::Duration};
 

@@ -1,4 +1,12 @@
 //! Carries out one of the cursor's requests over HTTP, and turns the response into its replies.
+//!
+//! | What | Limit | Past it |
+//! |---|---|---|
+//! | One change | 16 MiB | After three tries, the objects are listed again |
+//! | One page of a list | 16 MiB, and 2 minutes | Smaller pages |
+//! | A page of one object | 128 MiB | Trouble |
+//! | The wait for a response to begin | 20 s for a watch, 75 s for a list | A stall |
+//! | Silence in the middle of a list | 5 s | A stall |
 
 mod exchange;
 #[cfg(fuzzing)]

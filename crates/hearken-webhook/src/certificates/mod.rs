@@ -46,6 +46,9 @@ impl From<Files> for Certificates {
 }
 
 /// A certificate that the replicas make, share through a Secret, and renew.
+///
+/// Deleting the Secret starts a renewal. So does a release that needs another host name, which is
+/// unready until the renewal ends.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SelfSigned {

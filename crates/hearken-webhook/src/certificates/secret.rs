@@ -1,4 +1,14 @@
 //! The Secret through which replicas share a self-signed certificate. Its layout is a stored format.
+//!
+//! | Field | Content |
+//! |---|---|
+//! | Annotation `hearken-webhook/format` | `1` |
+//! | `tls.crt`, `tls.key`, `ca.crt` | The current certificate, its PKCS #8 key (ECDSA P-256) and its CA, in PEM |
+//! | `next-tls.crt`, `next-tls.key`, `next-ca.crt` | The same for the staged certificate, during a renewal only |
+//!
+//! Other keys and annotations are kept. You may create the Secret empty, as type `Opaque`. A Secret
+//! with another format, or with data and no annotation, is reported and never written. A damaged
+//! certificate is replaced.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,15 @@
 //! Keeps one webhook configuration as the handlers define it, with our CAs in it.
+//!
+//! Webhooks in it that are not ours are removed. These annotations are stored on it:
+//!
+//! | Annotation | Content |
+//! |---|---|
+//! | `hearken-webhook/namespace`, `hearken-webhook/scope` | Which installation owns the configuration |
+//! | `hearken-webhook/in-pod` | Whether that owner runs in a Pod |
+//! | `hearken-webhook/written` | Which selector terms and match conditions it wrote |
+//! | `hearken-webhook/revision`, `hearken-webhook/challenge` | Which release defines the webhooks, and whether another asks to |
+//!
+//! Processes with the same namespace or the same scope count as one installation.
 
 pub(crate) mod bundle;
 mod claim;

@@ -5,6 +5,10 @@ use crate::error::chain;
 /// A refusal, whose message the author of the request sees.
 ///
 /// `?` turns any error into one, with its causes and the code 500.
+///
+/// A panic or a timeout also gives 500, and an object that does not fit the handler's type gives
+/// 400. All of these deny the request, even under `FailurePolicy::Ignore`. The message is not
+/// logged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denial {
     message: String,

@@ -8,6 +8,8 @@ use crate::Denial;
 
 /// The changes that a mutating handler asks for. [`Review::edit`](crate::Review::edit) makes one
 /// from an edit of the typed object.
+///
+/// On a deletion it is ignored. To replace a list item whole, use `json_patch`.
 #[derive(Clone, Default)]
 #[must_use = "a mutation does nothing unless the handler returns it"]
 pub struct Mutation(Vec<Step>);

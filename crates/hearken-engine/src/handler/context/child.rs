@@ -44,6 +44,20 @@ impl<C> Child<C> {
     /// Passes if the child is ready, by the rules of kstatus. A custom object that has no status,
     /// a running Job and a failed Pod are not.
     ///
+    /// | Kind | It is ready when | It has failed when |
+    /// |---|---|---|
+    /// | Deployment | All replicas are up to date and available, and the old ones are gone | Its progress deadline has passed |
+    /// | StatefulSet | All replicas are ready, and up to date as far as its partition. With the strategy `OnDelete`, at once | |
+    /// | DaemonSet, ReplicaSet | All its Pods are available | |
+    /// | Job | It is complete | Its `Failed` condition is true |
+    /// | Pod | It is ready, or has succeeded | It has failed, or a container is in `CrashLoopBackOff` |
+    /// | PersistentVolumeClaim | It is bound | |
+    /// | CustomResourceDefinition | It is established | Its names are refused |
+    /// | A custom kind | It has a status, `Reconciling` is not true, and `Ready` is true if it is there | Its `Stalled` condition is true |
+    /// | Others, such as a Secret or a Service | It exists | |
+    ///
+    /// No child is ready while it is being deleted, or while its `observedGeneration` is behind.
+    ///
     /// # Errors
     /// [`Error::waiting`] while it is not ready, so that `?` ends the call and a change to the child
     /// starts the next. A child that has failed fails the call, until it changes.

@@ -28,6 +28,19 @@ impl Context {
     /// cx.children("app").apply(app).await?.ready()?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// Outside a reconciler nothing watches the children:
+    ///
+    /// - Each child costs one read in each call, and drift is repaired only at the next call.
+    /// - `ready()` looks again every 5 s, and a failed child is an ordinary error.
+    /// - There is no `delete()`. Give `apply_all` no children instead.
+    /// - A namespaced owner's children must be in its own namespace.
+    /// - A Job that its TTL has removed runs again.
+    /// - You must declare the rights yourself:
+    ///   `.needs(Right::to::<C>(["list", "create", "patch", "delete"]))`.
+    ///
+    /// A set belongs to the handler's id. Give a create and an update handler one id if they are to
+    /// share their sets. A daemon may give the same set again and again.
     pub fn children(&self, name: impl Into<String>) -> Children<'_> {
         Children { name: Some(name.into()), ..Children::unnamed(self) }
     }
@@ -71,6 +84,8 @@ impl Context {
 
     /// Makes `child` this object's: it gets the owner reference, the marks of this operator and
     /// this handler and, where it has none, this object's name and namespace.
+    ///
+    /// Use it for a child that you create yourself, such as a Job with `generateName`.
     pub fn adopt<C: Resource<Scope: 'static>>(&self, child: &mut C) {
         let (kind, operator) = (Kind::of::<C>(), self.0.host.operator());
         let cluster_scoped = matches!(kind, Some(Kind::Exact(_, Scope::Cluster)));
@@ -158,6 +173,9 @@ impl<'a> Children<'a> {
 
     /// Rolls a workload when `input` changes, by putting a digest of it on the Pod template. Of a
     /// Kubernetes object only the content counts, and not its metadata or status.
+    ///
+    /// A Secret's uid counts too, so that nobody can guess a password from the digest. You may give
+    /// several inputs. A child that has no Pod template is an error.
     pub fn roll_on(mut self, input: &impl Serialize) -> Self {
         self.inputs.push(hearken_json::to_value(input));
         self
@@ -173,6 +191,26 @@ impl<'a> Children<'a> {
 
     /// Makes these the set's children, and gives them as the server has them. One that has no name
     /// or namespace gets its owner's. One that is up to date costs no request.
+    ///
+    /// One child may be in only one set. If its name is taken:
+    ///
+    /// | The existing object | What happens |
+    /// |---|---|
+    /// | Has an owner reference to this owner, as an earlier operator's child does | It is taken over |
+    /// | Was restored from a backup with its labels and annotations, but without its owner reference | It is taken back |
+    /// | Was our child until `kubectl replace` removed its marks | It is repaired |
+    /// | Has no controller, and the set has `.adopt_unowned()` | It is taken over |
+    /// | Is anything else | It is left alone. The rest of the set is applied, and the call gets an error |
+    ///
+    /// On taking a child over, Hearken becomes the only manager of the fields that you apply. If
+    /// you later drop one of them, it goes. Fields that you never applied stay.
+    ///
+    /// A Secret's `stringData` is applied as `data`, so a key that you drop is removed. If the API
+    /// server refuses a change because of one of its own defaults, Hearken removes that default. A
+    /// Deployment can therefore change its strategy to `Recreate`.
+    ///
+    /// From the third repair of a child within ten minutes, the owner gets a `Contested` Event that
+    /// names the other field manager.
     ///
     /// # Errors
     /// A child could not be applied, or something that this object does not own has its name. The
@@ -220,6 +258,8 @@ impl<'a> Children<'a> {
 
     /// Deletes the set's children now, of all kinds that the reconciler owns. A workload stays
     /// until its Pods are gone.
+    ///
+    /// Children that are kept are deleted too.
     ///
     /// # Errors
     /// A request failed, or this is neither a reconciler nor its cleanup.

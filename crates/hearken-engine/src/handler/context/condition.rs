@@ -8,6 +8,9 @@ use crate::model::{Condition, Reach};
 impl Context {
     /// Sets a condition and leaves the others alone. `lastTransitionTime` moves only when its
     /// status does, so setting it again writes nothing.
+    ///
+    /// The entry gets an `observedGeneration`. It is applied after the call's other edits, so a
+    /// whole struct given to `status` does not undo it.
     pub fn condition(&self, mut condition: Condition) {
         condition.message = self.redact(&condition.message);
         let (generation, now) = (self.object().generation(), self.0.host.now());

@@ -274,6 +274,9 @@ impl Context {
     }
 
     /// Posts a Normal Event about the object, in the background. `reason` is one CamelCase word.
+    ///
+    /// Events need `create` in either the `events.k8s.io` or the core group. Without it they are
+    /// dropped, and handling goes on.
     pub fn info(&self, reason: &str, message: impl Into<String>) {
         self.post(EventLevel::Normal, reason, &message.into());
     }

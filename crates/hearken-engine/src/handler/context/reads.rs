@@ -20,6 +20,14 @@ impl Context {
     /// Reads the `K` of this name in the object's namespace, and wakes the reconciler when that
     /// appears, changes or goes. It comes from a cache, which has this object's own earlier writes.
     ///
+    /// - Only the first read of an object may cost a request. The cache keeps no Secret that nobody
+    ///   reads.
+    /// - After a write through `cx.client()`, that object's reads go to the API server for 30 s.
+    /// - A success replaces the reconciler's dependencies with what that call read. A call that
+    ///   fails or waits adds to them, since it may have stopped before its later reads.
+    /// - For a cluster-scoped object, use `get_in` to read a namespaced kind. `list` then works
+    ///   only if the operator serves all namespaces.
+    ///
     /// # Errors
     /// The reconciler does not declare [`reads::<K>()`](crate::Handler::reads), a request failed,
     /// or the object does not decode as `K`.

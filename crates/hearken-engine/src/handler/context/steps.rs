@@ -17,6 +17,9 @@ impl Context {
     /// that holds a Secret's value stays in memory, and its step runs again after a restart.
     /// Reconcilers, timers, daemons and resumes keep their steps in memory only.
     ///
+    /// So do observers. A step that returns the handled Secret's own data fails. A reconciler that
+    /// is woken between two steps finishes, and then runs again from the first.
+    ///
     /// # Errors
     /// The step's own error, or that its result could not be stored. Names and results may take
     /// 8 KiB in all.

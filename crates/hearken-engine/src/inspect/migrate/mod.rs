@@ -1,4 +1,11 @@
 //! Rewriting a custom kind's objects, so that its old versions can be dropped.
+//!
+//! An unfinished run is noted in the CRD's annotation `<operator>/hearken-migration`. The value is
+//! the CRD's uid, its generation and the last object that is done, with spaces between. Any other
+//! value starts the migration afresh.
+//!
+//! If the CRD's spec changes during a run, objects may have been stored in an old version
+//! meanwhile, so it starts again.
 
 mod crd;
 mod field_set;
@@ -51,6 +58,15 @@ impl Inspector<'_> {
     /// out of `status.storedVersions`. Returns the stored version.
     ///
     /// Cancel safe: a later call goes on from the last progress that was reported.
+    ///
+    /// Only the conversions tell where a field has gone. So it refuses to start if the CRD has a
+    /// webhook and a version that they cannot convert. With them, it also mends objects whose old
+    /// version was dropped too early. It names an object, and leaves it unchanged, if it cannot
+    /// move its managed fields.
+    ///
+    /// A client that writes through an old version puts that back into the managed fields, so stop
+    /// serving it first. Besides the rights on the objects, this needs `get` and `patch` on the
+    /// CRD, and `patch` on its status.
     ///
     /// # Errors
     /// The cluster's CRD is not the declared one or keeps changing, or some object was not rewritten.

@@ -2,6 +2,8 @@
 //!
 //! Its `ttlSecondsAfterFinished` is held back until its outcome is recorded on the owner. So it is
 //! never removed unseen, however long the operator is down.
+//!
+//! It runs again only if its content changes, or if it is taken out of its set and put back.
 
 use hearken_watch::RawObject;
 use serde_json::{Value, json};

@@ -1,6 +1,17 @@
 //! A kubeconfig that a stranger has written. Only the fields that are listed here may be set.
 //!
 //! Its errors are shown to people who may not read it, so they quote no value, not even a name.
+//!
+//! Only the current context is read, or the only one. `extensions` and `disable-compression` are
+//! ignored.
+//!
+//! | Refused | Reason |
+//! |---|---|
+//! | `exec`, `auth-provider` | They would run a program, or log in, as the operator |
+//! | `tokenFile`, and the paths of certificates and keys | They would read the operator's files |
+//! | `proxy-url` | It would send the tenant's bytes, without TLS, to any port that the operator can reach |
+//! | `insecure-skip-tls-verify` | Anybody on the way could read what your handler sends |
+//! | `as` and the other impersonation fields | Give the kubeconfig the identity that it should have |
 
 use serde_json::Value;
 use serde_saphyr::Budget;
