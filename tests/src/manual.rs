@@ -53,8 +53,8 @@ struct MigratingFromKopf;
 struct MigratingFromKubeRuntime;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/odd-json.md")]
-struct OddJson;
+#[doc = include_str!("../../docs/outside-resources.md")]
+struct OutsideResources;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/performance.md")]

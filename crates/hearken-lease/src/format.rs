@@ -1,7 +1,7 @@
 //! What a Lease stores. Later releases must go on reading this.
 //!
-//! This is version 1. Later releases read it. With more than one shard, each replica also announces
-//! itself in a *membership Lease*.
+//! This is version 1. With more than one shard, each replica also announces itself in a
+//! *membership Lease*.
 //!
 //! ```yaml
 //! apiVersion: coordination.k8s.io/v1

@@ -1,4 +1,4 @@
-//! Every bound that the vault keeps. `docs/credentials.md` lists those that users meet.
+//! Every bound that the vault keeps. Users can change only the [`Timeouts`].
 
 use std::time::Duration;
 

@@ -148,7 +148,8 @@ impl VaultBuilder {
     }
 
     /// The limit for a response's headers, and for a silence in a body that is not a stream. The
-    /// default is 20 s. Lists and deletions of a collection get three times as long for headers.
+    /// default is 20 s. Lists and deletions of a collection get three times as long for headers,
+    /// and writes twice as long.
     pub fn response_timeout(mut self, limit: Duration) -> Self {
         self.timeouts.response = limit.min(LONGEST_WAIT);
         self

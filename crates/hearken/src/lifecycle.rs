@@ -8,9 +8,8 @@ use crate::{Operator, OperatorContext, hooks::Phase};
 
 impl Operator {
     /// Runs `function` after the login and before any watch. Startup handlers run in order, on
-    /// every replica. An error is retried with backoff; a permanent one ends the operator.
-    ///
-    /// A panic ends it too.
+    /// every replica. An error is retried with backoff; a permanent one, or a panic, ends the
+    /// operator.
     pub fn on_startup<F, Fut>(mut self, id: impl Into<String>, function: F) -> Self
     where
         F: Fn(OperatorContext) -> Fut + Send + Sync + 'static,

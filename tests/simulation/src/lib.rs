@@ -2,7 +2,7 @@
 //!
 //! A [`Scenario`] gives the handlers, what users do and what goes wrong. [`run`] plays it, and an
 //! oracle holds the operator to each [`Rule`]. The same scenario always gives the same run.
-//! `docs/simulation.md` has the commands.
+//! This package's README has the commands.
 //!
 //! ```
 //! use hearken_simulation::{Scenario, run};

@@ -25,7 +25,7 @@
 //! | Field | Meaning |
 //! |---|---|
 //! | `serial` | Grows with each write. A running operator replaces a record that is missing or older than its own |
-//! | `object` | Whom the record was written on. `version` is the version of its kind, which the baselines are in. Optional: see below |
+//! | `object` | Whom the record was written on. `version` is the version of its kind, which the baselines are in. Optional |
 //! | `generation` | The object's generation at that write, or 0 if its kind counts none. Optional |
 //! | `epoch` | The object's resource version when the record was made, if the object can leave and return. Part of the idempotency key |
 //! | `copy` | The object came with the record of another |

@@ -32,7 +32,7 @@ macro_rules! fixture {
     }};
 }
 
-/// The recipe that docs/stored-state.md gives.
+/// The recipe that the registry's `storage/format.rs` gives.
 fn digest(parts: &[&str]) -> String {
     let text = String::from_iter(parts.iter().flat_map(|part| [*part, "\0"]));
     BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(text)[..16])

@@ -15,10 +15,10 @@ impl Context {
     /// A finished step is stored on the object, after any edits so far, before this returns, so
     /// it does not run again even after a kill. Its result is stored too: keep it small. One
     /// that holds a Secret's value stays in memory, and its step runs again after a restart.
-    /// Reconcilers, timers, daemons and resumes keep their steps in memory only.
+    /// Reconcilers, timers, daemons, resumes and observers keep their steps in memory only.
     ///
-    /// So do observers. A step that returns the handled Secret's own data fails. A reconciler that
-    /// is woken between two steps finishes, and then runs again from the first.
+    /// A step that returns the handled Secret's own data fails. A reconciler that is woken
+    /// between two steps finishes, and then runs again from the first.
     ///
     /// # Errors
     /// The step's own error, or that its result could not be stored. Names and results may take

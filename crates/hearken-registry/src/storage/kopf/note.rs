@@ -1,4 +1,6 @@
 //! kopf's progress record for one handler, called a note here to tell it from our own record.
+//!
+//! We add the fields `hearkenOn`, `hearkenOutdated` and `hearkenSteps`, which kopf ignores.
 
 use std::collections::BTreeMap;
 

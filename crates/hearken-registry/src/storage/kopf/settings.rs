@@ -59,6 +59,8 @@ impl KopfPlace {
 
 impl Kopf {
     /// Keeps reading and writing kopf's format, so that kopf can take the objects back.
+    ///
+    /// As in kopf, `null` then equals an absent key, and `1`, `1.0` and `true` are equal.
     pub fn compatible() -> Self {
         let status = FieldPath::default().join("status").join("kopf");
         Self {
