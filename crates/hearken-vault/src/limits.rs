@@ -1,4 +1,4 @@
-//! Every bound that the vault keeps. Users can change only the [`Timeouts`].
+//! Every bound that the vault keeps. Users can change only the `Timeouts`.
 
 use std::time::Duration;
 
