@@ -15,8 +15,8 @@ use crate::{
     object::{Input, is_edit, may_look_changed},
 };
 
-/// This many objects may wait for a worker unpacked: a page of a list, and what is being handled.
-const FEW_UNPACKED: usize = 600;
+/// This many objects may wait for a worker unpacked. They are about to be taken.
+const FEW_UNPACKED: usize = 64;
 
 impl<X> Scheduler<X> {
     /// Files what a watch has said. `class` is `Backlog` for a first list.
