@@ -77,6 +77,8 @@ impl Driver {
         // A body that is always ready must not keep the runtime's other tasks from running.
         tokio::task::consume_budget().await;
         let [main, side, read] = &mut self.lanes;
+        let [first, second] = self.cursor.lanes();
+        let (pages, watch) = if first == Lane::Main { (main, side) } else { (side, main) };
         let deadline = self.cursor.deadline();
         let silence = async {
             match deadline {
@@ -89,8 +91,8 @@ impl Driver {
             biased;
             () = self.stalls.changed() => self.cursor.renew(Instant::now()),
             reply = reply(read) => self.cursor.on_reply(Lane::Read, reply, Instant::now()),
-            reply = reply(side) => self.cursor.on_reply(Lane::Side, reply, Instant::now()),
-            reply = reply(main) => self.cursor.on_reply(Lane::Main, reply, Instant::now()),
+            reply = reply(pages) => self.cursor.on_reply(first, reply, Instant::now()),
+            reply = reply(watch) => self.cursor.on_reply(second, reply, Instant::now()),
             () = silence => self.cursor.on_silence(Instant::now()),
             () = self.storage_reads.changed() => {}
             () = self.wire.shared.wake.notified() => {}

@@ -37,7 +37,7 @@ pub enum Event {
         /// Its uid.
         uid: String,
     },
-    /// A list or relist is complete. Changes that happen during a long one may come before this.
+    /// A list or relist is complete. Changes that happen during a long first list may overtake it.
     Synced,
     /// Storage was restored to an earlier state, so versions seen until now mean nothing. A relist
     /// follows, which applies every object again.

@@ -38,7 +38,7 @@ pub(crate) enum Verify {
 pub enum EventType {
     /// A list found the object.
     Listed,
-    /// It is new.
+    /// It is new, or it has changed before the first list came to it.
     Added,
     /// It has changed.
     Modified,

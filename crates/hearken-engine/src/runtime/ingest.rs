@@ -129,9 +129,6 @@ impl<'a> Ingest<'a> {
         self.vanished.remove(&name);
         // What a relist finds is news.
         let class = if listed && !self.listed { Class::Backlog } else { Class::Fresh };
-        // A change may overtake the first list, and does not then mean that the object is new.
-        let is_watched = || self.runtime.work.lock(|it| it.scheduler.is_watched(&self.key(&name)));
-        let is_first = listed || (!self.listed && is_watched() != Some(true));
         if !self.kind.sinks.is_empty() {
             let _span = object_span(&self.kind.label, &name).entered();
             match Version::parse(raw.clone()) {
@@ -154,7 +151,7 @@ impl<'a> Ingest<'a> {
         }
         self.disputed = self.disputed || selectors::warn_if_disputed(self.kind, &raw);
         if self.is_in_place(&raw) {
-            self.deliver(name, Notice::Version { raw, listed: is_first }, class);
+            self.deliver(name, Notice::Version { raw, listed }, class);
         } else if was_known {
             // It may have taken the name of one of ours.
             self.deliver(name, Notice::Missing { last: None, deleted: false }, class);
@@ -219,6 +216,8 @@ impl<'a> Ingest<'a> {
             Sighting::new(version, self.kind.is_tracked_by_reads(), owner)
         });
         let key = self.key(name);
+        // What overtakes the first list stands in for it, and must be believed as it would be.
+        let listed = listed || !self.listed;
         self.runtime.work.change(|state| {
             let mut woken = state.deps.changed(&key, named);
             woken.extend(sighting.into_iter().flat_map(|it| state.deps.watched(&key, it, listed)));

@@ -176,7 +176,9 @@ impl Tracker {
         let held = object.finalizers().any(|name| set.owns_finalizer(name));
         let (refinalize, left_scope) = (wanted != held || replace, left_scope.filter(|_| wanted));
         let remark = set.left_scope(object) != left_scope;
-        let is_due = self.unsaved >= Unsaved::Obligation || decision.calls.is_empty();
+        // After a crash, only the record would tell whose the finalizer is, and what it is for.
+        let explains = wanted && !held && (self.copy || self.has_deletion_entries());
+        let is_due = self.unsaved >= Unsaved::Obligation || decision.calls.is_empty() || explains;
         let is_apart = self.saves_in_status(set, object);
         self.saving.begin_write();
         // In the annotation, the record goes along with another write, unless that only prepares for

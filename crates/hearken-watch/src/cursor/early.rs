@@ -1,8 +1,11 @@
-//! Watching while a long list is still being read.
+//! Watching while a long first list is still being read.
 //!
 //! All pages show the version of the first, so a watch from that version has every later change.
 //! What it tells of a name is newer than what any page does. This only saves time: if it fails, the
 //! watch that follows the list takes over where it stopped.
+//!
+//! A later list has none. Once a stream is synced, a change from the watch shows that all earlier
+//! ones have been yielded, and consumers rely on that.
 
 use std::{collections::HashSet, time::Duration};
 

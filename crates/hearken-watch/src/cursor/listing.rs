@@ -17,7 +17,7 @@ pub(super) struct Listing {
     began: Mark,
     /// Of the page that is being read. `None` while the list is streamed.
     token: Option<String>,
-    /// From the first page on.
+    /// From the first page of the first list on.
     pub(super) early: Option<EarlyWatch>,
 }
 
@@ -61,6 +61,7 @@ impl Cursor {
     }
 
     fn on_page(&mut self, mut page: Page, now: Instant) {
+        let is_first_list = self.next_proof().is_none();
         let Phase::Listing(Listing { token: Some(token), early, began }) = &mut self.phase else {
             return;
         };
@@ -68,7 +69,7 @@ impl Cursor {
             return self.list_failed(&Failure::endless_list(), now);
         }
         // Without a version, a watch would begin with every object.
-        if token.is_empty() && !page.token.is_empty() && !page.version.is_empty() {
+        if is_first_list && early.is_none() && !page.version.is_empty() {
             *early = Some(EarlyWatch::new(&page.version, began.at));
         }
         token.clone_from(&page.token);

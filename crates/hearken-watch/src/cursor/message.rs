@@ -11,7 +11,7 @@ use crate::{Event, RawObject, failure::Failure, health::Wait};
 pub(crate) enum Lane {
     /// Lists and watches, whose objects are yielded.
     Main,
-    /// Audits, which run beside the watch so as not to delay it, and the watch beside a long list.
+    /// Audits, which run beside the watch so as not to delay it, and the watch beside a first list.
     Side,
     /// Reads of storage's version, which must not wait for a long audit.
     Read,

@@ -89,6 +89,15 @@ impl Cursor {
         &self.version
     }
 
+    /// The lanes of a watch and of pages, the pages' first. A busy watch is always ready, and would
+    /// keep them waiting.
+    pub(crate) fn lanes(&self) -> [Lane; 2] {
+        match self.phase {
+            Phase::Listing(_) => [Lane::Main, Lane::Side],
+            _ => [Lane::Side, Lane::Main],
+        }
+    }
+
     pub(crate) fn trouble(&self) -> Option<&Trouble> {
         self.health.trouble().or(self.side.health.trouble()).or(self.freshness.trouble())
     }

@@ -30,11 +30,16 @@ fn status(code: u16) -> Reply {
 }
 
 impl Script {
-    /// Has listed `objects` at version 10, and watches from there.
-    fn following(objects: &[&str]) -> Self {
+    fn listing() -> Self {
         let cursor = Cursor::new(Policy::default(), &"things".into(), 0.5, 0);
         let mut script = Self { cursor, now: Instant::now(), ticket: 0 };
         assert_eq!(script.outputs(), "list");
+        script
+    }
+
+    /// Has listed `objects` at version 10, and watches from there.
+    fn following(objects: &[&str]) -> Self {
+        let mut script = Self::listing();
         script.main(page("10", objects, ""));
         script.open();
         script
@@ -120,8 +125,9 @@ fn a_relist_reports_only_differences() {
 }
 
 #[test]
-fn a_long_list_is_overtaken_by_the_changes_that_happen_meanwhile() {
-    let mut script = Script::following(&["a:1:1", "b:2:2", "c:3:3", "d:4:4", "e:5:5"]);
+fn only_a_first_list_is_overtaken_by_the_changes_that_happen_meanwhile() {
+    let mut script = Script::listing();
+    script.main(page("10", &["a:1:1", "b:2:2", "c:3:3", "d:4:4", "e:5:5"], "1"));
     script.main(status(410));
     assert_eq!(script.main(page("20", &["a:1:1"], "2")), "list2");
     assert_eq!(script.silence(), (Duration::from_millis(500), "watch@20".into()));
@@ -136,6 +142,11 @@ fn a_long_list_is_overtaken_by_the_changes_that_happen_meanwhile() {
 
     let rest = page("20", &["b:2:12", "c:3:3", "d:6:13", "e:5:14", "f:7:15"], "");
     assert_eq!(script.main(rest), "+e ?d Synced watch@26");
+
+    script.main(status(410));
+    script.main(page("30", &["a:1:21"], "3"));
+    script.now += Duration::from_secs(1);
+    assert_eq!(script.outputs(), "");
 }
 
 #[test]

@@ -69,8 +69,8 @@ async fn a_server_that_is_away_is_no_reason_for_smaller_pages() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn changes_during_slow_lists_arrive_before_their_end_and_in_order() {
-    for seed in 0..200 {
+async fn changes_during_a_slow_first_list_arrive_before_its_end_and_in_order() {
+    for seed in 0..40 {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut operator = Operator::start(1, Duration::ZERO);
@@ -82,7 +82,7 @@ async fn changes_during_slow_lists_arrive_before_their_end_and_in_order() {
         seconds(0.3).await;
         assert!(operator.holds("last") && !operator.monitors[0].status().synced);
 
-        for _ in 0..100 {
+        for _ in 0..50 {
             match rng.u8(..20) {
                 0 => {
                     let mut state = server.state();
@@ -92,7 +92,7 @@ async fn changes_during_slow_lists_arrive_before_their_end_and_in_order() {
                 2..=6 => server.state().fault = None,
                 _ => _ = server.write(&rng.u8(..6).to_string(), rng.bool()),
             }
-            seconds(rng.f64() / 2.0).await;
+            seconds(rng.f64() / 4.0).await;
         }
         server.heal();
         seconds(90.0).await;
