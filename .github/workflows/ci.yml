@@ -25,16 +25,9 @@ jobs:
           # package-check has cargo fetch from this clone, which must not be shallow.
           fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-      # The test kit installs Kubernetes with conda, which the runner has, and etcd from the envtest archive.
+      # Kubernetes, Helm and promtool come from conda, which the runner has, and etcd from the envtest archive.
       - run: echo "$CONDA/condabin" >> "$GITHUB_PATH"
       - run: cargo +1.95 xtask ${{ matrix.command }}
-
-  alerts:
-    runs-on: ubuntu-latest
-    timeout-minutes: 10
-    steps:
-      - uses: actions/checkout@v4
-      - run: .ci/alerts
 
   semver:
     runs-on: ubuntu-latest

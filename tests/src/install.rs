@@ -125,7 +125,7 @@ impl Launch {
     }
 }
 
-fn succeeded(what: &str, Output { status, stdout, stderr }: Output) -> Result<String> {
+pub(crate) fn succeeded(what: &str, Output { status, stdout, stderr }: Output) -> Result<String> {
     let stdout = String::from_utf8(stdout)?;
     ensure!(status.success(), "{what} failed:\n{stdout}{}", String::from_utf8_lossy(&stderr));
     Ok(stdout)

@@ -3,15 +3,17 @@
 //! The first use installs from PyPI with `python3`. The cache is that of the control plane.
 
 use std::{
-    env, fs,
     hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 
-use crate::{Lab, Launch};
+use crate::{
+    Lab, Launch,
+    tools::{cache, cached, run},
+};
 
 /// A virtual environment.
 #[derive(Clone, Copy, Debug)]
@@ -32,23 +34,13 @@ impl Venv {
     /// The environment's interpreter. This blocks while it, or another process, installs it.
     pub fn python(self) -> Result<PathBuf> {
         let pins = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.requirements);
-        let (cache, name) = (cache()?, format!("{}-{pins:016x}", self.name));
-        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-        let lock = fs::File::create(cache.join(format!("{name}.lock")))?;
-        lock.lock()?;
-
-        let dir = cache.join(name);
-        let (python, complete) = (dir.join("bin/python"), dir.join("complete"));
-        // The interpreter is a link, which dangles once the system's Python has been replaced.
-        if !(complete.exists() && python.exists()) {
-            eprintln!("installing {} in {}", self.name, dir.display());
-            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&dir))
+        cached(&format!("{}-{pins:016x}", self.name), "bin/python", |dir| {
+            run(Command::new("python3").args(["-m", "venv"]).arg(dir))
                 .context("install Python 3.11 or later, with its venv module")?;
-            let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"];
-            run(Command::new(&python).args(pip).arg("--no-deps").args(self.requirements.lines()))?;
-            fs::write(complete, "")?;
-        }
-        Ok(python)
+            let pip =
+                ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"];
+            run(Command::new(dir.join("bin/python")).args(pip).args(self.requirements.lines()))
+        })
     }
 
     /// Prepares `kopf run --standalone script` with the lab's kubeconfig and namespace. kopf has
@@ -76,17 +68,4 @@ pub fn lint() -> Result<()> {
     run(&mut tool(&["ruff", "check"]))?;
     run(&mut tool(&["ruff", "format", "--check"]))?;
     run(tool(&["mypy", "--python-executable"]).arg(kopf).arg("."))
-}
-
-fn cache() -> Result<PathBuf> {
-    let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user = || path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = path("HEARKEN_CACHE_DIR").or_else(|| Some(user()?.join("hearken")));
-    Ok(std::path::absolute(cache.context("there is no home directory; set HEARKEN_CACHE_DIR")?)?)
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed ({status})");
-    Ok(())
 }

@@ -20,6 +20,7 @@
 //! | Create, edit, delete and await Widgets | [`Widgets`] |
 //! | Run an operator, and read its calls, log and probes | [`Launch`], [`Process`] |
 //! | Install it from its `manifests`, and test its RBAC | [`Lab::install`] |
+//! | Run Helm, or promtool | [`Lab::helm`], [`Lab::promtool`] |
 //! | Check that a fault is reported | [`Alarm`] |
 //! | Change things unheard, and force a relist | [`Gap`] |
 //! | Run real kopf | [`kopf`] |
@@ -42,6 +43,7 @@ mod lab;
 mod manual;
 mod process;
 pub mod soak;
+mod tools;
 mod versions;
 mod wait;
 mod widget;

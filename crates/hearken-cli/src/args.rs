@@ -8,8 +8,8 @@ use hearken_probe::Endpoint;
 use hearken_vault::Source;
 
 use crate::{
-    check::Check, logging::Logging, manifests::Manifests, output::Format, pause::Pause,
-    release::Release, scope::Scope, status::Status,
+    chart::Chart, check::Check, logging::Logging, manifests::Manifests, output::Format,
+    pause::Pause, release::Release, scope::Scope, status::Status,
 };
 
 /// The flags and commands of every operator. Flatten them into your own clap parser, and pass them
@@ -72,18 +72,47 @@ pub struct Args {
 #[derive(Clone, Debug, clap::Subcommand)]
 pub(crate) enum Subcommand {
     /// Print the CRDs, the RBAC and a Deployment that runs with the flags given here
+    ///
+    /// The Deployment gets your program's own flags too, and HEARKEN_* variables as flags, but not
+    /// --kubeconfig or --context. Its probes and metrics are on the port of --liveness, or else on
+    /// 8080. Its grace period is the shutdown timeout plus 5 s. A standalone operator's Pod is
+    /// stopped before the next one starts.
+    ///
+    /// No cluster is needed, unless a handler's kind is given by name or category. Such a kind must
+    /// be installed first. If it is optional and absent, it gets a warning and no rights.
     Manifests(Manifests),
+    /// Write a Helm chart that installs what `manifests` prints, into the release's namespace
+    ///
+    /// Run it again after each change to the operator. It replaces only the files that it wrote
+    /// itself, and changes nothing if you have edited one of them. Chart.yaml is written once, and
+    /// is then yours. The flags --image, --replicas and --run-as-user set defaults in values.yaml.
+    Chart(Chart),
     /// Ask the cluster for each right and CRD that is needed, and print what is missing
+    ///
+    /// It also names each field that a handler selects by and the cluster does not support, and
+    /// asks for the rights that existing references to other namespaces need. For a CRD with
+    /// several versions, it says whether an old one can be dropped, and fails if an object cannot
+    /// be converted. It cannot see what your own code requests, beyond the rights that you declare.
     Check(Check),
     /// Rewrite every object in its CRD's stored version, so that the others can be dropped
     Migrate,
     /// Say why an object is or is not being handled
+    ///
+    /// Write the kind as for kubectl: Deployment, deployments, deploy or deployments.apps. The text
+    /// is for people and may change. It never holds a Secret's data.
     Explain {
         /// The object, in the namespace of -n unless it is written KIND/NAMESPACE/NAME
         #[arg(id = "hearken-object", value_name = "KIND/NAME")]
         object: String,
     },
     /// List the calls that a start would make, without running a handler or writing
+    ///
+    /// Each object's calls are in order, on the assumption that each succeeds. Timers, daemons,
+    /// reconcilers and raw event handlers are listed once. The handlers' own edits are not foreseen,
+    /// and stores are empty, so a filter that reads one may answer differently.
+    ///
+    /// A JSON line has the keys kind, resource, namespace and name. A call adds handler, cause and
+    /// at. An object that is held back adds the reason, under parked, gave_up or paused.
     Plan {
         /// How to print them
         #[arg(id = "hearken-output", long = "output", env = "HEARKEN_OUTPUT")]
@@ -97,6 +126,18 @@ pub(crate) enum Subcommand {
     /// End a pause, so that the operator catches up
     Resume,
     /// Remove the stopped operator's finalizers, state and webhook configurations
+    ///
+    /// It releases every object of the handlers' kinds in the served namespaces, whatever the
+    /// filters say. But if all handlers of a kind select one name, namespace or node, it keeps to
+    /// that. It also removes a pause, and a CRD's conversion webhook. A failure does not stop the
+    /// rest, and it is safe to repeat.
+    ///
+    /// Without --force, it changes nothing while a replica renews a Lease, or if it cannot read the
+    /// Leases. With --standalone, it needs no right to read them.
+    ///
+    /// Other finalizers, status, children, Leases and the webhooks' Secret stay. So does kopf's
+    /// state on an object that has no finalizer of ours and matches no handler, since it may be
+    /// another operator's.
     Release(Release),
 }
 

@@ -13,6 +13,8 @@ use crate::{
 #[group(id = "hearken-check")]
 pub(crate) struct Check {
     /// Ask on behalf of a service account: the one in the manifests, unless it is named
+    ///
+    /// Your own credentials then need `create` on subjectaccessreviews.
     #[arg(id = "hearken-service-account", long = "service-account")]
     #[arg(env = "HEARKEN_SERVICE_ACCOUNT", value_name = "NAME")]
     service_account: Option<Option<String>>,

@@ -44,7 +44,12 @@ impl Command<'_> {
         SetupError::check(mistakes)?;
         let answered = match self.subcommand {
             Subcommand::Manifests(manifests) => {
-                manifests.run(operator, forward::pod_arguments(self.args)?, connect).await
+                let args = forward::pod_arguments(self.args, "manifests", None)?;
+                manifests.run(operator, &args, connect).await
+            }
+            Subcommand::Chart(chart) => {
+                let args = forward::pod_arguments(self.args, "chart", chart.dir.to_str())?;
+                chart.run(operator, &args, connect).await
             }
             Subcommand::Check(check) => check.run(operator, &connect.await?).await,
             Subcommand::Migrate => crate::migrate::run(operator, &connect.await?).await,

@@ -1,19 +1,23 @@
-//! What an operator needs in a cluster: the one list behind both `manifests` and `check`.
+//! What an operator needs in a cluster: the one list behind `manifests`, `chart` and `check`.
 
 use std::collections::BTreeMap;
 
 use hearken_engine::{Inspector, Right, Rights};
 use hearken_registry::check_namespace;
+use serde_json::{Value, json};
 
 use crate::Description;
 
 /// The longest label value, and the longest name of a container.
 const NAME_CHARS: usize = 63;
+pub(crate) const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// The container's port for probes and metrics.
+pub(crate) const PROBE_PORT_NAME: &str = "probes";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "hearken-home")]
 pub(crate) struct Home {
-    /// The namespace that the operator itself runs in [default: the first -n]
+    /// The namespace that the operator itself runs in [default: the first -n, if all are plain names]
     #[arg(id = "hearken-install-namespace", long = "install-namespace")]
     #[arg(env = "HEARKEN_INSTALL_NAMESPACE", value_name = "NAME")]
     #[arg(value_parser = |name: &str| check_namespace(name).map(|()| name.to_owned()))]
@@ -43,7 +47,26 @@ impl Installation<'_> {
     }
 
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
-        [("app.kubernetes.io/name".to_owned(), self.name())].into()
+        [(NAME_LABEL.to_owned(), self.name())].into()
+    }
+
+    /// An object with the operator's name, in its namespace.
+    pub(crate) fn namesake(&self, api_version: &str, kind: &str) -> Value {
+        self.object(api_version, kind, &self.name(), Some(&self.home))
+    }
+
+    pub(crate) fn object(
+        &self,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+        namespace: Option<&str>,
+    ) -> Value {
+        let mut metadata = json!({ "name": name, "labels": self.labels() });
+        if let Some(namespace) = namespace {
+            metadata["namespace"] = namespace.into();
+        }
+        json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata })
     }
 
     #[cfg(feature = "webhook")]

@@ -1,5 +1,6 @@
 //! The command line of an operator: flags, logging, signals, the exit code, and the commands
-//! `manifests`, `check`, `explain`, `plan`, `status`, `pause`, `resume`, `migrate` and `release`.
+//! `manifests`, `chart`, `check`, `explain`, `plan`, `status`, `pause`, `resume`, `migrate` and
+//! `release`.
 //!
 //! It does not know how an operator is wired. The caller applies the flags' [`Overrides`], and then
 //! either gives a command a [`Description`], or runs its own tasks until a signal arrives.
@@ -30,6 +31,7 @@
 //! ```
 
 mod args;
+mod chart;
 mod check;
 mod command;
 mod description;
@@ -39,6 +41,8 @@ mod leases;
 mod logging;
 mod manifests;
 mod migrate;
+mod monitoring;
+mod objects;
 mod output;
 mod pause;
 mod plan;

@@ -4,6 +4,7 @@
 
 mod beside_replicas;
 mod between_leaders;
+mod chart;
 mod children;
 mod clusters;
 mod commands;

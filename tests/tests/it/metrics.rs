@@ -1,4 +1,5 @@
-//! The metrics are those that the manual lists and the alert rules use, and they move.
+//! The metrics are those that the manual lists and that the alert rules and the dashboard use,
+//! and they move.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,8 +20,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Notify, Semaphore};
 
+use crate::support::monitoring::queries;
+
 const MANUAL: &str = include_str!("../../../docs/health.md");
-const RULES: &str = include_str!("../../../deploy/alerts.yaml");
+const RULES: &str = include_str!("../../../crates/hearken-cli/src/monitoring/alerts.yaml");
 
 /// For each metric, its type and the names of its labels.
 type Catalogue = BTreeMap<String, (String, BTreeSet<String>)>;
@@ -49,8 +52,28 @@ async fn the_documented_metrics_are_served_and_follow_events() -> Result<()> {
     for name in served.keys().chain(documented.keys()) {
         assert_eq!(served.get(name), documented.get(name), "{name}, as served and as documented");
     }
-    for name in words(RULES).chain(words(MANUAL)).filter(|word| word.starts_with("hearken_")) {
+    for name in words(MANUAL).filter(|word| word.starts_with("hearken_")) {
         assert!(served.contains_key(name), "{name} is named, but not served");
+    }
+    expect_queries_to_be_answered(&lab, &served).await
+}
+
+async fn expect_queries_to_be_answered(lab: &Lab, served: &Catalogue) -> Result<()> {
+    let printed = lab.operator().args(["manifests", "--only=alerts,dashboard"]).stdout().await?;
+    for query in queries(&serde_saphyr::from_multiple(&printed)?)? {
+        let expression = &query.expression;
+        // Prometheus adds these labels for a PodMonitor, and makes the metric `up` itself.
+        let mut labels = vec!["job", "namespace", "instance", "pod"];
+        for metric in query.metrics().into_iter().filter(|metric| *metric != "up") {
+            let histogram = metric.strip_suffix("_bucket");
+            let found = served.get(histogram.unwrap_or(metric));
+            let (kind, own) = found.with_context(|| format!("{metric} is not served"))?;
+            assert_eq!(kind == "histogram", histogram.is_some(), "{metric} is a {kind}");
+            labels.extend(own.iter().map(String::as_str).chain(histogram.map(|_| "le")));
+        }
+        for label in query.labels() {
+            assert!(labels.contains(&label), "no metric has the label {label} in {expression}");
+        }
     }
     Ok(())
 }

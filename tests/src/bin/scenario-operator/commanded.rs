@@ -31,6 +31,13 @@ pub(crate) fn assorted(operator: Operator) -> Operator {
         }))
 }
 
+pub(crate) fn defined(operator: Operator) -> Operator {
+    let crd = std::env::var("CRD").ok().and_then(|json| serde_json::from_str(&json).ok());
+    crd.into_iter()
+        .fold(operator, Operator::crd_definition)
+        .on(Create::<Widget>::new("created", nothing))
+}
+
 /// A kind that only discovery can resolve.
 pub(crate) fn named(operator: Operator) -> Operator {
     operator.on(Create::<DynamicObject>::new("created", nothing).kind(Kind::named("cm")))

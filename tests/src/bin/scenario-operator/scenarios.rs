@@ -43,6 +43,8 @@ pub(crate) enum Scenario {
     WrongSetUp,
     /// Handlers of many sorts, children, a store and a declared right
     Assorted,
+    /// Declares the CRD that the variable CRD holds, as JSON
+    Defined,
     /// A kind that is given by its short name
     Named,
     /// A reconciler that refers to a Secret in the namespace that `spec.behave` names
@@ -71,6 +73,7 @@ impl Scenario {
                     .on(Update::new("updated", copy_size))
             }
             Self::Assorted => commanded::assorted(operator),
+            Self::Defined => commanded::defined(operator),
             Self::Named => commanded::named(operator),
             Self::Referring => commanded::referring(operator),
             Self::Policy => commanded::policy(operator),

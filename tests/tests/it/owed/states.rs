@@ -85,7 +85,9 @@ async fn an_object_counts_as_failing_while_its_retry_runs() -> Result<()> {
 
 #[test]
 fn the_alerts_on_objects_rest_on_the_gauge() -> Result<()> {
-    let file: Value = serde_saphyr::from_str(include_str!("../../../../deploy/alerts.yaml"))?;
+    let file: Value = serde_saphyr::from_str(include_str!(
+        "../../../../crates/hearken-cli/src/monitoring/alerts.yaml"
+    ))?;
     let rules = file["groups"].as_array().unwrap().iter();
     let rules = Vec::from_iter(rules.flat_map(|group| group["rules"].as_array().unwrap()));
     for (alert, state) in

@@ -1,6 +1,7 @@
 //! An operator inside the test, and a journal of what its handlers did.
 
 mod kinds;
+pub(crate) mod monitoring;
 mod reports;
 
 use std::{

@@ -1,4 +1,4 @@
-# promtool test rules deploy/alerts.test.yaml
+# For `promtool test rules`, which `cargo xtask test chart` runs.
 rule_files: [alerts.yaml]
 evaluation_interval: 1m
 

@@ -1,5 +1,5 @@
-# Prometheus rules for any operator built on Hearken. With the Prometheus Operator, put `groups`
-# under the `spec` of a PrometheusRule. docs/health.md says what to do about each alert.
+# Prometheus rules for every operator that is built on Hearken. `manifests --only alerts` and the
+# chart narrow them to one installation. docs/health.md says what to do about each alert.
 groups:
   - name: hearken
     rules:
