@@ -28,7 +28,9 @@ impl Command<'_> {
         operator: &Description,
         connect: impl Future<Output = std::result::Result<Client, E>>,
     ) -> ExitCode {
-        match self.answer(operator, async { connect.await.map_err(Into::into) }).await {
+        // Boxed, or the nested futures take the user's `main` past the compiler's recursion limit.
+        let connect = Box::pin(async { connect.await.map_err(Into::into) });
+        match Box::pin(self.answer(operator, connect)).await {
             Ok(code) => code,
             Err(error) => logging::fatal(&self.args.logging, &error.to_string()),
         }

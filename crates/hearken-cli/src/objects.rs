@@ -92,7 +92,7 @@ impl Installation<'_> {
             return Err(limit.into());
         }
         let rights = match parts.contains(&Part::Rbac) {
-            true => Some(rights(self, connect).await?),
+            true => Some(Box::pin(rights(self, connect)).await?),
             false => None,
         };
         let objects = |part| -> Result<Vec<Value>> {
