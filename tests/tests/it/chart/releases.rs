@@ -111,3 +111,19 @@ async fn an_upgrade_changes_a_webhook_configuration_and_keeps_the_replicas_ca() 
     assert!(get(&lab, &object).await.unwrap_err().to_string().contains("NotFound"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_release_takes_over_from_the_manifests_and_can_leave_the_crd_alone() -> Result<()> {
+    let lab = Lab::start().await?;
+    let group = format!("{}.example.com", lab.namespace());
+    let (old, name) = (open_crd(&group, "Note"), format!("crd/notes.{group}"));
+    let mut new = old.clone();
+    new["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "new".into();
+    let build = |crd: &Value| lab.scenario("defined").env("CRD", crd.to_string());
+
+    lab.install(&build(&old)).await?;
+    deploy(&lab, &build(&new), &["--take-ownership", "--force-conflicts"]).await?;
+    deploy(&lab, &build(&old), &["--set=crds=false"]).await?;
+    assert_eq!(get(&lab, &name).await?["spec"]["versions"], new["spec"]["versions"]);
+    lab.kubectl(&["delete", &name]).await.map(drop)
+}

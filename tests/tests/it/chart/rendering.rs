@@ -10,7 +10,8 @@ use super::{CHART, deploy, get, objects, the, write};
 #[tokio::test]
 async fn the_chart_has_the_objects_of_the_manifests_in_any_namespace() -> Result<()> {
     let lab = Lab::start().await?;
-    let launch = lab.operator().without_namespace().args(["--two-versions", "--trace={{ .a }}"]);
+    let text = "--trace={{ .a }}\u{7f}\u{85}\u{ffff}";
+    let launch = lab.operator().without_namespace().args(["--two-versions", text]);
     write(&lab, &launch).await?;
 
     let monitoring = "monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true";
@@ -91,7 +92,7 @@ async fn a_changed_crd_is_upgraded_and_its_text_stays_text() -> Result<()> {
         "{{ .Release.Name }} {{{ fail `it` }}} {{- /* \"\\",
         "<no value>",
         "a\n---\nkind: Secret\n# b",
-        "{{\u{7f}\u{85}\u{2028}\u{feff}\u{ffff}\u{1f980}",
+        "{{\u{1b}\u{2028}\u{feff}\u{1f980}",
         "on",
         "1e3",
         "two final line breaks\n\n",
