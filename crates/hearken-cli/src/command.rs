@@ -28,7 +28,9 @@ impl Command<'_> {
         operator: &Description,
         connect: impl Future<Output = std::result::Result<Client, E>>,
     ) -> ExitCode {
-        match self.answer(operator, async { connect.await.map_err(Into::into) }).await {
+        // Boxed, or the nested futures take the user's `main` past the compiler's recursion limit.
+        let connect = Box::pin(async { connect.await.map_err(Into::into) });
+        match Box::pin(self.answer(operator, connect)).await {
             Ok(code) => code,
             Err(error) => logging::fatal(&self.args.logging, &error.to_string()),
         }
@@ -44,7 +46,12 @@ impl Command<'_> {
         SetupError::check(mistakes)?;
         let answered = match self.subcommand {
             Subcommand::Manifests(manifests) => {
-                manifests.run(operator, forward::pod_arguments(self.args)?, connect).await
+                let args = forward::pod_arguments(self.args, "manifests", None)?;
+                manifests.run(operator, &args, connect).await
+            }
+            Subcommand::Chart(chart) => {
+                let args = forward::pod_arguments(self.args, "chart", chart.dir.to_str())?;
+                chart.run(operator, &args, connect).await
             }
             Subcommand::Check(check) => check.run(operator, &connect.await?).await,
             Subcommand::Migrate => crate::migrate::run(operator, &connect.await?).await,
