@@ -31,6 +31,33 @@ fn a_handler_that_never_matched_is_not_owed() {
 }
 
 #[test]
+fn a_crash_in_the_first_call_changes_nothing_about_whom_the_finalizer_is_for() {
+    for in_status in [false, true] {
+        let (mut leaves, mut never) = (labelled(Delete, "leaves"), handler(Delete, "never"));
+        leaves.release_on_leave = true;
+        never.filter.label("never", "yes");
+        let mut world = World::new([handler(Create, "c"), leaves, never]);
+        world.keep_in_status(in_status).label(true).next_call().unwrap();
+        assert!(world.is_held());
+        assert_eq!((world.restart().label(false).run(), world.is_held()), ("c 1".into(), false));
+
+        let mut world = World::new([handler(Create, "c"), labelled(Delete, "d")]);
+        world.keep_in_status(in_status).label(true).run();
+        let copy = json!({ "metadata": { "name": "b", "uid": "2", "finalizers": null } });
+        world.patch(copy).restart().next_call().unwrap();
+        assert_eq!(world.restart().label(false).run(), "c 1");
+        assert_eq!(world.delete().run(), "d 1");
+    }
+}
+
+#[test]
+fn the_finalizer_comes_without_a_record_that_only_the_first_call_fills() {
+    let mut world = World::new([handler(Create, "c"), handler(Delete, "d")]);
+    world.next_call().unwrap();
+    assert_eq!((world.is_held(), world.state()), (true, ""));
+}
+
+#[test]
 fn a_handler_may_ask_to_let_go_of_what_leaves() {
     let mut delete = labelled(Delete, "d");
     delete.release_on_leave = true;
