@@ -33,6 +33,8 @@
 //! | To | Use |
 //! |---|---|
 //! | Start, stop and restore the servers; apply manifests | [`ControlPlane`] |
+//! | Run an operator's program under the RBAC that it prints | [`ControlPlane::deploy`] |
+//! | Try an operator by hand, with kubectl | [`develop()`] |
 //! | Find an operator's bugs in crashes and stale reads | [`ControlPlane::explore`] |
 //! | Have Deployments, StatefulSets and Jobs become ready, or fail | [`StandIn`] |
 //! | Give an operator an identity and rights | [`ServiceAccount`], [`Token`], [`Kubeconfig`] |
@@ -44,6 +46,8 @@
 mod account;
 mod admin;
 mod balancer;
+mod deploy;
+mod develop;
 mod error;
 mod explore;
 mod files;
@@ -52,6 +56,7 @@ mod install;
 mod kubeconfig;
 mod pki;
 mod plane;
+mod program;
 mod rbac;
 mod runtime;
 mod stand_in;
@@ -59,6 +64,8 @@ mod tcp;
 
 pub use account::{ServiceAccount, Token};
 pub use balancer::{Balancer, Fault, Matcher, Request, Rule};
+pub use deploy::Deployed;
+pub use develop::develop;
 pub use error::{Error, Result};
 pub use explore::{Exploration, Launcher, Report, Run};
 pub use files::replace_file;

@@ -3,6 +3,7 @@
 
 mod access;
 mod balancer;
+mod deploy;
 mod download;
 mod install;
 mod lifecycle;
