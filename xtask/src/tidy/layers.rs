@@ -64,6 +64,8 @@ const LAYERS: &[Layer] = &[
         ],
         must_not_use: &[],
     },
+    // It must install in seconds.
+    Layer { name: "hearken-new", may_use: &[], must_not_use: &["*"] },
     Layer { name: "xtask", may_use: &[], must_not_use: &["kube*", "k8s*", "tokio*"] },
 ];
 
@@ -170,6 +172,7 @@ mod tests {
             ("hearken-engine", "clap"),
             ("hearken-lease", "hearken-registry"),
             ("hearken-webhook", "hearken-engine"),
+            ("hearken-new", "clap"),
             ("hearken-cli", "hearken"),
             ("hearken-cli", "hearken-testkit"),
         ] {
