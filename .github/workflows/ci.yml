@@ -18,12 +18,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [ci, features, package-check]
+        command: [ci, features, package-check --own-features]
     steps:
       - uses: actions/checkout@v4
-        with:
-          # package-check has cargo fetch from this clone, which must not be shallow.
-          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
       # The test kit installs Kubernetes with conda, which the runner has, and etcd from the envtest archive.
       - run: echo "$CONDA/condabin" >> "$GITHUB_PATH"

@@ -41,7 +41,8 @@ Usage: cargo xtask <command>
   ci                        Run rustfmt's check, clippy, cargo check, tidy, doc, python and the tests
   doc                       Build the API docs with all features, and fail on a warning
   features [crate...]       Check each published crate alone, and each of its features alone
-  package-check             Build and run an operator from the packages, and from a git URL
+  package-check [options]   Generate and test a new project, from the packages and from a git URL;
+                            with --own-features, lend its dependencies none of our features
   semver <rev> [crate...]   Fail on a changed fixture, or a break since <rev> with no upgrade step
   old-manual <rev>          Check that the programs in the manual of <rev> still build";
 
@@ -85,7 +86,8 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["ci"] => ci(),
         ["doc"] => doc::check(&Workspace::load()?),
         ["features", crates @ ..] => features::check(&Workspace::load()?, crates),
-        ["package-check"] => package::check(&Workspace::load()?),
+        ["package-check"] => package::check(&Workspace::load()?, false),
+        ["package-check", "--own-features"] => package::check(&Workspace::load()?, true),
         ["semver" | "old-manual"] => {
             bail!("name the git revision to compare with, such as the last release's tag")
         }
