@@ -18,7 +18,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - run: cargo fmt --check
-      - run: cargo clippy --locked --all-targets --test dev -- -D warnings
+      - run: cargo clippy --locked --all-targets -- -D warnings
       # The tests fetch etcd and kube-apiserver themselves.
       - run: cargo test --locked
 

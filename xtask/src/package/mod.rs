@@ -45,7 +45,7 @@ pub(crate) fn check(workspace: &Workspace, own_features: bool) -> Result<()> {
     };
     umbrella::check_sources(&mut in_projects("metadata"), &unpacked, &url)?;
     // The first builds everything, so that both copies of Hearken compile side by side.
-    let all = ["--workspace", "--no-run", "--all-targets", "--test", "dev"];
+    let all = ["--workspace", "--no-run", "--lib", "--bins", "--test", "*"];
     let built = cargo::build(in_projects("test").args(all))?;
     run(in_projects("test").arg("--workspace"))?;
 
