@@ -20,6 +20,7 @@ use serde_json::json;
     type_ = "string",
     json_path = ".status.conditions[?(@.type=='Ready')].status"
 ))]
+#[allow(clippy::duplicated_attributes, reason = "two columns have one type")]
 pub struct GreetingSpec {
     /// Whom to greet.
     #[x_kube(validation = Rule::new("self.trim() != ''").message("must not be blank"))]
