@@ -22,7 +22,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-      # Kubernetes, Helm and promtool come from conda, which the runner has, and etcd from the envtest archive.
+      # Kubernetes and Helm come from conda, which the runner has, promtool from apt, and etcd from the envtest archive.
       - run: echo "$CONDA/condabin" >> "$GITHUB_PATH"
       - run: cargo +1.95 xtask ${{ matrix.command }}
 

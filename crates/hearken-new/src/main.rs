@@ -48,7 +48,7 @@ fn run() -> Result<String> {
     );
     if source.is_local() {
         text += "\n\nThe image and CI cannot reach Hearken there. Before you use them, name a \
-                 release or a git URL in Cargo.toml.";
+                 release or a public git URL in Cargo.toml.";
     }
     Ok(text)
 }

@@ -62,11 +62,11 @@ impl Source {
         Self::checkout(&built_in).or_else(|_| Self::release(VERSION))
     }
 
-    /// Whether only this machine can reach it.
+    /// Whether it takes this machine's files or keys to reach it.
     pub(crate) fn is_local(&self) -> bool {
         match self {
             Self::Release(_) => false,
-            Self::Git { url, .. } => url.starts_with("file:"),
+            Self::Git { url, .. } => url.starts_with("file:") || url.starts_with("ssh:"),
             Self::Checkout(_) => true,
         }
     }

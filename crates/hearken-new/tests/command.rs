@@ -45,7 +45,8 @@ fn each_source_reaches_the_manifest() {
     ] {
         let dir = tempdir().unwrap();
         let said = new(dir.path(), &[&["a/shop"], flags].concat()).unwrap();
-        assert_eq!(said.contains("The image and CI cannot reach"), value == path, "{said}");
+        let is_local = value == path || value.contains("ssh:");
+        assert_eq!(said.contains("The image and CI cannot reach"), is_local, "{said}");
         let manifest = fs::read_to_string(dir.path().join("a/shop/Cargo.toml")).unwrap();
         assert!(manifest.contains("name = \"shop\""), "{manifest}");
         assert!(manifest.contains(&format!("\nhearken-testkit = {value}\n")), "{manifest}");

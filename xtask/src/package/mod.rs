@@ -48,6 +48,10 @@ pub(crate) fn check(workspace: &Workspace, own_features: bool) -> Result<()> {
     let all = ["--workspace", "--no-run", "--lib", "--bins", "--test", "*"];
     let built = cargo::build(in_projects("test").args(all))?;
     run(in_projects("test").arg("--workspace"))?;
+    if own_features {
+        // As the image builds it: without the features that the tests and the umbrella turn on.
+        run(in_projects("check").args(["--package", PROJECTS[1]]))?;
+    }
 
     let project = projects.join(PROJECTS[1]);
     let dev = built.iter().find(|it| it.target == "dev" && it.manifest.starts_with(&project));

@@ -24,7 +24,7 @@ use crate::{
 
 const HAS_REPLICAS: &str = "gt (int .Values.replicas) 1";
 const NOTES: &str = "\
-Before `helm uninstall`, upgrade with `--set replicas=0` and run the operator's command `release`.
+Before `helm uninstall`, upgrade with `--reuse-values --set replicas=0` and run the operator's `release`.
 Otherwise its finalizers and webhooks stay, and block changes to objects. The CRDs are never deleted.
 ";
 
