@@ -66,7 +66,7 @@ pub(super) struct Failure {
 
 impl Failure {
     pub(super) fn text(&self, test: Option<&str>) -> String {
-        let undisturbed = "The operator went wrong with no disturbance at all.";
+        let undisturbed = "A run with no disturbance at all went wrong.";
         let sentence = self.plan.as_ref().map_or(undisturbed, |plan| &plan.sentence);
         let (writes, differences) = (list(timeline(&self.journal)), list(self.differences.clone()));
         let step = self.journal.step;

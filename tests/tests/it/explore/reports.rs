@@ -52,7 +52,7 @@ async fn an_operator_that_goes_wrong_undisturbed_is_told_how() -> Result<()> {
         failure(panicking),
         failure(Launcher::process(|_| Command::new("./no-such-operator"))),
     );
-    let undisturbed = "The operator went wrong with no disturbance at all.";
+    let undisturbed = "A run with no disturbance at all went wrong.";
     assert_holds(
         &restless,
         &[undisturbed, "still writing after 16s", "update the status of widgets/a"],

@@ -43,7 +43,7 @@ impl Relatives {
             self.check_namespace(of, &place).map_err(|rule| refused(&rule))?;
         } else if tracker.is_some_and(|tracker| !tracker.sees_all(of)) {
             return Err(
-                refused("not all namespaces are watched, so name one with `list_in`").into()
+                refused("not all namespaces are watched, so use `list_in`, or pass -A").into()
             );
         }
         let found = match tracker.and_then(|tracker| tracker.select(of, namespace, &selector)) {
