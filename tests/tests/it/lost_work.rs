@@ -121,6 +121,10 @@ async fn a_replaced_object_is_deleted_and_then_created(style: &str) -> Result<()
     operator.called("create", "a", 1).await?;
 
     force_delete(&lab, "a").await?;
+    // The server's deletion that follows the last finalizer has no precondition. So if the operator
+    // has removed that finalizer at the same moment, its request may delete the successor.
+    let is_writing = || lab.balancer().open_requests().iter().any(|it| it.is_write());
+    until("no write is under way", || !is_writing()).await?;
     widgets.create("a", 2).await?;
     operator.called("create", "a", 2).await?;
     lab.writes_settled().await?;
