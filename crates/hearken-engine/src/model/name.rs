@@ -10,12 +10,9 @@ pub(crate) struct Name(Arc<str>);
 
 impl Name {
     pub(crate) fn new(namespace: Option<&str>, name: &str) -> Self {
-        Self(match namespace {
-            Some(namespace) => [namespace, "/", name].concat().into(),
-            // Every search of a range begins with this one, and it takes no allocation.
-            None if name.is_empty() => Arc::default(),
-            None => name.into(),
-        })
+        Self(
+            namespace.map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into()),
+        )
     }
 
     pub(crate) fn of(object: &RawObject) -> Self {
@@ -23,16 +20,11 @@ impl Name {
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
-        self.slash().map(|at| &self.0[..at])
+        self.0.split_once('/').map(|(namespace, _)| namespace)
     }
 
     pub(crate) fn name(&self) -> &str {
-        &self.0[self.slash().map_or(0, |at| at + 1)..]
-    }
-
-    /// On text this short, `find` takes longer to set up than this takes in all.
-    fn slash(&self) -> Option<usize> {
-        self.0.bytes().position(|byte| byte == b'/')
+        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
     }
 
     /// Whether a watch of `namespace`, or of everything, covers this name.
